@@ -1,0 +1,1 @@
+//! Reads x86-64 ELF files and recovers their functions.

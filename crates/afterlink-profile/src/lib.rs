@@ -1,0 +1,1 @@
+//! Execution profiles: formats, merging and matching to a binary.

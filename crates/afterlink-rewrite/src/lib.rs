@@ -1,0 +1,1 @@
+//! Copies, transforms and links the code of an ELF file.

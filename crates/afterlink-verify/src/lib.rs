@@ -1,0 +1,1 @@
+//! Checks that a rewritten ELF file means the same as its input.

@@ -1,0 +1,1 @@
+//! A profile-guided post-link optimizer for Linux ELF.
