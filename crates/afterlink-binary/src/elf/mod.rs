@@ -1,0 +1,278 @@
+//! An ELF file as a borrowed view: segments, sections, and the bytes at each link-time address.
+
+mod notes;
+mod relocations;
+mod symbols;
+
+use std::ops::Range;
+
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64};
+use object::read::elf::{FileHeader as _, SectionHeader as _, SectionTable};
+pub use object::write::elf::{ProgramHeader, SectionHeader};
+use xxhash_rust::xxh3::Xxh3;
+
+pub use self::notes::{Note, PROBE_SECTION};
+pub use self::relocations::{Relocation, Stored};
+pub use self::symbols::Symbol;
+use crate::Error;
+use crate::unwind::UnwindTable;
+
+/// The most address space that a file's contents may span: the reach of a 32-bit displacement.
+pub const MAX_SPAN: u64 = 1 << 31;
+/// The most program headers that a file may have.
+const MAX_SEGMENTS: usize = 256;
+/// The most sections that a file may have. Further on, ELF needs extended section numbers.
+const MAX_SECTIONS: usize = 0xf000;
+/// The end of user space with five-level paging.
+const MAX_ADDRESS: u64 = 1 << 56;
+
+type Sections<'a> = SectionTable<'a, FileHeader64<LE>>;
+
+/// A section and its contents.
+pub struct Section<'a> {
+    /// Its name.
+    pub name: &'a [u8],
+    /// Its header, as in the file.
+    pub header: SectionHeader,
+    /// Its bytes in the file; none if it is zero-filled.
+    pub data: &'a [u8],
+}
+
+impl Section<'_> {
+    /// The addresses that it occupies, if it is loaded.
+    pub fn range(&self) -> Range<u64> {
+        self.header.sh_addr..self.header.sh_addr.saturating_add(self.header.sh_size)
+    }
+
+    /// Whether it is part of the running program.
+    pub fn is_loaded(&self) -> bool {
+        self.header.sh_flags.0 & elf::SHF_ALLOC.0 != 0
+    }
+
+    /// Whether it holds instructions.
+    pub fn is_code(&self) -> bool {
+        self.is_loaded() && self.header.sh_flags.0 & elf::SHF_EXECINSTR.0 != 0 && !self.data.is_empty()
+    }
+}
+
+/// A linked x86-64 ELF file. All addresses are link-time addresses.
+pub struct Binary<'a> {
+    /// The whole file.
+    pub bytes: &'a [u8],
+    /// The file header.
+    pub header: &'a FileHeader64<LE>,
+    /// Whether it always loads at its link-time address, so that pointers need no relocations.
+    pub fixed_address: bool,
+    /// All program headers, in the file's order.
+    pub segments: Vec<ProgramHeader>,
+    /// All sections by index, the null section included.
+    pub sections: Vec<Section<'a>>,
+    /// The load-time relocations, packed ones included, by rising site.
+    pub relocations: Vec<Relocation<'a>>,
+    /// The symbols of both symbol tables that lie in code, by rising address, best name first.
+    pub symbols: Vec<Symbol<'a>>,
+    /// The contents of `.eh_frame`.
+    pub unwind: UnwindTable<'a>,
+    loads: Vec<ProgramHeader>,
+    relro: Range<u64>,
+}
+
+impl<'a> Binary<'a> {
+    /// Reads a file, and checks that its headers agree with one another.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        let _phase = tracing::info_span!("read").entered();
+        let header = read_header(bytes)?;
+        let segments = header.program_headers(LE, bytes)?;
+        let table = header.sections(LE, bytes)?;
+        if table.is_empty() {
+            return Err(Error::Unsupported(
+                "the file has no section headers; use it as it was before sstrip or a packer ran".into(),
+            ));
+        }
+        if segments.len() > MAX_SEGMENTS || table.len() > MAX_SECTIONS {
+            return Err(Error::Unsupported(format!(
+                "the file has more than {MAX_SEGMENTS} segments or {MAX_SECTIONS} sections; link it with fewer"
+            )));
+        }
+        let segments: Vec<_> = segments.iter().map(|raw| ProgramHeader::from_raw(LE, raw)).collect();
+        let sections = table.iter().map(|raw| {
+            let (name, data) = (table.section_name(LE, raw)?, raw.data(LE, bytes)?);
+            Ok(Section { name, header: SectionHeader::from_raw(LE, raw), data })
+        });
+        // The loader protects whole pages only, and rounds the end down.
+        let relro = segments.iter().find(|segment| segment.p_type == elf::PT_GNU_RELRO);
+        let mut binary = Self {
+            bytes,
+            header,
+            fixed_address: header.e_type(LE) == elf::ET_EXEC,
+            sections: sections.collect::<Result<_, Error>>()?,
+            relocations: Vec::new(),
+            symbols: Vec::new(),
+            unwind: UnwindTable::default(),
+            loads: segments.iter().filter(|segment| segment.p_type == elf::PT_LOAD).cloned().collect(),
+            relro: relro.map_or(0..0, |it| it.p_vaddr..it.p_vaddr.saturating_add(it.p_memsz) & !0xfff),
+            segments,
+        };
+        binary.check_segments()?;
+        binary.check_sections()?;
+        let (unwind, (relocations, symbols)) = rayon::join(
+            || UnwindTable::read(&binary),
+            || (relocations::read(&binary, &table), symbols::read(&binary, &table)),
+        );
+        (binary.unwind, binary.relocations, binary.symbols) = (unwind?, relocations?, symbols?);
+        Ok(binary)
+    }
+
+    fn check_segments(&self) -> Result<(), Error> {
+        let mut floor = 0;
+        for load in &self.loads {
+            let in_file =
+                load.p_offset.checked_add(load.p_filesz).is_some_and(|end| end <= self.bytes.len() as u64);
+            if load.p_filesz > 0 && !in_file {
+                return Err(Error::damaged("a segment lies past the end of the file"));
+            }
+            if load.p_vaddr < floor
+                || load.p_filesz > load.p_memsz
+                || load.p_vaddr.max(load.p_memsz) > MAX_ADDRESS
+            {
+                return Err(Error::damaged("segments overlap or have impossible sizes"));
+            }
+            floor = load.p_vaddr + load.p_memsz;
+        }
+        if self.loads.is_empty() {
+            return Err(Error::damaged("no segment is loaded"));
+        }
+        let contents = self.contents();
+        if contents.end - contents.start > MAX_SPAN {
+            return Err(Error::Unsupported(
+                "the file's contents span more than 2 GiB; split the program".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Overlapping sections would let a small file ask for any amount of work.
+    fn check_sections(&self) -> Result<(), Error> {
+        let mut filled: Vec<_> = self.sections.iter().filter(|section| !section.data.is_empty()).collect();
+        filled.sort_by_key(|section| section.header.sh_offset);
+        if filled
+            .windows(2)
+            .any(|pair| pair[0].header.sh_offset + pair[0].header.sh_size > pair[1].header.sh_offset)
+        {
+            return Err(Error::damaged("sections overlap"));
+        }
+        let misplaced = |section: &&&Section| {
+            section.is_loaded()
+                && (self.file_offset(section.header.sh_addr) != Some(section.header.sh_offset as usize)
+                    || self.bytes_in(section.range()).is_none())
+        };
+        match filled.iter().find(misplaced) {
+            Some(section) => Err(Error::damaged(format!(
+                "section {} is not where the segments say",
+                section.name.escape_ascii()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The loaded segments, by rising address. There is at least one.
+    pub fn loads(&self) -> &[ProgramHeader] {
+        &self.loads
+    }
+
+    /// The addresses from the first loaded byte to the last, zero-filled ones included.
+    pub fn image(&self) -> Range<u64> {
+        let last = &self.loads[self.loads.len() - 1];
+        self.loads[0].p_vaddr..last.p_vaddr + last.p_memsz
+    }
+
+    /// The addresses from the first loaded byte to the last one that comes from the file.
+    pub fn contents(&self) -> Range<u64> {
+        let ends =
+            self.loads.iter().filter(|load| load.p_filesz > 0).map(|load| load.p_vaddr + load.p_filesz);
+        self.loads[0].p_vaddr..ends.max().unwrap_or(self.loads[0].p_vaddr)
+    }
+
+    /// The first section of this name.
+    pub fn section(&self, name: &str) -> Option<&Section<'a>> {
+        self.sections.iter().find(|section| section.name == name.as_bytes())
+    }
+
+    /// The sections that hold instructions, by rising address.
+    pub fn code_sections(&self) -> Vec<&Section<'a>> {
+        let mut code: Vec<_> = self.sections.iter().filter(|section| section.is_code()).collect();
+        code.sort_by_key(|section| section.header.sh_addr);
+        code
+    }
+
+    fn load_at(&self, address: u64) -> Option<&ProgramHeader> {
+        self.loads.iter().find(|load| address.wrapping_sub(load.p_vaddr) < load.p_filesz)
+    }
+
+    /// Where the byte at `address` lies in the file.
+    pub fn file_offset(&self, address: u64) -> Option<usize> {
+        self.load_at(address).map(|load| (load.p_offset + (address - load.p_vaddr)) as usize)
+    }
+
+    /// The file's bytes from `address` to the end of its segment; none if the file does not hold it.
+    pub fn bytes_from(&self, address: u64) -> &'a [u8] {
+        self.load_at(address).map_or(&[], |load| {
+            &self.bytes[(load.p_offset + (address - load.p_vaddr)) as usize
+                ..(load.p_offset + load.p_filesz) as usize]
+        })
+    }
+
+    /// The file's bytes for `range`, if one segment holds them all.
+    pub fn bytes_in(&self, range: Range<u64>) -> Option<&'a [u8]> {
+        self.bytes_from(range.start).get(..range.end.checked_sub(range.start)? as usize)
+    }
+
+    /// Whether the program cannot write to `range` once it is relocated.
+    pub fn is_read_only(&self, range: Range<u64>) -> bool {
+        self.load_at(range.start).is_some_and(|load| {
+            range.end <= load.p_vaddr + load.p_filesz
+                && (load.p_flags.0 & elf::PF_W.0 == 0
+                    || (self.relro.start <= range.start && range.end <= self.relro.end))
+        })
+    }
+
+    /// A hash of the code and its addresses. Stripping a file does not change it.
+    pub fn identity(&self) -> u128 {
+        let mut hash = Xxh3::new();
+        for section in self.code_sections() {
+            hash.update(&section.header.sh_addr.to_le_bytes());
+            hash.update(section.data);
+        }
+        hash.digest128()
+    }
+
+    /// Bytes that were appended to the file and that no header accounts for.
+    pub fn payload(&self) -> &'a [u8] {
+        let sections = self.sections.iter().filter(|section| !section.data.is_empty());
+        let loads = self.loads.iter().filter(|load| load.p_filesz > 0);
+        let table_end =
+            self.header.e_shoff(LE) + (self.sections.len() * size_of::<elf::SectionHeader64<LE>>()) as u64;
+        let end = sections
+            .map(|section| section.header.sh_offset + section.header.sh_size)
+            .chain(loads.map(|load| load.p_offset + load.p_filesz))
+            .fold(table_end, u64::max);
+        &self.bytes[end as usize..]
+    }
+}
+
+fn read_header(bytes: &[u8]) -> Result<&FileHeader64<LE>, Error> {
+    match bytes {
+        [0x7f, b'E', b'L', b'F', 2, 1, ..] => {}
+        [0x7f, b'E', b'L', b'F', _, _, ..] => return Err(Error::WrongMachine),
+        _ => return Err(Error::NotElf),
+    }
+    let header = FileHeader64::<LE>::parse(bytes)?;
+    if header.e_machine(LE) != elf::EM_X86_64 {
+        return Err(Error::WrongMachine);
+    }
+    if ![elf::ET_EXEC, elf::ET_DYN].contains(&header.e_type(LE)) {
+        return Err(Error::NotLinked);
+    }
+    Ok(header)
+}

@@ -1,0 +1,62 @@
+//! The address map, which ties each piece of new code to the original code that it stands for.
+//!
+//! It is a sequence of pieces by rising address. Each is two LEB128 numbers: the distance from the previous
+//! piece's start, and the signed distance from the previous piece's origin. Both begin at zero.
+
+use gimli::leb128::write::Leb128;
+use gimli::{EndianSlice, LittleEndian, Reader};
+
+use crate::Error;
+
+/// The section that holds the map.
+pub const MAP_SECTION: &str = ".afterlink.map";
+/// The section that holds copied code.
+pub const CODE_SECTION: &str = ".afterlink.text";
+/// The section that holds the copies' private jump tables.
+pub const TABLE_SECTION: &str = ".afterlink.tables";
+/// The section that holds the copies' exception tables.
+pub const EXCEPTION_SECTION: &str = ".afterlink.except";
+/// In an instrumented file, the section that holds the runtime's code.
+pub const RUNTIME_SECTION: &str = ".afterlink.runtime";
+/// In an instrumented file, the zero-filled section that holds the counters.
+pub const COUNTER_SECTION: &str = ".afterlink.counters";
+
+/// A run of new code, which lasts until the next piece starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    /// Where it starts in the output.
+    pub start: u64,
+    /// Arriving at `start` means the same as arriving here in the input.
+    pub origin: u64,
+}
+
+/// Encodes pieces, which must come by rising `start`.
+pub fn encode(pieces: impl IntoIterator<Item = Piece>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let mut previous = Piece { start: 0, origin: 0 };
+    for piece in pieces {
+        bytes.extend(Leb128::unsigned(piece.start - previous.start).bytes());
+        bytes.extend(Leb128::signed(piece.origin.wrapping_sub(previous.origin) as i64).bytes());
+        previous = piece;
+    }
+    bytes
+}
+
+/// Decodes the contents of [`MAP_SECTION`]. Starts rise strictly.
+pub fn decode(bytes: &[u8]) -> Result<Vec<Piece>, Error> {
+    let mut reader = EndianSlice::new(bytes, LittleEndian);
+    let mut pieces = Vec::new();
+    let mut previous = Piece { start: 0, origin: 0 };
+    while !reader.is_empty() {
+        previous =
+            read_piece(&mut reader, previous).ok_or_else(|| Error::damaged("unreadable address map"))?;
+        pieces.push(previous);
+    }
+    Ok(pieces)
+}
+
+fn read_piece(reader: &mut EndianSlice<LittleEndian>, previous: Piece) -> Option<Piece> {
+    let distance = reader.read_uleb128().ok().filter(|&distance| distance > 0)?;
+    let origin = previous.origin.wrapping_add_signed(reader.read_sleb128().ok()?);
+    Some(Piece { start: previous.start.checked_add(distance)?, origin })
+}

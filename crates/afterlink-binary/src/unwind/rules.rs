@@ -1,0 +1,152 @@
+//! Frame rules: how to find the caller's registers from one instruction.
+
+use std::cell::RefCell;
+
+use gimli::{CfaRule, EhFrameOffset, RegisterRule, UnwindContext, UnwindExpression, UnwindSection};
+use smallvec::SmallVec;
+
+use super::{Fde, UnwindTable};
+
+/// The DWARF number of `rsp`.
+pub const STACK_POINTER: u16 = 7;
+/// The DWARF number of the return address.
+const RETURN_ADDRESS: u16 = 16;
+
+/// How to compute the canonical frame address: the caller's stack pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cfa<'a> {
+    /// A DWARF register plus an offset.
+    Register(u16, i64),
+    /// A DWARF expression.
+    Expression(&'a [u8]),
+}
+
+/// Where the caller's value of a register is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Saved<'a> {
+    /// Lost.
+    Undefined,
+    /// Still in the register.
+    Unchanged,
+    /// In memory at this offset from the frame address.
+    At(i64),
+    /// Equal to the frame address plus this offset.
+    Offset(i64),
+    /// In another register.
+    InRegister(u16),
+    /// In memory at the address that this expression computes.
+    AtExpression(&'a [u8]),
+    /// Equal to this expression.
+    Expression(&'a [u8]),
+}
+
+/// All that an unwinder knows about one instruction's frame.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FrameRule<'a> {
+    /// The frame address.
+    pub cfa: Cfa<'a>,
+    /// The registers that have a rule, by rising DWARF number.
+    pub registers: SmallVec<[(u16, Saved<'a>); 7]>,
+    /// Bytes of outgoing arguments that the unwinder pops before it enters a landing pad.
+    pub args_size: u64,
+}
+
+impl<'a> FrameRule<'a> {
+    /// The rule for `register`, if it has one.
+    pub fn saved(&self, register: u16) -> Option<Saved<'a>> {
+        self.registers.iter().find(|(number, _)| *number == register).map(|&(_, saved)| saved)
+    }
+
+    /// Whether the stack is as a call leaves it, with only the return address pushed.
+    pub fn is_frameless(&self) -> bool {
+        self.cfa == Cfa::Register(STACK_POINTER, 8)
+    }
+
+    /// Whether an expression may read the program counter, and so means something else in a copy.
+    pub fn depends_on_address(&self) -> bool {
+        let in_registers = self.registers.iter().filter_map(|(_, saved)| match *saved {
+            Saved::AtExpression(bytes) | Saved::Expression(bytes) => Some(bytes),
+            _ => None,
+        });
+        let in_cfa = if let Cfa::Expression(bytes) = self.cfa { Some(bytes) } else { None };
+        in_registers.chain(in_cfa).any(|bytes| {
+            let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+            let mut operations =
+                gimli::Expression(super::Slice::new(bytes, gimli::LittleEndian)).operations(encoding);
+            std::iter::from_fn(|| operations.next().transpose()).any(|operation| match operation {
+                Ok(gimli::Operation::RegisterOffset { register, .. }) => register.0 == RETURN_ADDRESS,
+                // GCC's encoded address is among the operations that gimli refuses.
+                other => other.is_err(),
+            })
+        })
+    }
+}
+
+/// A rule, in force from `start` until the next row.
+#[derive(Clone, Debug)]
+pub struct Row<'a> {
+    /// The first address that it covers.
+    pub start: u64,
+    /// The rule.
+    pub rule: FrameRule<'a>,
+}
+
+thread_local! {
+    /// Tens of kilobytes: too much to allocate for each function.
+    static CONTEXT: RefCell<UnwindContext<usize>> = RefCell::default();
+}
+
+impl<'a> UnwindTable<'a> {
+    /// Runs the program of `fde`. The first row starts at the FDE's start. Returns `None` if it is malformed.
+    pub fn rows(&self, fde: &Fde) -> Option<Vec<Row<'a>>> {
+        self.leading_rows(fde, usize::MAX)
+    }
+
+    /// The rule at the first address of `fde`.
+    pub fn first_rule(&self, fde: &Fde) -> Option<FrameRule<'a>> {
+        self.leading_rows(fde, 1)?.pop().map(|row| row.rule)
+    }
+
+    fn leading_rows(&self, fde: &Fde, limit: usize) -> Option<Vec<Row<'a>>> {
+        let (section, bases) = self.section();
+        let offset = EhFrameOffset(fde.offset as usize);
+        let entry =
+            section.fde_from_offset(&bases, offset, |_, _, _| Ok(self.cie(fde).entry.clone())).ok()?;
+        CONTEXT.with_borrow_mut(|context| {
+            let mut table = entry.rows(&section, &bases, context).ok()?;
+            let mut rows = Vec::with_capacity((entry.entry_len() / 3).min(limit));
+            while rows.len() < limit
+                && let Some(row) = table.next_row().ok()?
+            {
+                if row.start_address() < row.end_address().min(fde.range.end) {
+                    rows.push(Row { start: row.start_address(), rule: self.convert(row)? });
+                }
+            }
+            (rows.first()?.start == fde.range.start).then_some(rows)
+        })
+    }
+
+    fn convert(&self, row: &gimli::UnwindTableRow<usize>) -> Option<FrameRule<'a>> {
+        let bytes = |it: UnwindExpression<usize>| self.records.get(it.offset..it.offset + it.length);
+        let mut registers = SmallVec::new();
+        for (register, rule) in row.registers() {
+            let saved = match *rule {
+                RegisterRule::Undefined => Saved::Undefined,
+                RegisterRule::SameValue => Saved::Unchanged,
+                RegisterRule::Offset(offset) => Saved::At(offset),
+                RegisterRule::ValOffset(offset) => Saved::Offset(offset),
+                RegisterRule::Register(other) => Saved::InRegister(other.0),
+                RegisterRule::Expression(expression) => Saved::AtExpression(bytes(expression)?),
+                RegisterRule::ValExpression(expression) => Saved::Expression(bytes(expression)?),
+                RegisterRule::Architectural | RegisterRule::Constant(_) => return None,
+            };
+            registers.push((register.0, saved));
+        }
+        registers.sort_unstable_by_key(|&(number, _)| number);
+        let cfa = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => Cfa::Register(register.0, offset),
+            CfaRule::Expression(expression) => Cfa::Expression(bytes(expression)?),
+        };
+        Some(FrameRule { cfa, registers, args_size: row.saved_args_size() })
+    }
+}
