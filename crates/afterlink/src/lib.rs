@@ -1,1 +1,49 @@
-//! A profile-guided post-link optimizer for Linux ELF.
+//! A profile-guided post-link optimizer for x86-64 Linux ELF files.
+//!
+//! afterlink copies the code that a program really runs into a new segment, laid out for the
+//! processor's caches and branch predictor. It needs no symbols and no kept relocations.
+//!
+//! [`tune`] does the whole job. Where training happens elsewhere, [`instrument`] and [`optimize`] are
+//! its two halves. Every output passes an independent checker, also offered as [`verify`], before it
+//! gets its name, and a step that fails leaves its output path as it was.
+//!
+//! ```no_run
+//! use afterlink::TuneOptions;
+//!
+//! let options = TuneOptions {
+//!     binary: "/usr/bin/sqlite3".into(),
+//!     output: "sqlite3.fast".into(),
+//!     command: vec!["{}".into(), ":memory:".into(), ".read train.sql".into()],
+//!     ..TuneOptions::default()
+//! };
+//! let outcome = afterlink::tune(&options, |stage| eprintln!("{stage}"))?;
+//! println!("moved {} functions", outcome.summary.moved.len());
+//! # Ok::<(), afterlink::Error>(())
+//! ```
+//!
+//! The work runs on the current `rayon` thread pool, and gives the same bytes for any number of
+//! threads. Each phase opens a `tracing` span.
+
+mod checked;
+mod cleanup;
+mod descendants;
+mod destination;
+mod error;
+mod input;
+mod options;
+mod profiles;
+mod steps;
+mod training;
+
+pub use afterlink_binary::Pin;
+pub use afterlink_rewrite::{
+    LeftAlone, Moved, Options as RewriteOptions, Pass, Selection, Selector, Summary,
+};
+pub use afterlink_verify::{Fault, Report};
+
+pub use checked::Outcome;
+pub use cleanup::supervise_process;
+pub use error::Error;
+pub use options::{InstrumentOptions, OptimizeOptions, Stage, StressOptions, TuneOptions};
+pub use profiles::{reset_profile, save_profile};
+pub use steps::{instrument, optimize, stress, tune, verify};

@@ -1,0 +1,67 @@
+//! Reports for programs. `docs/commands.md` describes every key.
+
+use afterlink::Outcome;
+use serde_json::{Map, Value, json};
+
+use crate::reply::{Reply, by_reason};
+
+pub fn reply(reply: &Reply<'_>) -> Value {
+    match reply {
+        Reply::Rewritten { outcome, list, .. } => rewritten(outcome, *list),
+        Reply::Verified { report, .. } => json!({
+            "pieces": report.pieces,
+            "instructions": report.instructions,
+            "patches": report.patches,
+            "tables": report.tables,
+        }),
+        Reply::ProfileReset(path) | Reply::ProfileSaved(path) => json!({ "profile": path.to_string_lossy() }),
+    }
+}
+
+pub fn error(message: &str) -> Value {
+    json!({ "error": message })
+}
+
+fn rewritten(outcome: &Outcome, list: bool) -> Value {
+    let summary = &outcome.summary;
+    let passes: Map<_, _> =
+        summary.passes.iter().map(|(pass, sites)| (pass.name().into(), json!(sites))).collect();
+    let reasons: Map<_, _> = by_reason(&summary.left_alone)
+        .into_iter()
+        .map(|(reason, tally)| {
+            (reason.code().into(), json!({ "functions": tally.functions, "bytes": tally.bytes }))
+        })
+        .collect();
+    let mut report = json!({
+        "functions": summary.functions,
+        "functions_moved": summary.moved.len(),
+        "coverage": summary.coverage,
+        "taken_branches_before": summary.taken_branches.map(|(before, _)| before),
+        "taken_branches_after": summary.taken_branches.map(|(_, after)| after),
+        "input_size": outcome.input_size,
+        "output_size": outcome.output_size,
+        "code_bytes": summary.code_bytes,
+        "passes": passes,
+        "left_alone_by_reason": reasons,
+        "checker_rejections": outcome.checker_rejections.len(),
+        "processes_stopped": outcome.processes_stopped,
+    });
+    if list {
+        let moved = summary
+            .moved
+            .iter()
+            .map(|function| json!({ "address": function.address, "name": function.name }));
+        let left_alone = summary.left_alone.iter().map(|function| {
+            json!({
+                "address": function.address,
+                "size": function.size,
+                "name": function.name,
+                "reason": function.reason.code(),
+                "executed": function.executed,
+            })
+        });
+        report["moved"] = moved.collect();
+        report["left_alone"] = left_alone.collect();
+    }
+    report
+}

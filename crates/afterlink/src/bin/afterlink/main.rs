@@ -1,0 +1,115 @@
+//! The `afterlink` command: arguments in, one call of the library, a report out.
+
+mod arguments;
+mod json;
+mod progress;
+mod reply;
+mod text;
+mod timings;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use afterlink::{Error, InstrumentOptions, OptimizeOptions, StressOptions, TuneOptions};
+use clap::Parser;
+
+use arguments::{Arguments, Command, ProfileCommand};
+use progress::Progress;
+use reply::Reply;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
+    if arguments.timings {
+        timings::enable();
+    }
+    let reply = match run(&arguments) {
+        Ok(reply) => reply,
+        Err(error) => return fail(&error.to_string(), arguments.json),
+    };
+    let mut out = BufWriter::new(io::stdout().lock());
+    let printed =
+        if arguments.json { writeln!(out, "{}", json::reply(&reply)) } else { text::reply(&mut out, &reply) };
+    match printed.and_then(|()| out.flush()) {
+        // A reader such as `head` may leave early.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            fail(&format!("cannot print the report: {error}"), false)
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn run(arguments: &Arguments) -> Result<Reply<'_>, Error> {
+    afterlink::supervise_process()?;
+    // Timings are printed as they come, and a spinner would garble them.
+    let display = Progress::new(!arguments.timings);
+    let progress = |stage| display.show(stage);
+    match &arguments.command {
+        Command::Tune { rewrite, save_profile, command } => {
+            let options = TuneOptions {
+                binary: rewrite.binary.clone(),
+                output: rewrite.output.clone(),
+                command: command.clone(),
+                command_output_to_stderr: arguments.json,
+                save_profile: save_profile.clone(),
+                rewrite: rewrite.options(),
+            };
+            Ok(Reply::rewritten(rewrite, afterlink::tune(&options, progress)?))
+        }
+        Command::Instrument { rewrite, profile } => {
+            let options = InstrumentOptions {
+                binary: rewrite.binary.clone(),
+                output: rewrite.output.clone(),
+                profile: profile.clone(),
+                rewrite: rewrite.options(),
+            };
+            Ok(Reply::rewritten(rewrite, afterlink::instrument(&options, progress)?))
+        }
+        Command::Optimize { rewrite, profiles } => {
+            let options = OptimizeOptions {
+                binary: rewrite.binary.clone(),
+                output: rewrite.output.clone(),
+                profiles: profiles.clone(),
+                rewrite: rewrite.options(),
+            };
+            Ok(Reply::rewritten(rewrite, afterlink::optimize(&options, progress)?))
+        }
+        Command::Stress { rewrite, seed } => {
+            let options = StressOptions {
+                binary: rewrite.binary.clone(),
+                output: rewrite.output.clone(),
+                seed: *seed,
+                rewrite: rewrite.options(),
+            };
+            Ok(Reply::rewritten(rewrite, afterlink::stress(&options, progress)?))
+        }
+        Command::Verify { binary, output } => {
+            progress(afterlink::Stage::Checking);
+            Ok(Reply::Verified { output, report: afterlink::verify(binary, output)? })
+        }
+        Command::Profile(ProfileCommand::Reset { file }) => {
+            afterlink::reset_profile(file).map(|()| Reply::ProfileReset(file))
+        }
+        Command::Profile(ProfileCommand::Save { file, output }) => {
+            afterlink::save_profile(file, output).map(|()| Reply::ProfileSaved(output))
+        }
+    }
+}
+
+fn fail(message: &str, json: bool) -> ExitCode {
+    // There is nowhere left to report a failure to print.
+    if json {
+        let _ = writeln!(io::stdout(), "{}", json::error(message));
+    }
+    let lines: Vec<String> = message.lines().map(text::printable).collect();
+    let _ = writeln!(io::stderr(), "afterlink: {}", lines.join("\n"));
+    ExitCode::FAILURE
+}
+
+/// Prints help, the version or a usage error. `--json` is honoured although parsing failed.
+fn exit_with_usage(error: &clap::Error) -> ! {
+    let mut own_words = std::env::args_os().take_while(|word| word != "--");
+    if error.use_stderr() && own_words.any(|word| word == "--json") {
+        let _ = writeln!(io::stdout(), "{}", json::error(error.to_string().trim_end()));
+    }
+    error.exit()
+}

@@ -1,0 +1,44 @@
+//! What a command has to say, before it becomes text or JSON.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use afterlink::{LeftAlone, Outcome, Pin, Report};
+
+use crate::arguments::Rewrite;
+
+pub enum Reply<'a> {
+    Rewritten { output: &'a Path, outcome: Outcome, list: bool },
+    Verified { output: &'a Path, report: Report },
+    ProfileReset(&'a Path),
+    ProfileSaved(&'a Path),
+}
+
+impl<'a> Reply<'a> {
+    /// Also puts the functions left alone in the order of reports: hottest first, then by address.
+    pub fn rewritten(arguments: &'a Rewrite, mut outcome: Outcome) -> Self {
+        outcome.summary.left_alone.sort_by_key(|function| (Reverse(function.executed), function.address));
+        Self::Rewritten { output: &arguments.output, outcome, list: arguments.list }
+    }
+}
+
+/// How much code was left alone for one reason.
+#[derive(Default)]
+pub struct Tally {
+    pub functions: u64,
+    pub bytes: u64,
+}
+
+/// The totals for each reason, largest first.
+pub fn by_reason(left_alone: &[LeftAlone]) -> Vec<(Pin, Tally)> {
+    let mut tallies = BTreeMap::<Pin, Tally>::new();
+    for function in left_alone {
+        let tally = tallies.entry(function.reason).or_default();
+        tally.functions += 1;
+        tally.bytes += function.size;
+    }
+    let mut tallies: Vec<_> = tallies.into_iter().collect();
+    tallies.sort_by_key(|(_, tally)| Reverse(tally.bytes));
+    tallies
+}

@@ -1,0 +1,157 @@
+//! Reports for people.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use afterlink::{Outcome, Summary};
+use indicatif::{DecimalBytes, HumanCount};
+
+use crate::reply::{Reply, by_reason};
+
+pub fn reply(out: &mut impl Write, reply: &Reply<'_>) -> io::Result<()> {
+    match reply {
+        Reply::Rewritten { output, outcome, list } => {
+            if *list {
+                functions(out, &outcome.summary)?;
+            }
+            writeln!(out, "Wrote and checked {}", path(output))?;
+            summary(out, outcome)
+        }
+        Reply::Verified { output, report } => writeln!(
+            out,
+            "{} matches its input: checked {} instructions in {} pieces, {} patches and {} tables",
+            path(output),
+            count(report.instructions),
+            count(report.pieces),
+            count(report.patches),
+            count(report.tables),
+        ),
+        Reply::ProfileReset(profile) => writeln!(out, "Reset {}", path(profile)),
+        Reply::ProfileSaved(profile) => writeln!(out, "Wrote {}", path(profile)),
+    }
+}
+
+fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
+    let summary = &outcome.summary;
+    let mut row = |label: &str, value: String| writeln!(out, "  {label:<17}{value}");
+    row("Functions moved", format!("{} of {}", count(summary.moved.len()), count(summary.functions)))?;
+    if let Some(coverage) = summary.coverage {
+        // Rounding down keeps "100%" for when it is true.
+        row("Coverage", format!("{:.2}% of executed instructions", (coverage * 1e4).floor() / 1e2))?;
+    }
+    if let Some((before, after)) = summary.taken_branches {
+        row(
+            "Taken branches",
+            format!("{} -> {}{}", HumanCount(before), HumanCount(after), change(before, after)),
+        )?;
+    }
+    let (before, after) = (outcome.input_size, outcome.output_size);
+    row(
+        "File size",
+        format!("{} -> {}{}", DecimalBytes(before), DecimalBytes(after), change(before, after)),
+    )?;
+    for (index, (reason, tally)) in by_reason(&summary.left_alone).into_iter().enumerate() {
+        let label = if index == 0 { "Left alone" } else { "" };
+        row(label, format!("{} ({}): {reason}", HumanCount(tally.functions), DecimalBytes(tally.bytes)))?;
+    }
+    if let Some(first) = outcome.checker_rejections.first() {
+        let places = count(outcome.checker_rejections.len());
+        row(
+            "Checker refused",
+            format!("{places}, first at {first:#x}; left alone, but please report this bug"),
+        )?;
+    }
+    if outcome.processes_stopped > 0 {
+        row(
+            "Processes ended",
+            format!("{}, left running by the training command", outcome.processes_stopped),
+        )?;
+    }
+    Ok(())
+}
+
+fn functions(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
+    writeln!(out, "Moved:")?;
+    for function in &summary.moved {
+        let line = format!("  {:#010x}  {}", function.address, name(function.name.as_deref()));
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    if !summary.left_alone.is_empty() {
+        writeln!(
+            out,
+            "Left alone:\n  {:<10}  {:>8}  {:>14}  {:<22}  name",
+            "address", "bytes", "executed", "reason"
+        )?;
+    }
+    for function in &summary.left_alone {
+        let line = format!(
+            "  {:#010x}  {:>8}  {:>14}  {:<22}  {}",
+            function.address,
+            function.size,
+            function.executed,
+            function.reason.code(),
+            name(function.name.as_deref()),
+        );
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    Ok(())
+}
+
+fn count(number: usize) -> HumanCount {
+    HumanCount(number as u64)
+}
+
+fn change(before: u64, after: u64) -> String {
+    if before == 0 {
+        return String::new();
+    }
+    format!(" ({:+.1}%)", (after as f64 / before as f64 - 1.0) * 100.0)
+}
+
+fn path(path: &Path) -> String {
+    printable(&path.to_string_lossy())
+}
+
+fn name(symbol: Option<&str>) -> String {
+    let symbol = symbol.unwrap_or_default();
+    printable(demangle(symbol).as_deref().unwrap_or(symbol))
+}
+
+fn demangle(symbol: &str) -> Option<String> {
+    // Rust comes first, since its older scheme also parses as C++.
+    if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
+        return Some(format!("{rust:#}"));
+    }
+    // Without the prefix, a C function named `f` would parse as the type `float`.
+    symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok())?
+}
+
+/// Escapes control characters, so that a name in an untrusted file cannot command the terminal.
+pub fn printable(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::name;
+
+    #[test]
+    fn names_are_demangled() {
+        assert_eq!(name(Some("_ZN5shape4areaEi")), "shape::area(int)");
+        assert_eq!(name(Some("_ZN4core3fmt5write17h0123456789abcdefE")), "core::fmt::write");
+        assert_eq!(name(Some("f")), "f");
+    }
+
+    #[test]
+    fn names_cannot_command_the_terminal() {
+        assert_eq!(name(Some("a\x1b[2J\n\u{9b}é")), "a\\u{1b}[2J\\n\\u{9b}é");
+    }
+}

@@ -1,0 +1,98 @@
+//! Rewriting under the checker's eye: the only way for a binary to reach the disk.
+
+use afterlink_binary::Binary;
+use afterlink_rewrite::Output;
+
+use crate::destination::{Destination, Draft};
+use crate::input::Input;
+use crate::{Error, Fault, RewriteOptions, Stage, Summary};
+
+/// How often to rewrite, at most, before a complaint of the checker is final.
+const ROUNDS: usize = 3;
+
+/// What a step wrote.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// What was moved, what was left alone, and what that gained.
+    pub summary: Summary,
+    /// The size of the input in bytes.
+    pub input_size: u64,
+    /// The size of the output in bytes.
+    pub output_size: u64,
+    /// Input addresses at which the checker refused a first attempt. Their functions were left alone, so
+    /// the output is sound, but each points to a bug in afterlink.
+    pub checker_rejections: Vec<u64>,
+    /// How many processes the training command left running, which were then stopped. See
+    /// [`supervise_process`](crate::supervise_process).
+    pub processes_stopped: usize,
+}
+
+/// A rewritten file that has passed the checker, and whatever else the rewriter returned with it.
+pub(crate) struct Checked<'a, T> {
+    pub draft: Draft<'a>,
+    pub outcome: Outcome,
+    pub extra: T,
+}
+
+/// Rewrites one input.
+pub(crate) struct Rewriter<'a> {
+    pub input: &'a Input,
+    pub binary: &'a Binary<'a>,
+    pub progress: &'a dyn Fn(Stage),
+}
+
+impl Rewriter<'_> {
+    /// Calls `rewrite` until the checker accepts its output, leaving out the functions that it refused.
+    pub fn run<'d, T>(
+        &self,
+        stage: Stage,
+        options: &RewriteOptions,
+        destination: &'d Destination,
+        rewrite: impl Fn(&RewriteOptions) -> Result<(Output, T), afterlink_rewrite::Error>,
+    ) -> Result<Checked<'d, T>, Error> {
+        let path = || self.input.path.clone();
+        let mut options = options.clone();
+        let mut rejections = Vec::new();
+        let mut faults = Vec::new();
+        for _ in 0..ROUNDS {
+            (self.progress)(stage);
+            let (Output { bytes, summary }, extra) = match rewrite(&options) {
+                Ok(rewritten) => rewritten,
+                Err(cause) if faults.is_empty() => return Err(Error::Rewrite { path: path(), cause }),
+                // Nothing is left once the refused functions are out, and the refusal is the real news.
+                Err(_) => break,
+            };
+            (self.progress)(Stage::Checking);
+            let input = self.binary;
+            let output = Binary::parse(&bytes).map_err(|cause| Error::Malformed { path: path(), cause })?;
+            let (verdict, draft) =
+                rayon::join(|| afterlink_verify::verify(input, &output), || destination.draft(&bytes, 0o600));
+            let draft = draft?;
+            let Err(found) = verdict else {
+                let outcome = Outcome {
+                    summary,
+                    input_size: self.input.metadata.len(),
+                    output_size: bytes.len() as u64,
+                    checker_rejections: rejections,
+                    processes_stopped: 0,
+                };
+                return Ok(Checked { draft, outcome, extra });
+            };
+            faults = found;
+            let Some(origins) = new_origins(&faults, &options.rejected) else { break };
+            options.rejected.extend(&origins);
+            rejections.extend(origins);
+        }
+        Err(Error::Unsound { path: path(), faults })
+    }
+}
+
+/// The addresses to leave alone next time, or `None` if another round would not help.
+fn new_origins(faults: &[Fault], rejected: &[u64]) -> Option<Vec<u64>> {
+    let mut origins = faults.iter().map(|fault| fault.origin).collect::<Option<Vec<_>>>()?;
+    origins.sort_unstable();
+    origins.dedup();
+    origins.retain(|origin| !rejected.contains(origin));
+    (!origins.is_empty()).then_some(origins)
+}

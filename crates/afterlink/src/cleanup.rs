@@ -1,0 +1,134 @@
+//! Temporary files and child processes, and how they go away when a signal ends the process.
+//!
+//! Whatever would need cleaning up is created under one lock. The thread that receives a fatal signal
+//! takes that lock and never returns it, so nothing new can appear while it cleans up.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{mem, ptr, thread};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
+
+use crate::Error;
+use crate::descendants::Descendants;
+
+const PREFIX: &str = ".afterlink-";
+
+static TEMPORARIES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+static DESCENDANTS: OnceLock<Descendants> = OnceLock::new();
+
+fn lock() -> MutexGuard<'static, Vec<PathBuf>> {
+    TEMPORARIES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Makes the process clean up after afterlink as the `afterlink` command does.
+///
+/// From now on SIGINT, SIGTERM, SIGQUIT and SIGHUP stop everything that a training command started,
+/// daemons included, and remove temporary files before they end the process. Whatever a training command
+/// leaves running is stopped too, and a file size limit gives an error instead of SIGXFSZ.
+///
+/// This takes over those signals and treats every later child process as part of training. It suits a
+/// program that runs one step at a time and starts no processes of its own.
+pub fn supervise_process() -> Result<(), Error> {
+    install().map_err(Error::Supervise)
+}
+
+fn install() -> io::Result<()> {
+    if DESCENDANTS.set(Descendants::adopt()?).is_err() {
+        return Ok(());
+    }
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGQUIT])?;
+    if !runs_under_nohup() {
+        signals.add_signal(SIGHUP)?;
+    }
+    thread::Builder::new().name("signals".into()).spawn(move || {
+        if let Some(signal) = signals.forever().next() {
+            let temporaries = lock();
+            DESCENDANTS.wait().stop();
+            temporaries.iter().for_each(|path| remove(path));
+            // Dying of the signal itself is what tells a calling shell to stop its script too.
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+    })?;
+    Ok(())
+}
+
+fn runs_under_nohup() -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(SIGHUP, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Runs `command` to its end. Returns its status, and how many processes it left that had to be stopped.
+pub(crate) fn run(command: &mut Command) -> io::Result<(ExitStatus, usize)> {
+    let mut child = {
+        let _no_signal_yet = lock();
+        command.spawn()?
+    };
+    let Some(descendants) = DESCENDANTS.get() else { return Ok((child.wait()?, 0)) };
+    let status = descendants.wait_for(&child);
+    let _no_signal_yet = lock();
+    let stopped = descendants.stop();
+    Ok((status?, stopped))
+}
+
+/// A file or directory tree that is removed when this is dropped, or by a fatal signal.
+pub(crate) struct Temporary(PathBuf);
+
+impl Temporary {
+    pub fn file(directory: &Path, mode: u32) -> io::Result<(File, Self)> {
+        let mut temporaries = lock();
+        // Opening the file ourselves keeps its random name out of the error message.
+        let (file, path) = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .make_in(directory, |path| File::options().write(true).create_new(true).mode(mode).open(path))?
+            .keep()?;
+        temporaries.push(path.clone());
+        Ok((file, Self(path)))
+    }
+
+    /// A directory that only its owner can enter.
+    pub fn directory(parent: &Path) -> io::Result<Self> {
+        let mut temporaries = lock();
+        let private = Permissions::from_mode(0o700);
+        let path = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(parent)?.keep();
+        temporaries.push(path.clone());
+        Ok(Self(path))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Runs `fill`, which adds entries to this directory, without a signal's clean-up racing it.
+    pub fn fill<T>(&self, fill: impl FnOnce() -> T) -> T {
+        let _no_signal_yet = lock();
+        fill()
+    }
+
+    pub fn rename(self, to: &Path) -> io::Result<()> {
+        let _no_signal_yet = lock();
+        fs::rename(&self.0, to)
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        let mut temporaries = lock();
+        remove(&self.0);
+        temporaries.retain(|path| *path != self.0);
+    }
+}
+
+/// Removes a file or a tree. Neither call follows symbolic links, of which a training directory is full.
+fn remove(path: &Path) {
+    let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
+}

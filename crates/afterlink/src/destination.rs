@@ -1,0 +1,115 @@
+//! Writing a file so that its path holds either the old contents or all of the new ones.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+use crate::cleanup::Temporary;
+
+/// The set-user-id and set-group-id bits of a file mode.
+const SET_ID: u32 = 0o6000;
+
+/// A path that has been found fit for writing.
+pub(crate) struct Destination {
+    /// The path as the user gave it, for messages.
+    given: PathBuf,
+    /// The absolute path, with symbolic links resolved so that we write through them.
+    resolved: PathBuf,
+}
+
+impl Destination {
+    /// Checks, before any slow work, that `path` can be written and is none of the `protected` files,
+    /// each of which comes with its role in the step.
+    pub fn check(path: &Path, protected: &[(&'static str, &Path)]) -> Result<Self, Error> {
+        let names_directory = path.as_os_str().as_bytes().ends_with(b"/");
+        if names_directory || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+            return Err(Error::NotRegularFile(path.into()));
+        }
+        let resolved = resolve(path).map_err(Error::writing(path))?;
+        if let Some(&(role, other)) = protected.iter().find(|(_, other)| is_same_file(&resolved, other)) {
+            return Err(Error::SameFile { path: path.into(), role, other: other.into() });
+        }
+        let destination = Self { given: path.into(), resolved };
+        destination.draft(&[], 0o600)?;
+        Ok(destination)
+    }
+
+    pub fn absolute_path(&self) -> &Path {
+        &self.resolved
+    }
+
+    /// Writes `bytes` to a temporary file beside the destination. The umask applies to `mode`.
+    pub fn draft(&self, bytes: &[u8], mode: u32) -> Result<Draft<'_>, Error> {
+        let _span = tracing::info_span!("write").entered();
+        let directory = self.resolved.parent().unwrap_or(&self.resolved);
+        let (mut file, temporary) = Temporary::file(directory, mode).map_err(Error::writing(&self.given))?;
+        file.write_all(bytes).map_err(Error::writing(&self.given))?;
+        Ok(Draft { destination: self, file, temporary })
+    }
+}
+
+/// A complete file that does not have its name yet. Dropping it removes it.
+pub(crate) struct Draft<'a> {
+    destination: &'a Destination,
+    file: File,
+    temporary: Temporary,
+}
+
+impl Draft<'_> {
+    /// Gives the file the mode of `original`, without its set-id bits.
+    pub fn copy_plain_mode(&self, original: &Metadata) -> Result<(), Error> {
+        self.set_mode(original.mode() & !SET_ID)
+    }
+
+    /// Gives the file the mode of `original`. Set-id bits lend the owner's rights, so they are kept only
+    /// if the owner can be kept too.
+    pub fn copy_mode(&self, original: &Metadata) -> Result<(), Error> {
+        if original.mode() & SET_ID != 0 && self.copy_owner(original) {
+            return self.set_mode(original.mode());
+        }
+        self.copy_plain_mode(original)
+    }
+
+    /// Tries to give the file the owner and group of `original`, and tells whether that was allowed.
+    pub fn copy_owner(&self, original: &Metadata) -> bool {
+        fchown(&self.file, Some(original.uid()), Some(original.gid())).is_ok()
+    }
+
+    pub fn set_mode(&self, mode: u32) -> Result<(), Error> {
+        let permissions = Permissions::from_mode(mode & 0o7777);
+        self.file.set_permissions(permissions).map_err(Error::writing(&self.destination.given))
+    }
+
+    /// Gives the file its name, in one atomic step.
+    pub fn publish(self) -> Result<(), Error> {
+        // A file that is open for writing cannot be executed.
+        drop(self.file);
+        self.temporary.rename(&self.destination.resolved).map_err(Error::writing(&self.destination.given))
+    }
+}
+
+/// The canonical path of a file that need not exist, in a directory that does.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    match fs::canonicalize(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => resolve_directory_of(path),
+        resolved => resolved,
+    }
+}
+
+/// The absolute form of `path` with every symbolic link resolved, except in its last component.
+pub(crate) fn resolve_directory_of(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let (directory, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidFilename)?;
+    Ok(fs::canonicalize(directory)?.join(name))
+}
+
+/// Compares by inode to see through hard links, and by name for files that are yet to be written.
+fn is_same_file(resolved: &Path, other: &Path) -> bool {
+    match (fs::metadata(resolved), fs::metadata(other)) {
+        (Ok(one), Ok(other)) => (one.dev(), one.ino()) == (other.dev(), other.ino()),
+        _ => resolve(other).is_ok_and(|other| other == resolved),
+    }
+}

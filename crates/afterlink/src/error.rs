@@ -1,0 +1,164 @@
+//! Why a step failed. Each message is complete: it holds its cause and, where there is one, the remedy.
+
+use std::fmt::Write;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use crate::Fault;
+
+/// Why a step failed. Its output path is as it was before.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An input could not be opened or mapped.
+    #[error("cannot read {path}: {cause}")]
+    Read {
+        /// The input.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// An output or a temporary file could not be written.
+    #[error("cannot write {path}: {cause}")]
+    Write {
+        /// The file or directory.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The path names a directory, a device, a pipe or a socket.
+    #[error("{0} is not a regular file; give the path of a file")]
+    NotRegularFile(PathBuf),
+    /// Writing an output would destroy another file of the same step.
+    #[error("{path} is the same file as the {role} {other}; choose another path")]
+    SameFile {
+        /// The file that was to be written.
+        path: PathBuf,
+        /// What the other file is to the step.
+        role: &'static str,
+        /// The other file.
+        other: PathBuf,
+    },
+    /// The input is not an ELF file that afterlink can work on.
+    #[error("{path}: {cause}")]
+    Binary {
+        /// The input.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: afterlink_binary::Error,
+    },
+    /// The input was written to while the training command ran.
+    #[error("{0} changed during training; finish building it first, or tune a copy")]
+    InputChanged(PathBuf),
+    /// The rewriter could not make an output, for instance because nothing can move.
+    #[error("{path}: {cause}")]
+    Rewrite {
+        /// The input.
+        path: PathBuf,
+        /// What the rewriter said.
+        cause: afterlink_rewrite::Error,
+    },
+    /// A profile could not be read, created or reset.
+    #[error(transparent)]
+    Profile(#[from] afterlink_profile::Error),
+    /// No profile holds a count.
+    #[error("the profile is empty; run the instrumented copy on a typical workload first")]
+    EmptyProfile,
+    /// A profile was recorded from another file.
+    #[error(
+        "{profile} is a profile of another program than {binary}; \
+         give the file that was instrumented, or instrument this one and train again"
+    )]
+    ForeignProfile {
+        /// The profile.
+        profile: PathBuf,
+        /// The file to optimize.
+        binary: PathBuf,
+    },
+    /// The training command is empty.
+    #[error("there is no training command; give one that runs the binary on a typical workload")]
+    NoCommand,
+    /// The training command could not be started or waited for.
+    #[error("cannot run the training command {program}: {cause}")]
+    Launch {
+        /// The command's first word.
+        program: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The system refused the namespace that a command with no `{}` needs.
+    #[error(
+        "cannot make a private mount namespace for the training command: {0}; \
+         write {{}} in the command where the binary goes, or use `afterlink instrument`"
+    )]
+    Namespace(io::Error),
+    /// The training command ended with an error or by a signal.
+    #[error("the training command failed ({0}); check that it succeeds with the original binary")]
+    TrainingFailed(ExitStatus),
+    /// The training command succeeded but executed nothing of the binary.
+    #[error(
+        "the training command never ran {0}; write {{}} in the command where the binary goes, \
+         or use `afterlink instrument` if something else, such as systemd, starts it"
+    )]
+    NeverRan(PathBuf),
+    /// The checker refused what the rewriter made. This is a bug in afterlink.
+    #[error(
+        "the rewritten {path} failed its check, so it was not written; \
+         this is a bug in afterlink, please report it{}",
+        list(faults)
+    )]
+    Unsound {
+        /// The input.
+        path: PathBuf,
+        /// What the checker found.
+        faults: Vec<Fault>,
+    },
+    /// What the rewriter made is not a valid ELF file. This is a bug in afterlink.
+    #[error(
+        "the rewritten {path} is malformed, so it was not written; \
+         this is a bug in afterlink, please report it\n  {cause}"
+    )]
+    Malformed {
+        /// The input.
+        path: PathBuf,
+        /// What is wrong with the output.
+        cause: afterlink_binary::Error,
+    },
+    /// [`verify`](crate::verify) found differences.
+    #[error("{output} is not a faithful rewrite of {input}{}", list(faults))]
+    Mismatch {
+        /// The original file.
+        input: PathBuf,
+        /// The rewritten file.
+        output: PathBuf,
+        /// What the checker found.
+        faults: Vec<Fault>,
+    },
+    /// [`supervise_process`](crate::supervise_process) failed.
+    #[error("cannot take charge of signals and child processes: {0}")]
+    Supervise(io::Error),
+}
+
+impl Error {
+    pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::Read { path: path.into(), cause }
+    }
+
+    pub(crate) fn writing(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::Write { path: path.into(), cause }
+    }
+}
+
+/// The first faults, one to a line.
+fn list(faults: &[Fault]) -> String {
+    const SHOWN: usize = 10;
+    let mut text = String::new();
+    for fault in faults.iter().take(SHOWN) {
+        let _ = write!(text, "\n  {fault}");
+    }
+    if faults.len() > SHOWN {
+        let _ = write!(text, "\n  and {} more", faults.len() - SHOWN);
+    }
+    text
+}

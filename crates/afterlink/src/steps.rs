@@ -1,0 +1,171 @@
+//! The steps that a user can ask for. Each checks its paths first, so that slow work is never wasted.
+
+use std::path::Path;
+
+use afterlink_binary::{Binary, Program};
+use afterlink_profile::Profile;
+
+use crate::checked::{Checked, Rewriter};
+use crate::destination::Destination;
+use crate::input::Input;
+use crate::training::Training;
+use crate::{
+    Error, InstrumentOptions, OptimizeOptions, Outcome, Report, RewriteOptions, Selection, Stage,
+    StressOptions, TuneOptions, profiles,
+};
+
+/// Instruments a binary, trains it with a command, and writes the optimized and checked result.
+///
+/// The [crate's documentation](crate) has an example.
+pub fn tune(options: &TuneOptions, progress: impl Fn(Stage)) -> Result<Outcome, Error> {
+    let input = Input::open(&options.binary)?;
+    let protected = [("input", options.binary.as_path()), ("output", &options.output)];
+    let destination = Destination::check(&options.output, &protected[..1])?;
+    let saved = options.save_profile.as_ref().map(|path| Destination::check(path, &protected)).transpose()?;
+    let binary = input.parse()?;
+    let training = Training::prepare(&options.binary, &options.command)?;
+    let program = scan(&binary, &progress);
+    let rewriter = Rewriter { input: &input, binary: &binary, progress: &progress };
+
+    // Everything that may be optimized is counted, so that coverage is a share of the whole run.
+    let selection = Selection { skip: options.rewrite.selection.skip.clone(), ..Selection::default() };
+    let counted = RewriteOptions { selection, ..options.rewrite.clone() };
+    let copy = Destination::check(training.copy(), &[])?;
+    let instrumented = rewriter.run(Stage::Instrumenting, &counted, &copy, |options| {
+        afterlink_rewrite::instrument(&program, training.live_profile(), options)
+    })?;
+    training.install(instrumented.draft, &instrumented.extra, &input.metadata)?;
+
+    progress(Stage::Training);
+    let processes_stopped = training.run(options.command_output_to_stderr)?;
+    progress(Stage::ReadingProfile);
+    input.require_unchanged()?;
+    let profile = profiles::read(training.live_profile())?;
+    drop(training);
+    if profile.is_empty() {
+        return Err(Error::NeverRan(options.binary.clone()));
+    }
+    if let Some(saved) = &saved {
+        profiles::store(&profile, saved)?;
+    }
+
+    let mut outcome = write_optimized(&rewriter, &program, &profile, &options.rewrite, &destination)?;
+    outcome.checker_rejections.extend(instrumented.outcome.checker_rejections);
+    outcome.checker_rejections.sort_unstable();
+    outcome.checker_rejections.dedup();
+    Ok(Outcome { processes_stopped, ..outcome })
+}
+
+/// Writes a copy of a binary that counts what it executes, and the live profile that it counts into.
+///
+/// The copy has the input's mode, but never a set-id bit.
+///
+/// ```no_run
+/// let options = afterlink::InstrumentOptions {
+///     binary: "server".into(),
+///     output: "server.instrumented".into(),
+///     profile: "server.live".into(),
+///     ..Default::default()
+/// };
+/// afterlink::instrument(&options, |_| {})?;
+/// # Ok::<(), afterlink::Error>(())
+/// ```
+pub fn instrument(options: &InstrumentOptions, progress: impl Fn(Stage)) -> Result<Outcome, Error> {
+    let input = Input::open(&options.binary)?;
+    let protected = [("input", options.binary.as_path()), ("profile", &options.profile)];
+    let destination = Destination::check(&options.output, &protected)?;
+    let live = Destination::check(&options.profile, &protected[..1])?;
+    let binary = input.parse()?;
+    let program = scan(&binary, &progress);
+    let rewriter = Rewriter { input: &input, binary: &binary, progress: &progress };
+    let Checked { draft, outcome, extra: layout } =
+        rewriter.run(Stage::Instrumenting, &options.rewrite, &destination, |options| {
+            afterlink_rewrite::instrument(&program, live.absolute_path(), options)
+        })?;
+    draft.copy_plain_mode(&input.metadata)?;
+    layout.create(live.absolute_path())?;
+    draft.publish()?;
+    Ok(outcome)
+}
+
+/// Writes a binary with its hot code laid out by one or more profiles.
+///
+/// ```no_run
+/// let options = afterlink::OptimizeOptions {
+///     binary: "server".into(),
+///     output: "server.fast".into(),
+///     profiles: vec!["monday.profile".into(), "server.live".into()],
+///     ..Default::default()
+/// };
+/// let outcome = afterlink::optimize(&options, |_| {})?;
+/// println!("coverage: {:?}", outcome.summary.coverage);
+/// # Ok::<(), afterlink::Error>(())
+/// ```
+pub fn optimize(options: &OptimizeOptions, progress: impl Fn(Stage)) -> Result<Outcome, Error> {
+    let input = Input::open(&options.binary)?;
+    let mut protected = vec![("input", options.binary.as_path())];
+    protected.extend(options.profiles.iter().map(|profile| ("profile", profile.as_path())));
+    let destination = Destination::check(&options.output, &protected)?;
+    let binary = input.parse()?;
+    progress(Stage::ReadingProfile);
+    let profile = profiles::read_merged(&options.profiles, &options.binary, binary.identity())?;
+    let program = scan(&binary, &progress);
+    let rewriter = Rewriter { input: &input, binary: &binary, progress: &progress };
+    write_optimized(&rewriter, &program, &profile, &options.rewrite, &destination)
+}
+
+/// Writes a binary with every function that can move in a random block order.
+///
+/// The result is slower than the input but must behave the same, which makes this a hard test of
+/// afterlink on a new program. It needs no profile.
+pub fn stress(options: &StressOptions, progress: impl Fn(Stage)) -> Result<Outcome, Error> {
+    let input = Input::open(&options.binary)?;
+    let destination = Destination::check(&options.output, &[("input", &options.binary)])?;
+    let binary = input.parse()?;
+    let program = scan(&binary, &progress);
+    let rewriter = Rewriter { input: &input, binary: &binary, progress: &progress };
+    let shuffled = rewriter.run(Stage::Shuffling, &options.rewrite, &destination, |rewrite| {
+        Ok((afterlink_rewrite::shuffle(&program, options.seed, rewrite)?, ()))
+    })?;
+    publish(shuffled, &input)
+}
+
+/// Checks that `output`, which afterlink made from `input`, means the same.
+///
+/// ```no_run
+/// let report = afterlink::verify("server".as_ref(), "server.fast".as_ref())?;
+/// println!("{} instructions match", report.instructions);
+/// # Ok::<(), afterlink::Error>(())
+/// ```
+pub fn verify(input: &Path, output: &Path) -> Result<Report, Error> {
+    let (original, rewritten) = (Input::open(input)?, Input::open(output)?);
+    afterlink_verify::verify(&original.parse()?, &rewritten.parse()?).map_err(|faults| Error::Mismatch {
+        input: input.into(),
+        output: output.into(),
+        faults,
+    })
+}
+
+fn scan<'a>(binary: &'a Binary<'a>, progress: &dyn Fn(Stage)) -> Program<'a> {
+    progress(Stage::Scanning);
+    Program::scan(binary)
+}
+
+fn write_optimized(
+    rewriter: &Rewriter<'_>,
+    program: &Program<'_>,
+    profile: &Profile,
+    options: &RewriteOptions,
+    destination: &Destination,
+) -> Result<Outcome, Error> {
+    let optimized = rewriter.run(Stage::Optimizing, options, destination, |options| {
+        Ok((afterlink_rewrite::optimize(program, profile, options)?, ()))
+    })?;
+    publish(optimized, rewriter.input)
+}
+
+fn publish(checked: Checked<'_, ()>, input: &Input) -> Result<Outcome, Error> {
+    checked.draft.copy_mode(&input.metadata)?;
+    checked.draft.publish()?;
+    Ok(checked.outcome)
+}

@@ -1,0 +1,70 @@
+//! Showing one command, and nobody else, the instrumented copy at the original's path.
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::fs::{Mode, OFlags, open};
+use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
+use rustix::process::{getegid, geteuid};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+
+/// Only an error number gets from a child to `spawn`. This bit marks ours apart from those of `exec`.
+const REFUSED: i32 = 1 << 16;
+
+/// Makes `command` start in a mount namespace of its own, with `copy` bound over `original`.
+pub(super) fn bind_privately(command: &mut Command, copy: &Path, original: &Path) -> io::Result<()> {
+    let binding = Binding {
+        copy: CString::new(copy.as_os_str().as_bytes())?,
+        original: CString::new(original.as_os_str().as_bytes())?,
+        user_map: format!("{0} {0} 1", geteuid().as_raw()),
+        group_map: format!("{0} {0} 1", getegid().as_raw()),
+    };
+    let enter =
+        move || binding.enter().map_err(|errno| io::Error::from_raw_os_error(errno.raw_os_error() | REFUSED));
+    // SAFETY: `enter` only makes system calls. It allocates nothing and takes no lock.
+    unsafe { command.pre_exec(enter) };
+    Ok(())
+}
+
+/// The reason why the namespace was refused, if that is why a command did not start.
+pub(super) fn refusal(error: &io::Error) -> Option<io::Error> {
+    let number = error.raw_os_error().filter(|number| number & REFUSED != 0)?;
+    Some(io::Error::from_raw_os_error(number & !REFUSED))
+}
+
+/// All that the child needs, prepared before the fork.
+struct Binding {
+    copy: CString,
+    original: CString,
+    user_map: String,
+    group_map: String,
+}
+
+impl Binding {
+    fn enter(&self) -> rustix::io::Result<()> {
+        // Root needs no user namespace, and is better off without: it could not change user in one.
+        if unshare(UnshareFlags::NEWNS).is_err() {
+            unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
+            write(c"/proc/self/setgroups", "deny")?;
+            write(c"/proc/self/uid_map", &self.user_map)?;
+            write(c"/proc/self/gid_map", &self.group_map)?;
+        }
+        // Without this, a shared mount would carry the binding back to the rest of the system.
+        mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+        mount_bind(self.copy.as_c_str(), self.original.as_c_str())
+    }
+}
+
+fn unshare(namespaces: UnshareFlags) -> rustix::io::Result<()> {
+    // SAFETY: the danger lies in unsharing the file table between threads, and these are only namespaces.
+    unsafe { unshare_unsafe(namespaces) }
+}
+
+fn write(path: &CStr, text: &str) -> rustix::io::Result<()> {
+    let file = open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+    rustix::io::write(file, text.as_bytes()).map(drop)
+}
