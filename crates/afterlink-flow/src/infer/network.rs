@@ -1,0 +1,147 @@
+//! The circulation problem behind inference.
+//!
+//! Block `b` is an arc from node `2b` to node `2b + 1`, and one more node stands for the outside. Edges,
+//! entries and the places where execution can end are arcs too. Each has a convex cost that is least at
+//! its observed count.
+
+use super::{Costs, Observed, Slopes, Weight};
+use crate::components::Components;
+use crate::groups::Groups;
+use crate::search::spread;
+use crate::{Cfg, Flow};
+
+/// The largest flow on an arc. The room above it is for joining islands, which adds 1 for each.
+const CEILING: u64 = u64::MAX - (1 << 32);
+
+#[derive(Clone, Debug)]
+pub(super) struct Arc {
+    /// The source and the target.
+    pub(super) ends: [u32; 2],
+    pub(super) flow: u64,
+    pub(super) observed: u64,
+    pub(super) slopes: Slopes,
+}
+
+/// A way to change an arc: twice its index to raise the flow, and one more to lower it.
+pub(super) type Move = u32;
+
+pub(super) struct Network {
+    /// Blocks, then edges, then entries, then stops.
+    pub(super) arcs: Vec<Arc>,
+    /// The moves that send flow away from each node.
+    pub(super) moves: Groups,
+    /// Node prices under which no possible move has a negative cost.
+    pub(super) potentials: Vec<i64>,
+    erase: i64,
+}
+
+impl Network {
+    pub(super) fn new(cfg: &Cfg, observed: &Observed, costs: &Costs) -> Network {
+        let outside = 2 * cfg.block_count() as u32;
+        let mut live = vec![false; cfg.block_count()];
+        spread(cfg, &mut live, cfg.entries().iter().copied(), |_| true);
+        let mut is_entry = vec![false; cfg.block_count()];
+        cfg.entries().iter().for_each(|&entry| is_entry[entry as usize] = true);
+
+        let mut arcs = Vec::with_capacity(cfg.block_count() + cfg.edge_count() + cfg.entries().len() + 1);
+        let mut add = |block: u32, ends, weight, known: Slopes, zero, unknown| {
+            let (observed, increase) = match weight {
+                Weight::Known(0) => (0, zero),
+                Weight::Known(count) => (count.min(CEILING), known.increase),
+                Weight::Unknown => (0, unknown),
+                Weight::Unlikely => (0, costs.unlikely),
+            };
+            // No entry can feed dead code, so its arcs are emptied and cut off.
+            let (ends, observed) = if live[block as usize] { (ends, observed) } else { ([outside; 2], 0) };
+            arcs.push(Arc { ends, flow: observed, observed, slopes: Slopes { increase, ..known } });
+        };
+        for (block, &weight) in cfg.blocks().zip(&observed.blocks) {
+            let (known, zero) = match is_entry[block as usize] {
+                true => (costs.entry, costs.entry.increase),
+                false => (costs.block, costs.zero_block),
+            };
+            add(block, [2 * block, 2 * block + 1], weight, known, zero, costs.unknown_block);
+        }
+        for (edge, &weight) in cfg.edges().zip(&observed.edges) {
+            let (source, target) = (cfg.source(edge), cfg.target(edge));
+            let unknown = if target == source + 1 { costs.unknown_fall_through } else { costs.unknown_edge };
+            add(source, [2 * source + 1, 2 * target], weight, costs.edge, costs.zero_edge, unknown);
+        }
+        for (&block, &weight) in cfg.entries().iter().zip(&observed.entries) {
+            add(
+                block,
+                [outside, 2 * block],
+                weight,
+                costs.entry,
+                costs.entry.increase.max(costs.zero_edge),
+                0,
+            );
+        }
+        let components = Components::new(cfg);
+        for block in cfg.blocks().filter(|&block| components.is_terminal(components.of(block))) {
+            add(block, [2 * block + 1, outside], Weight::Unknown, costs.edge, 0, 0);
+        }
+
+        let usable = arcs.iter().zip(0..).filter(|(arc, _)| arc.ends[0] != arc.ends[1]);
+        let moves = usable.flat_map(|(arc, id)| [(arc.ends[0], 2 * id), (arc.ends[1], 2 * id + 1)]);
+        let moves = Groups::new(outside as usize + 1, moves);
+        Network { arcs, moves, potentials: vec![0; outside as usize + 1], erase: costs.erase.into() }
+    }
+
+    pub(super) fn node_count(&self) -> usize {
+        self.potentials.len()
+    }
+
+    /// The node to which the move sends flow.
+    #[inline]
+    pub(super) fn head(&self, step: Move) -> u32 {
+        self.arcs[step as usize / 2].ends[!step as usize & 1]
+    }
+
+    /// The move's cost for each unit under the potentials, and how many units have that cost.
+    #[inline]
+    pub(super) fn price(&self, step: Move) -> (i64, u64) {
+        let &Arc { ends: [from, to], flow, observed, slopes } = &self.arcs[step as usize / 2];
+        let (increase, decrease) = (i64::from(slopes.increase), i64::from(slopes.decrease));
+        let tension = self.potentials[from as usize] - self.potentials[to as usize];
+        let erase_below = u64::from(self.erase > 0);
+        if step & 1 == 0 {
+            let (cost, room) = match flow {
+                _ if flow >= observed => (increase, CEILING - flow),
+                _ if flow < erase_below => (-decrease - self.erase, 1),
+                _ => (-decrease, observed - flow),
+            };
+            (cost + tension, room)
+        } else {
+            let (cost, room) = match flow {
+                _ if flow > observed => (-increase, flow - observed),
+                _ if flow <= erase_below => (decrease + self.erase, flow),
+                _ => (decrease, flow - erase_below),
+            };
+            (cost - tension, room)
+        }
+    }
+
+    /// How many units the move can take for nothing. Cycles of such moves keep a solution optimal.
+    #[inline]
+    pub(super) fn free_room(&self, step: Move) -> u64 {
+        let (cost, room) = self.price(step);
+        if cost == 0 { room } else { 0 }
+    }
+
+    #[inline]
+    pub(super) fn apply(&mut self, step: Move, amount: u64) {
+        let flow = &mut self.arcs[step as usize / 2].flow;
+        *flow = if step & 1 == 0 { *flow + amount } else { *flow - amount };
+    }
+
+    pub(super) fn to_flow(&self, cfg: &Cfg) -> Flow {
+        let mut flows = self.arcs.iter().map(|arc| arc.flow);
+        let mut take = |count| flows.by_ref().take(count).collect();
+        Flow {
+            blocks: take(cfg.block_count()),
+            edges: take(cfg.edge_count()),
+            entries: take(cfg.entries().len()),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Graph traversals. They keep their own stacks, so a graph's depth is no limit.
+
+use crate::Cfg;
+
+/// An event of a depth-first search. Roots have no parent.
+pub(crate) enum Step {
+    Enter {
+        block: u32,
+        parent: Option<u32>,
+    },
+    /// An edge to a block that was entered earlier.
+    Revisit {
+        edge: u32,
+    },
+    Leave {
+        block: u32,
+        parent: Option<u32>,
+    },
+}
+
+/// Searches from each root in turn over the edges that `follow` accepts, in list order.
+#[inline]
+pub(crate) fn depth_first(
+    cfg: &Cfg,
+    roots: impl Iterator<Item = u32>,
+    follow: impl Fn(u32) -> bool,
+    mut visit: impl FnMut(Step),
+) {
+    let mut entered = vec![false; cfg.block_count()];
+    let mut path = Vec::with_capacity(cfg.block_count().min(64));
+    for root in roots {
+        if std::mem::replace(&mut entered[root as usize], true) {
+            continue;
+        }
+        visit(Step::Enter { block: root, parent: None });
+        path.push((root, cfg.out_edges(root)));
+        while let Some(&mut (block, ref mut edges)) = path.last_mut() {
+            let Some(edge) = edges.find(|&edge| follow(edge)) else {
+                path.pop();
+                visit(Step::Leave { block, parent: path.last().map(|frame| frame.0) });
+                continue;
+            };
+            let target = cfg.target(edge);
+            if std::mem::replace(&mut entered[target as usize], true) {
+                visit(Step::Revisit { edge });
+            } else {
+                visit(Step::Enter { block: target, parent: Some(block) });
+                path.push((target, cfg.out_edges(target)));
+            }
+        }
+    }
+}
+
+/// Marks the starts and what they reach over edges that `follow` accepts. Marked blocks stop the spread.
+pub(crate) fn spread(
+    cfg: &Cfg,
+    marked: &mut [bool],
+    starts: impl IntoIterator<Item = u32>,
+    follow: impl Fn(u32) -> bool,
+) {
+    let mut claim = |block: &u32| !std::mem::replace(&mut marked[*block as usize], true);
+    let mut pending: Vec<u32> = starts.into_iter().filter(&mut claim).collect();
+    while let Some(block) = pending.pop() {
+        let targets = cfg.out_edges(block).filter(|&edge| follow(edge)).map(|edge| cfg.target(edge));
+        pending.extend(targets.filter(&mut claim));
+    }
+}
