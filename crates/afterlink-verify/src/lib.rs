@@ -1,1 +1,71 @@
 //! Checks that a rewritten ELF file means the same as its input.
+//!
+//! The checker reads the two files and the output's address map, and trusts none of the rewriter's analyses.
+//! The map is a claim: arriving at a piece of new code is the same as arriving at its origin. Each piece is
+//! checked on the premise that the claim holds for the pieces that it leads to, which proves it for all of
+//! them by induction. `docs/checker.md` lists what is proved and what is assumed.
+
+mod context;
+mod decode;
+mod fault;
+mod image;
+mod liveness;
+mod old;
+mod pieces;
+mod probes;
+mod progress;
+mod tables;
+mod unwind;
+mod walk;
+
+use afterlink_binary::Binary;
+
+use crate::context::Context;
+pub use crate::fault::Fault;
+use crate::pieces::Pieces;
+
+/// The most faults that one run returns.
+const MAX_FAULTS: usize = 10_000;
+
+/// How much was checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// Pieces of new code.
+    pub pieces: usize,
+    /// Instructions in them, without probes and filler.
+    pub instructions: usize,
+    /// Jumps written over old code.
+    pub patches: usize,
+    /// Dispatches through private jump tables.
+    pub tables: usize,
+}
+
+/// Checks that `output` behaves as `input` does.
+///
+/// # Errors
+///
+/// Returns what could not be proved, by rising origin. There is at least one fault, and at most 10,000.
+pub fn verify(input: &Binary, output: &Binary) -> Result<Report, Vec<Fault>> {
+    let _phase = tracing::info_span!("verify").entered();
+    let (frame, (pieces, scan)) = rayon::join(
+        || image::check(input, output).and_then(|freed| unwind::check(input, output).map(|()| freed)),
+        || rayon::join(|| Pieces::read(output), || old::Scan::run(input, output)),
+    );
+    let (overwritten, pieces) = frame.and_then(|it| Ok((it, pieces?))).map_err(|fault| vec![fault])?;
+
+    let context = Context::new(input, output, pieces, &scan.edits.patches);
+    let patches = scan.edits.patches.len();
+    let mut faults = old::check(&context, scan, &overwritten);
+    let mut walked = walk::run(&context);
+    faults.append(&mut walked.faults);
+    let (instructions, tables) = (walked.instructions, walked.dispatches.len());
+    faults.extend(tables::check(&context, walked));
+
+    if faults.is_empty() {
+        return Ok(Report { pieces: context.pieces.len(), instructions, patches, tables });
+    }
+    faults.sort_unstable();
+    faults.dedup();
+    faults.truncate(MAX_FAULTS);
+    Err(faults)
+}

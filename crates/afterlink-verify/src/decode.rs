@@ -1,0 +1,169 @@
+//! Decoding at any address, and questions about one instruction.
+
+use std::ops::Range;
+
+use afterlink_binary::Binary;
+use iced_x86::{
+    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
+    OpKind, Register,
+};
+use object::elf;
+
+/// Decodes the executable segments of one file.
+pub struct Reader<'a> {
+    segments: Vec<(u64, &'a [u8])>,
+    /// The addresses that `decoder` holds.
+    window: Range<u64>,
+    decoder: Decoder<'a>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new<'file: 'a>(binary: &Binary<'file>) -> Self {
+        let executable = binary.loads().iter().filter(|load| load.p_flags.0 & elf::PF_X.0 != 0);
+        let segments = executable.map(|load| (load.p_vaddr, binary.bytes_from(load.p_vaddr))).collect();
+        Self { segments, window: 0..0, decoder: Decoder::new(64, &[], DecoderOptions::NONE) }
+    }
+
+    /// The instruction at `address`; an invalid one where there is no code.
+    #[inline]
+    pub fn at(&mut self, address: u64) -> Instruction {
+        if !self.window.contains(&address) {
+            self.enter_segment(address);
+        }
+        let mut instruction = Instruction::default();
+        if self.window.contains(&address)
+            && self.decoder.set_position((address - self.window.start) as usize).is_ok()
+        {
+            self.decoder.set_ip(address);
+            self.decoder.decode_out(&mut instruction);
+        } else {
+            instruction.set_ip(address);
+        }
+        instruction
+    }
+
+    fn enter_segment(&mut self, address: u64) {
+        if let Some((start, bytes)) = self.segment(address) {
+            self.window = start..start + bytes.len() as u64;
+            self.decoder = Decoder::new(64, bytes, DecoderOptions::NONE);
+        }
+    }
+
+    fn segment(&self, address: u64) -> Option<(u64, &'a [u8])> {
+        self.segments.iter().copied().find(|(start, bytes)| address.wrapping_sub(*start) < bytes.len() as u64)
+    }
+
+    /// The `length` bytes of code at `address`.
+    pub fn bytes(&self, address: u64, length: usize) -> Option<&'a [u8]> {
+        let (start, bytes) = self.segment(address)?;
+        bytes[(address - start) as usize..].get(..length)
+    }
+}
+
+/// What the checker asks of an instruction.
+pub trait Shape {
+    /// Whether it has no effect: a `nop` or `endbr64`.
+    fn is_idle(&self) -> bool;
+    /// Whether it is a `nop` or `int3`.
+    fn is_filler(&self) -> bool;
+    /// Whether execution never goes on to the next instruction.
+    fn is_final(&self) -> bool;
+    /// Whether it runs other code that keeps only the callee-saved registers: a call or a system call.
+    fn is_call_like(&self) -> bool;
+    /// Where it leads, if it is a direct branch of any kind.
+    fn direct_target(&self) -> Option<u64>;
+    /// Where it leads, if it is a direct `jmp`.
+    fn jump_target(&self) -> Option<u64>;
+    /// The slot of `call [rip+slot]` or `jmp [rip+slot]`.
+    fn slot(&self) -> Option<u64>;
+    /// Whether both name the same memory, the displacement aside.
+    fn has_addressing_of(&self, other: &Instruction) -> bool;
+}
+
+impl Shape for Instruction {
+    fn is_idle(&self) -> bool {
+        matches!(self.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64)
+    }
+
+    fn is_filler(&self) -> bool {
+        matches!(self.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+    }
+
+    fn is_final(&self) -> bool {
+        use FlowControl::*;
+        matches!(self.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception)
+            || self.code() == Code::Hlt
+    }
+
+    fn is_call_like(&self) -> bool {
+        matches!(self.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
+            || self.code() == Code::Int_imm8
+    }
+
+    fn direct_target(&self) -> Option<u64> {
+        (self.op0_kind() == OpKind::NearBranch64).then(|| self.near_branch64())
+    }
+
+    fn jump_target(&self) -> Option<u64> {
+        matches!(self.code(), Code::Jmp_rel8_64 | Code::Jmp_rel32_64).then(|| self.near_branch64())
+    }
+
+    fn slot(&self) -> Option<u64> {
+        let through_slot = matches!(self.code(), Code::Jmp_rm64 | Code::Call_rm64)
+            && self.memory_base() == Register::RIP
+            && !is_thread_local(self);
+        through_slot.then(|| self.memory_displacement64())
+    }
+
+    fn has_addressing_of(&self, other: &Instruction) -> bool {
+        let parts = |it: &Instruction| {
+            let segment = is_thread_local(it).then(|| it.segment_prefix());
+            (it.memory_base(), it.memory_index(), it.memory_index_scale(), segment)
+        };
+        parts(self) == parts(other)
+    }
+}
+
+/// Whether the memory operand is relative to `fs` or `gs`. Other segment prefixes move nothing.
+pub fn is_thread_local(instruction: &Instruction) -> bool {
+    matches!(instruction.segment_prefix(), Register::FS | Register::GS)
+}
+
+/// Whether a call keeps the 64-bit `register`.
+pub fn is_callee_saved(register: Register) -> bool {
+    use Register::*;
+    matches!(register, RBX | RBP | R12 | R13 | R14 | R15)
+}
+
+/// How an instruction uses any part of a register.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub may_read: bool,
+    pub may_write: bool,
+    pub always_writes: bool,
+}
+
+impl Usage {
+    /// How `instruction` itself uses the 64-bit `register`. What a callee does is not included.
+    pub fn of(factory: &mut InstructionInfoFactory, instruction: &Instruction, register: Register) -> Self {
+        use OpAccess::*;
+        let mut usage = Self::default();
+        if instruction.is_idle() {
+            return usage;
+        }
+        for used in factory.info(instruction).used_registers() {
+            if used.register().full_register() == register {
+                usage.may_read |= matches!(used.access(), Read | CondRead | ReadWrite | ReadCondWrite);
+                usage.may_write |= matches!(used.access(), Write | CondWrite | ReadWrite | ReadCondWrite);
+                usage.always_writes |= matches!(used.access(), Write | ReadWrite);
+            }
+        }
+        usage
+    }
+}
+
+/// Whether `register` may hold another value after `instruction`, or after the call that it makes.
+pub fn clobbers(factory: &mut InstructionInfoFactory, instruction: &Instruction, register: Register) -> bool {
+    (instruction.is_call_like() && !is_callee_saved(register))
+        || Usage::of(factory, instruction, register).may_write
+}

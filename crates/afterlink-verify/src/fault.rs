@@ -1,0 +1,116 @@
+//! What the checker could not prove.
+
+use std::fmt;
+
+/// A place where the output may behave differently from the input.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fault {
+    /// The input address concerned: leaving its function in place should remove the fault.
+    /// `None` for a fault of the file as a whole.
+    pub origin: Option<u64>,
+    /// The output address concerned.
+    address: Option<u64>,
+    problem: Problem,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.problem.fmt(f)?;
+        if let Some(address) = self.address {
+            write!(f, " at {address:#x}")?;
+        }
+        match self.origin {
+            Some(origin) if self.address != self.origin => write!(f, " (for the input's {origin:#x})"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Fault {}
+
+/// The kinds of fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub(crate) enum Problem {
+    #[error("the ELF header is wrong")]
+    Header,
+    #[error("a segment of the input is missing or altered")]
+    OldSegment,
+    #[error("a new segment is misplaced or has the wrong permissions")]
+    NewSegment,
+    #[error("a new section lies in the wrong kind of segment")]
+    NewSection,
+    #[error("a section was moved or overwritten, and is not intact")]
+    MovedSection,
+    #[error("a dynamic entry has the wrong value")]
+    DynamicEntry,
+    #[error("the appended payload differs")]
+    Payload,
+    #[error("a byte of the input changed")]
+    ChangedByte,
+    #[error("the address map is missing, unreadable or outside the new code")]
+    Map,
+    #[error("the input's unwind records are not kept")]
+    OldRecords,
+    #[error("a new unwind record overlaps another or covers old code")]
+    NewRecord,
+    #[error("the unwind search table does not match the records")]
+    SearchTable,
+    #[error("bytes that the program reads as data, or that the loader writes, changed")]
+    ChangedData,
+    #[error("a patch runs past its function")]
+    PatchExtent,
+    #[error("a patch covers {0}")]
+    PatchCovers(&'static str),
+    #[error("a branch leads to code that is not equivalent to its original target")]
+    Target,
+    #[error("a piece runs on into code that is not equivalent")]
+    FallThrough,
+    #[error("an instruction differs from the original")]
+    Instruction,
+    #[error("an instruction that the loader changes was copied")]
+    Relocated,
+    #[error("code follows the end of a piece")]
+    Filler,
+    #[error("new code loops without doing the original's work")]
+    NoProgress,
+    #[error("the frame rule differs from the original's")]
+    FrameRule,
+    #[error("exceptions are handled differently from the original")]
+    Exceptions,
+    #[error("a probe reads an operand that the branch after it does not")]
+    ProbeOperand,
+    #[error("flags that may be read later are changed")]
+    LiveFlags,
+    #[error("a value from a private table may be used for more than the jump")]
+    LiveEntry,
+    #[error("the index of a private table is not bounded")]
+    Unbounded,
+    #[error("the base of a private table is not the same on every path")]
+    TableBase,
+    #[error("a private table or its original is writable or out of place")]
+    TablePlace,
+    #[error("an entry of a private table is not equivalent to the original entry")]
+    TableEntry,
+}
+
+impl Problem {
+    /// A fault of the whole file.
+    pub fn in_file(self) -> Fault {
+        Fault { origin: None, address: None, problem: self }
+    }
+
+    /// A fault at an output address, which no function is to blame for.
+    pub fn at(self, address: u64) -> Fault {
+        Fault { origin: None, address: Some(address), problem: self }
+    }
+
+    /// A fault at an output address, in the treatment of the input's `origin`.
+    pub fn between(self, address: u64, origin: u64) -> Fault {
+        Fault { origin: Some(origin), address: Some(address), problem: self }
+    }
+}
+
+/// Fails with `error` unless `condition` holds.
+pub(crate) fn require<E>(condition: bool, error: E) -> Result<(), E> {
+    if condition { Ok(()) } else { Err(error) }
+}

@@ -1,0 +1,246 @@
+//! The file as the loader sees it: headers, segments, and every byte that is not code.
+
+use std::ops::Range;
+
+use afterlink_binary::Binary;
+use afterlink_binary::elf::{ProgramHeader, Section};
+use afterlink_binary::map::{
+    CODE_SECTION, COUNTER_SECTION, EXCEPTION_SECTION, RUNTIME_SECTION, TABLE_SECTION,
+};
+use object::{LittleEndian as LE, elf, pod};
+
+use crate::fault::{Fault, Problem, require};
+
+const PAGE: u64 = 4096;
+const READ: u32 = elf::PF_R.0;
+const WRITE: u32 = elf::PF_W.0;
+const EXECUTE: u32 = elf::PF_X.0;
+
+/// Checks all but the contents of code sections. Returns the addresses of the sections that the program
+/// headers grew over, which no code may refer to.
+pub fn check(input: &Binary, output: &Binary) -> Result<Vec<Range<u64>>, Fault> {
+    check_header(input, output)?;
+    check_loads(input, output)?;
+    check_new_sections(input, output)?;
+    let moves = Moves::find(input, output)?;
+    check_other_segments(input, output, &moves)?;
+    let dynamic = check_dynamic(input, output, &moves)?;
+    require(input.payload() == output.payload(), Problem::Payload.in_file())?;
+
+    let headers = header_range(output);
+    let is_covered = |range: &Range<u64>| range.start < headers.end && headers.start < range.end;
+    let (overwritten, kept): (Vec<_>, Vec<_>) = (input.sections.iter())
+        .filter(|section| section.is_loaded() && !section.data.is_empty())
+        .map(Section::range)
+        .filter(is_covered)
+        .partition(|range| moves.apply(range.start) != range.start);
+    if let Some(range) = kept.first() {
+        return Err(Problem::MovedSection.at(range.start));
+    }
+    let mut exempt: Vec<_> = input.code_sections().iter().map(|section| section.range()).collect();
+    exempt.extend(moves.0.iter().map(|(range, _)| range.clone()));
+    exempt.extend([headers, header_range(input), dynamic, build_id_range(input)]);
+    check_bytes(input, output, exempt)?;
+    Ok(overwritten)
+}
+
+/// The offset of the first byte in which two slices of one length differ.
+pub fn first_difference(left: &[u8], right: &[u8]) -> Option<usize> {
+    const STRIDE: usize = 32;
+    let strides = left.as_chunks::<STRIDE>().0.iter().zip(right.as_chunks::<STRIDE>().0);
+    let same = STRIDE * strides.take_while(|(left, right)| left == right).count();
+    left[same..].iter().zip(&right[same..]).position(|(left, right)| left != right).map(|at| same + at)
+}
+
+fn table_size(binary: &Binary) -> u64 {
+    (binary.segments.len() * size_of::<elf::ProgramHeader64<LE>>()) as u64
+}
+
+/// Where the ELF header and the program headers that follow it are loaded.
+fn header_range(binary: &Binary) -> Range<u64> {
+    let first = &binary.loads()[0];
+    let header = size_of::<elf::FileHeader64<LE>>() as u64;
+    let table = if binary.header.e_phoff.get(LE) == header { table_size(binary) } else { 0 };
+    if first.p_offset == 0 { first.p_vaddr..first.p_vaddr + header + table } else { 0..0 }
+}
+
+fn build_id_range(binary: &Binary) -> Range<u64> {
+    let locate = |id: &[u8]| {
+        let section = binary.sections.iter().find(|it| it.data.as_ptr_range().contains(&id.as_ptr()))?;
+        let offset = (id.as_ptr().addr() - section.data.as_ptr().addr()) as u64;
+        let start = section.is_loaded().then(|| section.header.sh_addr + offset)?;
+        Some(start..start + id.len() as u64)
+    };
+    binary.build_id().and_then(locate).unwrap_or(0..0)
+}
+
+fn check_header(input: &Binary, output: &Binary) -> Result<(), Fault> {
+    let (old, new) = (input.header, output.header);
+    let before_offsets = std::mem::offset_of!(elf::FileHeader64<LE>, e_phoff);
+    let same = input.bytes[..before_offsets] == output.bytes[..before_offsets]
+        && old.e_flags == new.e_flags
+        && old.e_ehsize == new.e_ehsize;
+    // The loader and the unwinder read the program headers from memory.
+    let loaded = header_range(input).is_empty()
+        || header_range(output).end == output.loads()[0].p_vaddr + new.e_phoff.get(LE) + table_size(output);
+    require(same && loaded, Problem::Header.in_file())
+}
+
+fn check_loads(input: &Binary, output: &Binary) -> Result<(), Fault> {
+    let (kept, added) =
+        output.loads().split_at_checked(input.loads().len()).ok_or(Problem::OldSegment.in_file())?;
+    let is_mappable = |load: &ProgramHeader| load.p_offset % PAGE == load.p_vaddr % PAGE;
+    for (index, (old, new)) in input.loads().iter().zip(kept).enumerate() {
+        let grew_down = index == 0 && input.fixed_address && new.p_vaddr + PAGE == old.p_vaddr;
+        let ends = |load: &ProgramHeader| (load.p_vaddr + load.p_filesz, load.p_vaddr + load.p_memsz);
+        let same = (new.p_vaddr == old.p_vaddr || grew_down)
+            && ends(new) == ends(old)
+            && new.p_flags == old.p_flags
+            && (new.p_align == old.p_align || (input.fixed_address && new.p_align == PAGE))
+            && is_mappable(new) == is_mappable(old);
+        require(same, Problem::OldSegment.at(old.p_vaddr))?;
+    }
+    let mut floor = input.image().end;
+    for load in added {
+        let sound = load.p_vaddr >= floor.next_multiple_of(PAGE)
+            && [READ, READ | EXECUTE, READ | WRITE].contains(&load.p_flags.0)
+            && (load.p_flags.0 & WRITE != 0 || load.p_filesz == load.p_memsz)
+            && is_mappable(load);
+        require(sound, Problem::NewSegment.at(load.p_vaddr))?;
+        floor = load.p_vaddr + load.p_memsz;
+    }
+    Ok(())
+}
+
+/// The flags of the new segment that holds all of `range`.
+fn new_segment_flags(input: &Binary, output: &Binary, range: Range<u64>) -> Option<u32> {
+    let holds =
+        |load: &&ProgramHeader| load.p_vaddr <= range.start && range.end <= load.p_vaddr + load.p_memsz;
+    output.loads()[input.loads().len()..].iter().find(holds).map(|load| load.p_flags.0)
+}
+
+fn check_new_sections(input: &Binary, output: &Binary) -> Result<(), Fault> {
+    let constant: &[u32] = &[READ, READ | EXECUTE];
+    let wanted = [
+        (CODE_SECTION, &[READ | EXECUTE][..]),
+        (RUNTIME_SECTION, &[READ | EXECUTE]),
+        (COUNTER_SECTION, &[READ | WRITE]),
+        (TABLE_SECTION, constant),
+        (EXCEPTION_SECTION, constant),
+    ];
+    for (name, allowed) in wanted {
+        if let Some(range) = output.section(name).map(Section::range).filter(|range| !range.is_empty()) {
+            let flags = new_segment_flags(input, output, range.clone());
+            require(flags.is_some_and(|it| allowed.contains(&it)), Problem::NewSection.at(range.start))?;
+        }
+    }
+    Ok(())
+}
+
+/// The old range and the new address of each section that moved.
+struct Moves(Vec<(Range<u64>, u64)>);
+
+impl Moves {
+    fn find(input: &Binary, output: &Binary) -> Result<Self, Fault> {
+        let build_id = build_id_range(input);
+        let mut moves = Vec::new();
+        for (old, new) in input.sections.iter().zip(&output.sections) {
+            let (from, to) = (old.header.sh_addr, new.header.sh_addr);
+            // The unwind tables stay where they are, and new ones take their names.
+            if !old.is_loaded() || old.data.is_empty() || from == to || old.name.starts_with(b".eh_frame") {
+                continue;
+            }
+            let same_bytes = old.data.len() == new.data.len()
+                && (from..)
+                    .zip(old.data.iter().zip(new.data))
+                    .all(|(at, (a, b))| a == b || build_id.contains(&at));
+            let intact = same_bytes
+                && new.is_loaded()
+                && old.name == new.name
+                && old.header.sh_type == new.header.sh_type
+                && !old.is_code()
+                && old.header.sh_flags.0 & elf::SHF_WRITE.0 == 0
+                && to.is_multiple_of(old.header.sh_addralign.max(1))
+                && new_segment_flags(input, output, new.range()).is_some_and(|flags| flags & WRITE == 0);
+            require(intact, Problem::MovedSection.at(from))?;
+            moves.push((old.range(), to));
+        }
+        Ok(Self(moves))
+    }
+
+    /// Where the input's `address` is in the output.
+    fn apply(&self, address: u64) -> u64 {
+        let moved = self.0.iter().find(|(range, _)| range.contains(&address));
+        moved.map_or(address, |(range, to)| to + (address - range.start))
+    }
+}
+
+fn check_other_segments(input: &Binary, output: &Binary, moves: &Moves) -> Result<(), Fault> {
+    let remade = [elf::PT_LOAD, elf::PT_PHDR, elf::PT_GNU_EH_FRAME, elf::PT_GNU_SFRAME, elf::PT_NULL];
+    let mut unmatched: Vec<_> = output.segments.iter().filter(|it| !remade.contains(&it.p_type)).collect();
+    let is_placed = |it: &ProgramHeader| output.file_offset(it.p_vaddr) == Some(it.p_offset as usize);
+    for old in input.segments.iter().filter(|it| !remade.contains(&it.p_type)) {
+        let was_placed = old.p_filesz > 0 && input.file_offset(old.p_vaddr) == Some(old.p_offset as usize);
+        let last = old.p_filesz.saturating_sub(1);
+        let shape = |it: &ProgramHeader| (it.p_type, it.p_flags, it.p_filesz, it.p_memsz, it.p_align);
+        let found = unmatched.iter().position(|new| {
+            shape(new) == shape(old)
+                && new.p_vaddr == moves.apply(old.p_vaddr)
+                && new.p_vaddr.wrapping_add(last) == moves.apply(old.p_vaddr.wrapping_add(last))
+                && (!was_placed || is_placed(new))
+        });
+        unmatched.remove(found.ok_or(Problem::OldSegment.at(old.p_vaddr))?);
+    }
+    let only_notes = unmatched.iter().all(|it| it.p_type == elf::PT_NOTE && is_placed(it));
+    require(only_notes, Problem::NewSegment.in_file())?;
+
+    let is_table = |it: &&ProgramHeader| it.p_type == elf::PT_PHDR;
+    let table_is_named = match output.segments.iter().find(is_table) {
+        Some(it) => {
+            is_placed(it) && it.p_offset == output.header.e_phoff.get(LE) && it.p_memsz == table_size(output)
+        }
+        None => !input.segments.iter().any(|it| is_table(&it)),
+    };
+    require(table_is_named, Problem::Header.in_file())
+}
+
+/// Returns the addresses of the entries that it checked.
+fn check_dynamic(input: &Binary, output: &Binary, moves: &Moves) -> Result<Range<u64>, Fault> {
+    let Some(segment) = input.segments.iter().find(|it| it.p_type == elf::PT_DYNAMIC) else {
+        return Ok(0..0);
+    };
+    let size = size_of::<elf::Dyn64<LE>>();
+    let range = segment.p_vaddr..segment.p_vaddr.saturating_add(segment.p_filesz / size as u64 * size as u64);
+    let entries = |bytes| pod::slice_from_all_bytes::<elf::Dyn64<LE>>(bytes).ok();
+    let old = input.bytes_in(range.clone()).and_then(entries);
+    let new = output.bytes_in(range.clone()).and_then(entries);
+    let (old, new) = old.zip(new).ok_or(Problem::DynamicEntry.at(range.start))?;
+    let tables = [elf::DT_HASH, elf::DT_STRTAB, elf::DT_SYMTAB, elf::DT_RELA, elf::DT_RELR, elf::DT_JMPREL];
+    let versions = [elf::DT_GNU_HASH, elf::DT_VERSYM, elf::DT_VERDEF, elf::DT_VERNEED];
+    for (address, (old, new)) in range.clone().step_by(size).zip(old.iter().zip(new)) {
+        let (tag, value) = (old.d_tag.get(LE), old.d_val.get(LE));
+        let wanted =
+            if tables.contains(&tag) || versions.contains(&tag) { moves.apply(value) } else { value };
+        require(new.d_tag.get(LE) == tag && new.d_val.get(LE) == wanted, Problem::DynamicEntry.at(address))?;
+    }
+    Ok(range)
+}
+
+fn check_bytes(input: &Binary, output: &Binary, mut exempt: Vec<Range<u64>>) -> Result<(), Fault> {
+    exempt.push(u64::MAX..u64::MAX);
+    exempt.sort_by_key(|range| range.start);
+    for load in input.loads() {
+        let (mut start, end) = (load.p_vaddr, load.p_vaddr + load.p_filesz);
+        for skipped in &exempt {
+            let range = start..skipped.start.min(end);
+            if !range.is_empty() {
+                let bytes = input.bytes_in(range.clone()).zip(output.bytes_in(range));
+                if let Some(offset) = bytes.map_or(Some(0), |(old, new)| first_difference(old, new)) {
+                    return Err(Problem::ChangedByte.at(start + offset as u64));
+                }
+            }
+            start = start.max(skipped.end);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! The unwind table as a whole: the old records, the extent of the new ones, and the search table.
+//!
+//! What the new records say is checked instruction by instruction, in [`crate::walk`].
+
+use afterlink_binary::Binary;
+use afterlink_binary::unwind::Fde;
+use gimli::{DW_EH_PE_datarel, DW_EH_PE_pcrel, DW_EH_PE_sdata4, DW_EH_PE_udata4};
+use object::elf;
+
+use crate::fault::{Fault, Problem, require};
+
+/// The version and the three encodings that open a search table: the only form that every unwinder searches.
+const SEARCH_FORMAT: [u8; 4] =
+    [1, DW_EH_PE_pcrel.0 | DW_EH_PE_sdata4.0, DW_EH_PE_udata4.0, DW_EH_PE_datarel.0 | DW_EH_PE_sdata4.0];
+
+pub fn check(input: &Binary, output: &Binary) -> Result<(), Fault> {
+    keeps_old_records(input, output).ok_or(Problem::OldRecords.in_file())?;
+    let mut floor = input.image().end;
+    for fde in output.unwind.fdes.iter().filter(|fde| fde.offset as usize >= input.unwind.records.len()) {
+        require(fde.range.start >= floor, Problem::NewRecord.at(fde.range.start))?;
+        floor = fde.range.end;
+    }
+    let nothing_to_find = output.unwind.fdes.iter().all(|fde| fde.range.is_empty());
+    require(nothing_to_find || lists_every_record(output).is_some(), Problem::SearchTable.in_file())
+}
+
+fn keeps_old_records(input: &Binary, output: &Binary) -> Option<()> {
+    let mut wanted = input.unwind.records.to_vec();
+    for field in input.unwind.pointers() {
+        let address = output.unwind.address + u64::from(field.offset);
+        field.encoding.write(wanted.get_mut(field.offset as usize..)?, address, field.target)?;
+    }
+    output.unwind.records.starts_with(&wanted).then_some(())
+}
+
+fn lists_every_record(output: &Binary) -> Option<()> {
+    let mut segments = output.segments.iter().filter(|segment| segment.p_type == elf::PT_GNU_EH_FRAME);
+    let segment = segments.next().filter(|_| segments.next().is_none())?;
+    let base = segment.p_vaddr;
+    let bytes = output.bytes_in(base..base.checked_add(segment.p_memsz)?)?;
+    let ([format, records, count], rest) = bytes.as_chunks::<4>().0.split_first_chunk()?;
+    let resolve = |field: &[u8; 4]| base.wrapping_add_signed(i32::from_le_bytes(*field).into());
+    if *format != SEARCH_FORMAT || resolve(records).wrapping_add(4) != output.unwind.address {
+        return None;
+    }
+    let mut entries = rest.as_chunks::<2>().0.get(..u32::from_le_bytes(*count) as usize)?.iter().peekable();
+    let filled: Vec<&Fde> = output.unwind.fdes.iter().filter(|fde| !fde.range.is_empty()).collect();
+    for group in filled.chunk_by(|a, b| a.range.start == b.range.start) {
+        let is_in_group = |[start, record]: &&[[u8; 4]; 2]| {
+            resolve(start) == group[0].range.start
+                && group.iter().any(|fde| resolve(record) == output.unwind.address + u64::from(fde.offset))
+        };
+        entries.next_if(is_in_group)?;
+        while entries.next_if(is_in_group).is_some() {}
+    }
+    entries.next().is_none().then_some(())
+}

@@ -1,0 +1,202 @@
+//! Compares what an unwinder sees at an address of the copy with what it sees in the original.
+
+use std::ops::Range;
+
+use afterlink_binary::Binary;
+use afterlink_binary::unwind::{CallSite, Cfa, ExceptionTable, Fde, FrameRule, Row, STACK_POINTER};
+use gimli::DwEhPe;
+
+use crate::context::{Context, Original};
+use crate::fault::{Problem, require};
+use crate::tables::PadEdge;
+
+/// How many decoded FDEs are kept for each file. A copy draws on its function's hot and cold parts.
+const KEPT_RECORDS: usize = 4;
+
+/// A decoded FDE.
+struct Record<'r, 'a> {
+    fde: &'r Fde,
+    /// Empty if they cannot be read.
+    rows: Vec<Row<'a>>,
+    table: Option<ExceptionTable<'a>>,
+}
+
+/// The unwind information of one file, positioned at one address.
+struct Cursor<'r, 'a> {
+    binary: &'r Binary<'a>,
+    /// The most recently used first.
+    records: Vec<Record<'r, 'a>>,
+    /// The addresses around the position for which everything below is the same.
+    span: Range<u64>,
+    /// Whether the first of `records` covers the position.
+    is_covered: bool,
+    row: usize,
+    site: Option<CallSite>,
+}
+
+impl<'r, 'a> Cursor<'r, 'a> {
+    fn new(binary: &'r Binary<'a>) -> Self {
+        Self { binary, records: Vec::new(), span: 0..0, is_covered: false, row: 0, site: None }
+    }
+
+    fn seek(&mut self, address: u64) {
+        if self.span.contains(&address) {
+            return;
+        }
+        self.is_covered = self.select_record(address);
+        (self.span, self.site) = (address..address.saturating_add(1), None);
+        let Some(record) = self.records.first().filter(|_| self.is_covered) else { return };
+        let after = record.rows.partition_point(|row| row.start <= address);
+        self.row = after.saturating_sub(1);
+        let mut start = record.rows.get(self.row).map_or(address, |row| row.start);
+        let mut end = record.rows.get(after).map_or(record.fde.range.end, |row| row.start);
+        let sites = record.table.as_ref().map_or(&[][..], |table| &table.sites);
+        let (before, rest) = sites.split_at(sites.partition_point(|site| site.range.end <= address));
+        start = start.max(before.last().map_or(0, |site| site.range.end));
+        match rest.first() {
+            Some(site) if site.range.contains(&address) => {
+                (start, end) = (start.max(site.range.start), end.min(site.range.end));
+                self.site = Some(site.clone());
+            }
+            Some(site) => end = end.min(site.range.start),
+            None => {}
+        }
+        self.span = start..end;
+    }
+
+    /// Brings the record that covers `address` to the front. Returns whether there is one.
+    fn select_record(&mut self, address: u64) -> bool {
+        if let Some(index) = self.records.iter().position(|record| record.fde.range.contains(&address)) {
+            self.records[..=index].rotate_right(1);
+            return true;
+        }
+        let Some(fde) = self.binary.unwind.fde_at(address) else { return false };
+        let rows = self.binary.unwind.rows(fde).unwrap_or_default();
+        self.records.truncate(KEPT_RECORDS - 1);
+        self.records.insert(0, Record { fde, rows, table: ExceptionTable::read(self.binary, fde) });
+        true
+    }
+
+    fn record(&self) -> Option<&Record<'r, 'a>> {
+        self.records.first().filter(|_| self.is_covered)
+    }
+
+    fn rule(&self) -> Option<&FrameRule<'a>> {
+        self.record()?.rows.get(self.row).map(|row| &row.rule)
+    }
+
+    /// What the CIE adds to the rule: the return address's column, and whether this is a signal frame.
+    fn frame_kind(&self) -> Option<(gimli::Register, bool)> {
+        let cie = &self.binary.unwind.cie(self.record()?.fde).entry;
+        Some((cie.return_address_register(), cie.is_signal_trampoline()))
+    }
+
+    /// The personality routine, and whether that is the address of a pointer to it.
+    fn personality(&self) -> Option<(u64, bool)> {
+        let field = self.binary.unwind.cie(self.record()?.fde).personality?;
+        Some((field.target, DwEhPe(field.encoding.byte()).is_indirect()))
+    }
+
+    fn has_table(&self) -> bool {
+        self.record().is_some_and(|record| record.fde.exceptions.is_some())
+    }
+
+    fn table(&self) -> Option<&ExceptionTable<'a>> {
+        self.record()?.table.as_ref()
+    }
+}
+
+/// A span of the copy and a span of the original.
+#[derive(Default)]
+struct Spans(Range<u64>, Range<u64>);
+
+impl Spans {
+    fn contain(&self, new: u64, old: u64) -> bool {
+        self.0.contains(&new) && self.1.contains(&old)
+    }
+}
+
+/// One thread's cursors into both files.
+pub struct Frames<'r, 'i, 'o> {
+    old: Cursor<'r, 'i>,
+    new: Cursor<'r, 'o>,
+    /// The spans that were last found to agree in everything. Most instructions lie within them.
+    agreed: Spans,
+    /// The call sites met so far whose landing pads are pieces.
+    pub pad_edges: Vec<PadEdge>,
+}
+
+impl<'r, 'i, 'o> Frames<'r, 'i, 'o> {
+    pub fn new(context: &Context<'r, 'i, 'o>) -> Self {
+        let (old, new) = (Cursor::new(context.input), Cursor::new(context.output));
+        Self { old, new, agreed: Spans::default(), pad_edges: Vec::new() }
+    }
+
+    /// Checks a copied instruction. A signal handler unwinds from its first byte, and a callee from its last.
+    #[inline]
+    pub fn check_copied(
+        &mut self,
+        original: &mut Original,
+        new: Range<u64>,
+        old: Range<u64>,
+    ) -> Result<(), Problem> {
+        for (new, old) in [(new.start, old.start), (new.end - 1, old.end - 1)] {
+            if !self.agreed.contain(new, old) {
+                require(self.has_rule_of(new, old, 0), Problem::FrameRule)?;
+                self.compare_handlers(original).ok_or(Problem::Exceptions)?;
+                self.agreed = Spans(self.new.span.clone(), self.old.span.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the rule at `new` is that of `old`, with the stack pointer lowered by `stack_depth`.
+    pub fn has_rule_of(&mut self, new: u64, old: u64, stack_depth: i64) -> bool {
+        if stack_depth == 0 && self.agreed.contain(new, old) {
+            return true;
+        }
+        self.new.seek(new);
+        self.old.seek(old);
+        let Some((new, old)) = self.new.rule().zip(self.old.rule()) else {
+            return !self.new.is_covered && !self.old.is_covered;
+        };
+        let cfa = match old.cfa {
+            Cfa::Register(STACK_POINTER, offset) => {
+                Cfa::Register(STACK_POINTER, offset.wrapping_add(stack_depth))
+            }
+            other => other,
+        };
+        new.cfa == cfa
+            && new.registers[..] == old.registers[..]
+            && new.args_size == old.args_size
+            && self.new.frame_kind() == self.old.frame_kind()
+            && !old.depends_on_address()
+    }
+
+    /// Compares what happens to an exception at the two cursors.
+    fn compare_handlers(&mut self, original: &mut Original) -> Option<()> {
+        let same = |condition: bool| condition.then_some(());
+        same(
+            self.new.personality() == self.old.personality() && self.new.has_table() == self.old.has_table(),
+        )?;
+        if !self.old.has_table() {
+            return Some(());
+        }
+        let (new_table, old_table) = (self.new.table()?, self.old.table()?);
+        let Some((new, old)) = self.new.site.as_ref().zip(self.old.site.as_ref()) else {
+            return same(self.new.site.is_none() && self.old.site.is_none());
+        };
+        same(new_table.actions(new.action)? == old_table.actions(old.action)?)?;
+        let is_indirect =
+            |table: &ExceptionTable| table.types.map(|it| DwEhPe(it.encoding.byte()).is_indirect());
+        same(is_indirect(new_table).zip(is_indirect(old_table)).is_none_or(|(new, old)| new == old))?;
+        let Some((pad, old_pad)) = new.landing_pad.zip(old.landing_pad) else {
+            return same(new.landing_pad == old.landing_pad);
+        };
+        let edge = PadEdge { pad, covered: new.range.clone() };
+        if original.context.pieces.code.contains(&pad) && self.pad_edges.last() != Some(&edge) {
+            self.pad_edges.push(edge);
+        }
+        same(original.is_equivalent(pad, old_pad))
+    }
+}
