@@ -1,0 +1,155 @@
+//! Describing an instrumented binary, and making its live file.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
+
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
+
+use super::format::{COUNTER_SIZE, COUNTERS_PER_PAGE, Header, IndexEntry, MAX_TABLE_ENTRIES};
+use super::{FILE_MODE, Geometry, HEADER_SIZE, PAGE_SIZE, SHARDS};
+use crate::codec::Encoder;
+use crate::{Error, FunctionProfile};
+
+const TABLE_ENTRIES_PER_SITE: usize = 4;
+/// Leaves room for an interpreter, which has few sites with many targets each.
+const MIN_TABLE_ENTRIES: usize = 1 << 13;
+
+/// The encoded shape of one instrumented function.
+#[derive(Clone, Debug)]
+pub struct Record {
+    entry: IndexEntry,
+    bytes: Box<[u8]>,
+}
+
+impl Record {
+    /// Encodes `shape`. Each edge whose count is not zero has a counter, numbered in edge order.
+    pub fn new(shape: &FunctionProfile) -> Record {
+        let mut output = Encoder::default();
+        output.function(shape, 0);
+        let entry = IndexEntry {
+            counters: shape.edges.iter().filter(|edge| edge.count != 0).count() as u32,
+            size: output.0.len() as u32,
+            checksum: IndexEntry::checksum_of(&output.0),
+        };
+        Record { entry, bytes: output.0.into() }
+    }
+
+    /// How many counters the function has.
+    pub fn counters(&self) -> u32 {
+        self.entry.counters
+    }
+}
+
+/// Everything about a live file but its counts.
+#[derive(Clone)]
+pub struct Layout {
+    header: Header,
+    description: Vec<u8>,
+}
+
+impl Layout {
+    /// Lays out the file of a binary. Counters are numbered through `records` in order.
+    pub fn new(binary: u128, image_base: u64, records: Vec<Record>, indirect_sites: usize) -> Layout {
+        let wanted_entries = indirect_sites.saturating_mul(TABLE_ENTRIES_PER_SITE);
+        let mut header = Header {
+            binary,
+            image_base,
+            records_size: records.iter().map(|record| record.bytes.len() as u64).sum(),
+            functions: records.len() as u32,
+            counters: records.iter().map(Record::counters).fold(0, u32::saturating_add),
+            table_entries: wanted_entries.clamp(MIN_TABLE_ENTRIES, MAX_TABLE_ENTRIES as usize) as u32,
+            checksum: 0,
+        };
+        let index: Vec<u8> = records.iter().flat_map(|record| record.entry.to_bytes()).collect();
+        header.checksum = header.checksum_with(&index);
+
+        let mut description = header.to_bytes();
+        description.reserve_exact(index.len() + header.records_size as usize);
+        description.extend_from_slice(&index);
+        for record in records {
+            description.extend_from_slice(&record.bytes);
+        }
+        Layout { header, description }
+    }
+
+    /// The offset of shard 0's copy of a counter from the start of the counts. Each further shard's
+    /// copy lies one page higher.
+    pub fn counter_offset(index: u32) -> u64 {
+        let index = u64::from(index);
+        index / COUNTERS_PER_PAGE * SHARDS * PAGE_SIZE + index % COUNTERS_PER_PAGE * COUNTER_SIZE
+    }
+
+    /// The bytes with which the file starts.
+    pub fn description(&self) -> &[u8] {
+        &self.description
+    }
+
+    /// Where the counts lie.
+    pub fn geometry(&self) -> Geometry {
+        self.header.geometry()
+    }
+
+    /// The link-time address to which sites and targets in the tables are relative.
+    pub fn image_base(&self) -> u64 {
+        self.header.image_base
+    }
+
+    /// Makes the file, with its disk blocks reserved. An empty file is filled, a file of this layout
+    /// keeps its counts, and anything else is refused and left as it is.
+    pub fn create(&self, path: &Path) -> Result<(), Error> {
+        let create = || {
+            self.header.check_limits()?;
+            let (file, is_new) = match File::create_new(path) {
+                Ok(file) => (file, true),
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
+                Err(_) if !fs::metadata(path)?.is_file() => return Err(Error::Occupied),
+                Err(_) => (File::options().read(true).write(true).open(path)?, false),
+            };
+            if is_new {
+                // Some file systems have no modes, and the owner can count all the same.
+                let _ = file.set_permissions(Permissions::from_mode(FILE_MODE));
+            }
+            self.complete(&file).inspect_err(|error| {
+                if is_new && matches!(error, Error::Io(_)) {
+                    // The first failure is the one to report.
+                    let _ = fs::remove_file(path);
+                }
+            })
+        };
+        create().map_err(|error: Error| error.in_file(path))
+    }
+
+    /// Follows the same steps as the injected runtime, with which it may be racing.
+    fn complete(&self, file: &File) -> Result<(), Error> {
+        file.lock()?;
+        let mut header = Vec::new();
+        file.take(HEADER_SIZE as u64).read_to_end(&mut header)?;
+        if !header.is_empty() && header != self.description[..HEADER_SIZE] {
+            return Err(Error::Occupied);
+        }
+        let full_size = self.geometry().counts().end;
+        if file.metadata()?.len() >= full_size {
+            return Ok(reserve(file, full_size)?);
+        }
+        let written = file.write_all_at(&self.description, 0).and_then(|()| reserve(file, full_size));
+        if written.is_err() {
+            // Nothing maps an unfinished file, so its blocks can go back to a disk that is full.
+            file.set_len(0)?;
+        }
+        Ok(written?)
+    }
+}
+
+/// Gives the file at least `size` bytes on disk: a store to a mapped hole on a full disk is a SIGBUS.
+fn reserve(mut file: &File, size: u64) -> io::Result<()> {
+    match fallocate(file, FallocateFlags::empty(), 0, size) {
+        Err(Errno::OPNOTSUPP) => {
+            let missing = size.saturating_sub(file.seek(SeekFrom::End(0))?);
+            io::copy(&mut io::repeat(0).take(missing), &mut file).map(drop)
+        }
+        result => Ok(result?),
+    }
+}

@@ -1,0 +1,67 @@
+//! Compiles `runtime/` into a blob of position-independent code, which `src/runtime.rs` embeds.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSection, ObjectSymbol};
+
+const ENTRY_POINTS: [&str; 3] = ["ENTER", "RECORD_SHARDED", "RECORD_UNSHARDED"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=runtime");
+    let output = PathBuf::from(env::var("OUT_DIR")?);
+    let linked = output.join("runtime.elf");
+    compile(&linked)?;
+
+    let bytes = fs::read(linked)?;
+    let elf = ElfFile64::<Endianness>::parse(&*bytes)?;
+    check_self_contained(&elf)?;
+    let code = elf.section_by_name(".text").ok_or("the runtime has no code")?;
+    fs::write(output.join("runtime.bin"), code.data()?)?;
+
+    let mut constants = String::new();
+    for name in ENTRY_POINTS {
+        let symbol = elf.symbol_by_name(&name.to_lowercase()).ok_or(format!("the runtime lacks {name}"))?;
+        constants += &format!("const {name}: u64 = {};\n", symbol.address() - code.address());
+    }
+    Ok(fs::write(output.join("entry_points.rs"), constants)?)
+}
+
+fn compile(output: &Path) -> Result<(), Box<dyn Error>> {
+    // Any x86-64 Linux `core` will do, and the one that we are being built with is installed.
+    let target = env::var("TARGET")?;
+    let target =
+        if target.starts_with("x86_64-unknown-linux") { &target } else { "x86_64-unknown-linux-gnu" };
+
+    // Under `cargo clippy` the wrapper lints the runtime like the rest of the workspace.
+    let mut program = env::var_os("RUSTC_WORKSPACE_WRAPPER").into_iter().chain(env::var_os("RUSTC"));
+    let mut rustc = Command::new(program.next().ok_or("RUSTC is not set; build with cargo")?);
+    rustc.args(program).args(["runtime/main.rs", "--edition=2024", "--target", target, "-o"]).arg(output);
+    rustc.args(["-Copt-level=2", "-Clto=fat", "-Cpanic=abort", "-Crelocation-model=pie"]);
+    rustc.args(["-Ctarget-feature=+crt-static", "-Clink-args=-nostdlib -nostartfiles"]);
+    rustc.arg("-Clink-arg=-Wl,-T,runtime/link.ld,--build-id=none");
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
+    if !rustc.status()?.success() {
+        return Err(format!("cannot compile the runtime, which needs the Rust target {target}").into());
+    }
+    Ok(())
+}
+
+/// Nothing relocates the blob, and only its one section is copied.
+fn check_self_contained(elf: &ElfFile64<Endianness>) -> Result<(), Box<dyn Error>> {
+    for name in [".rela.dyn", ".relr.dyn", ".data"] {
+        if elf.section_by_name(name).is_some_and(|section| section.size() != 0) {
+            let causes = "a static variable, a pointer in a constant, a panic or a call to memcpy";
+            return Err(format!("the runtime has a {name} section; look for {causes}").into());
+        }
+    }
+    match elf.symbols().find(|symbol| symbol.is_undefined() && symbol.is_global() && !symbol.is_weak()) {
+        Some(symbol) => Err(format!("the runtime needs the symbol {}", symbol.name()?).into()),
+        None => Ok(()),
+    }
+}

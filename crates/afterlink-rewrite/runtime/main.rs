@@ -1,0 +1,39 @@
+//! The code injected into an instrumented file. `src/runtime.rs` says how it is called.
+//!
+//! It may run before libc has started, in a signal handler, or in several threads at once. So it
+//! makes its own system calls, and never waits for another thread: racing threads each do the
+//! whole job, with the same result. Nothing relocates it, so it can have no static variables, no
+//! pointers in constants, no panics and no calls to `memcpy`; `build.rs` checks that.
+
+#![no_std]
+#![no_main]
+#![no_builtins]
+#![warn(clippy::undocumented_unsafe_blocks)]
+
+mod abi;
+mod environment;
+mod file;
+mod hooks;
+mod shard;
+mod state;
+mod sys;
+
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use abi::Parameters;
+
+/// The slow path of `enter`.
+extern "C" fn enter_slowly(parameters: &Parameters) {
+    let state = parameters.state();
+    if !state.opened.load(Acquire) {
+        file::map_or_warn(parameters);
+        state.opened.store(true, Release);
+    }
+    shard::admit_thread(parameters);
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: the instruction only raises SIGILL.
+    unsafe { core::arch::asm!("ud2", options(noreturn)) }
+}

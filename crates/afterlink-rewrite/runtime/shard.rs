@@ -1,0 +1,78 @@
+//! Pointing a thread's `gs` base at its shard.
+
+use core::arch::asm;
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use crate::abi::Parameters;
+use crate::state::{Process, Shard, THREAD_SET_BITS, mode};
+use crate::sys::{self, PAGE_SIZE};
+
+/// Multiplying by this spreads evenly spaced thread pointers over the high bits.
+pub const HASH_FACTOR: u32 = 0x61c8_8647;
+
+/// Gives the calling thread its shard, and lets its later entries take the fast path.
+pub fn admit_thread(parameters: &Parameters) {
+    let process = &parameters.state().process;
+    if process.mode.load(Relaxed) != mode::CHECK_THREAD {
+        // Should this fail, forked children count in their parent's shard.
+        sys::wipe_on_fork(&raw const *process as u64, (1 + parameters.shards) * PAGE_SIZE);
+    }
+    let Some(shard) = select_shard(parameters) else {
+        return process.mode.store(mode::IDLE, Release);
+    };
+    match sys::segment_base(sys::ARCH_GET_FS) {
+        Ok(0) => wait_for_thread_pointer(process),
+        Ok(_) => {
+            remember_thread(shard);
+            process.mode.store(mode::CHECK_THREAD, Release);
+        }
+        Err(_) => process.mode.store(mode::IDLE, Release),
+    }
+}
+
+/// Sets `gs`, unless it belongs to the program.
+fn select_shard(parameters: &Parameters) -> Option<&Shard> {
+    if parameters.shards <= 1 {
+        return None;
+    }
+    let base = sys::segment_base(sys::ARCH_GET_GS).ok()?;
+    if !base.is_multiple_of(PAGE_SIZE) || base / PAGE_SIZE >= parameters.shards {
+        return None;
+    }
+    let index = shard_index(parameters.shards)?;
+    let shard = parameters.shard(index)?;
+    shard.table.store(index * parameters.table_size, Relaxed);
+    sys::set_gs_base(index * PAGE_SIZE).ok()?;
+    Some(shard)
+}
+
+/// Depends on the thread alone, so that all instrumented files of a process agree.
+///
+/// Other threads avoid the main thread's shard. A new thread inherits its creator's `gs`, and often
+/// a dead thread's `fs`; were that pointer known there, all its heirs would stay in that shard.
+fn shard_index(shards: u64) -> Option<u64> {
+    let (process, thread) = (sys::process_id().ok()?, sys::thread_id().ok()?);
+    let distance = if thread == process { 0 } else { 1 + thread.checked_rem(shards - 1)? };
+    (process + distance).checked_rem(shards)
+}
+
+/// Backs off by an eighth each time: libc's start-up is noticed soon, and a program that never
+/// sets `fs` makes a logarithmic number of system calls.
+fn wait_for_thread_pointer(process: &Process) {
+    let previous = process.full_patience.load(Relaxed);
+    let patience = previous.saturating_add(previous / 8 + 1);
+    process.full_patience.store(patience, Relaxed);
+    process.patience.store(patience, Relaxed);
+}
+
+fn remember_thread(shard: &Shard) {
+    let thread: u64;
+    // SAFETY: the `fs` base is set, and the ABI has it point at the thread's control block.
+    unsafe { asm!("mov {}, fs:[0]", out(reg) thread, options(nostack, readonly, preserves_flags)) };
+    let hash = (thread as u32).wrapping_mul(HASH_FACTOR) >> (32 - THREAD_SET_BITS);
+    let [newer, older] = &shard.threads[hash as usize];
+    let displaced = newer.swap(thread, Relaxed);
+    if displaced != thread {
+        older.store(displaced, Relaxed);
+    }
+}

@@ -1,0 +1,307 @@
+//! The system calls that the runtime makes, for x86-64 Linux.
+
+use core::arch::asm;
+use core::mem::MaybeUninit;
+
+pub const PAGE_SIZE: u64 = 4096;
+pub const PATH_MAX: usize = 4096;
+
+pub const O_RDONLY: u64 = 0;
+pub const O_RDWR: u64 = 2;
+pub const O_CREAT: u64 = 0o100;
+pub const O_EXCL: u64 = 0o200;
+const O_NOCTTY: u64 = 0o400;
+const O_NONBLOCK: u64 = 0o4000;
+const O_CLOEXEC: u64 = 0o2000000;
+const AT_FDCWD: i64 = -100;
+
+const ARCH_SET_GS: u64 = 0x1001;
+pub const ARCH_GET_FS: u64 = 0x1003;
+pub const ARCH_GET_GS: u64 = 0x1004;
+
+const PROT_READ: u64 = 1;
+const PROT_READ_WRITE: u64 = 3;
+const MAP_SHARED: u64 = 1;
+const MAP_PRIVATE_ANONYMOUS: u64 = 0x22;
+const MAP_FIXED: u64 = 0x10;
+const MADV_RANDOM: u64 = 1;
+const MADV_WIPEONFORK: u64 = 18;
+
+const LOCK_EX_NB: u64 = 6;
+const LOCK_UN: u64 = 8;
+const SIG_SETMASK: u64 = 2;
+const SIGPIPE: u64 = 13;
+const SIGXFSZ: u64 = 25;
+/// Raised by the instruction that is running. The kernel kills a thread that has blocked them.
+const SIGTRAP: u64 = 5;
+const SIGSYS: u64 = 31;
+
+#[derive(Clone, Copy)]
+enum Call {
+    Close = 3,
+    Fstat = 5,
+    Mmap = 9,
+    Munmap = 11,
+    Sigprocmask = 14,
+    Pread = 17,
+    Pwrite = 18,
+    Writev = 20,
+    Madvise = 28,
+    Nanosleep = 35,
+    Getpid = 39,
+    Flock = 73,
+    Ftruncate = 77,
+    Fchmod = 91,
+    Sigtimedwait = 128,
+    ArchPrctl = 158,
+    Gettid = 186,
+    Openat = 257,
+    Fallocate = 285,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Errno(pub u64);
+
+impl Errno {
+    const INTR: Errno = Errno(4);
+    pub const AGAIN: Errno = Errno(11);
+    pub const EXIST: Errno = Errno(17);
+    const FBIG: Errno = Errno(27);
+    const NOSPC: Errno = Errno(28);
+    const PIPE: Errno = Errno(32);
+    pub const OPNOTSUPP: Errno = Errno(95);
+}
+
+/// # Safety
+///
+/// Whatever memory the call writes or unmaps must be the caller's to change.
+#[inline(always)]
+unsafe fn call<const N: usize>(number: Call, arguments: [u64; N]) -> Result<u64, Errno> {
+    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    let result: i64;
+    // SAFETY: this is the kernel's calling convention, and the caller vouches for the arguments.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number as i64 => result,
+            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
+            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    if result < 0 { Err(Errno(result.unsigned_abs())) } else { Ok(result as u64) }
+}
+
+/// For calls that change no memory. The kernel checks the addresses that it reads from.
+#[inline(always)]
+fn call_reading<const N: usize>(number: Call, arguments: [u64; N]) -> Result<u64, Errno> {
+    // SAFETY: no memory is written or unmapped.
+    unsafe { call(number, arguments) }
+}
+
+pub fn process_id() -> Result<u64, Errno> {
+    call_reading(Call::Getpid, [])
+}
+
+pub fn thread_id() -> Result<u64, Errno> {
+    call_reading(Call::Gettid, [])
+}
+
+pub fn segment_base(request: u64) -> Result<u64, Errno> {
+    let mut base = 0u64;
+    // SAFETY: the kernel writes one word, to `base`.
+    unsafe { call(Call::ArchPrctl, [request, &raw mut base as u64]) }.map(|_| base)
+}
+
+pub fn set_gs_base(base: u64) -> Result<(), Errno> {
+    call_reading(Call::ArchPrctl, [ARCH_SET_GS, base]).map(drop)
+}
+
+pub fn wipe_on_fork(address: u64, size: u64) {
+    let _ = call_reading(Call::Madvise, [address, size, MADV_WIPEONFORK]);
+}
+
+pub fn sleep(nanoseconds: u64) {
+    let duration = [0, nanoseconds];
+    let _ = call_reading(Call::Nanosleep, [&raw const duration as u64]);
+}
+
+const fn signal_bit(signal: u64) -> u64 {
+    1 << (signal - 1)
+}
+
+/// Holds signals back until it is dropped.
+pub struct BlockedSignals {
+    previous: Option<u64>,
+}
+
+impl BlockedSignals {
+    pub fn all() -> BlockedSignals {
+        BlockedSignals { previous: set_signal_mask(!(signal_bit(SIGTRAP) | signal_bit(SIGSYS))).ok() }
+    }
+}
+
+impl Drop for BlockedSignals {
+    fn drop(&mut self) {
+        if let Some(previous) = self.previous {
+            let _ = set_signal_mask(previous);
+        }
+    }
+}
+
+fn set_signal_mask(mask: u64) -> Result<u64, Errno> {
+    let mut previous = 0u64;
+    // SAFETY: the kernel writes one word, to `previous`.
+    unsafe { call(Call::Sigprocmask, [SIG_SETMASK, &raw const mask as u64, &raw mut previous as u64, 8]) }?;
+    Ok(previous)
+}
+
+/// Takes back the blocked signal that came with a failed write, which would kill the program.
+fn discard_signal(error: &Errno) {
+    let signals = match *error {
+        Errno::PIPE => signal_bit(SIGPIPE),
+        Errno::FBIG => signal_bit(SIGXFSZ),
+        _ => return,
+    };
+    let no_wait = [0u64; 2];
+    let _ = call_reading(Call::Sigtimedwait, [&raw const signals as u64, 0, &raw const no_wait as u64, 8]);
+}
+
+#[repr(C)]
+pub struct IoVector {
+    pub start: *const u8,
+    pub length: usize,
+}
+
+impl IoVector {
+    pub fn new(bytes: &[u8]) -> IoVector {
+        IoVector { start: bytes.as_ptr(), length: bytes.len() }
+    }
+}
+
+pub fn write_to_stderr(parts: &[IoVector]) {
+    let _ = call_reading(Call::Writev, [2, parts.as_ptr() as u64, parts.len() as u64])
+        .inspect_err(discard_signal);
+}
+
+pub struct Status {
+    pub size: u64,
+    mode: u32,
+    sectors: u64,
+}
+
+impl Status {
+    pub fn is_regular(&self) -> bool {
+        self.mode & 0o170000 == 0o100000
+    }
+
+    pub fn bytes_on_disk(&self) -> u64 {
+        self.sectors * 512
+    }
+}
+
+/// A descriptor, which is closed on drop.
+pub struct File(u64);
+
+impl File {
+    /// Neither waits for a FIFO nor adopts a terminal.
+    pub fn open(path: *const u8, flags: u64, mode: u64) -> Result<File, Errno> {
+        let flags = flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK;
+        call_reading(Call::Openat, [AT_FDCWD as u64, path as u64, flags, mode]).map(File)
+    }
+
+    pub fn status(&self) -> Result<Status, Errno> {
+        let mut stat = MaybeUninit::<[u64; 18]>::uninit();
+        // SAFETY: the buffer has the size of `struct stat`, and a successful call fills it.
+        let stat = unsafe {
+            call(Call::Fstat, [self.0, stat.as_mut_ptr() as u64])?;
+            stat.assume_init_ref()
+        };
+        Ok(Status { mode: stat[3] as u32, size: stat[6], sectors: stat[8] })
+    }
+
+    pub fn read_at<'a>(&self, buffer: &'a mut [MaybeUninit<u8>], position: u64) -> Result<&'a [u8], Errno> {
+        // SAFETY: the kernel writes within `buffer`, and says how much of it.
+        unsafe {
+            let length =
+                call(Call::Pread, [self.0, buffer.as_mut_ptr() as u64, buffer.len() as u64, position])?;
+            Ok(core::slice::from_raw_parts(buffer.as_ptr().cast(), length as usize))
+        }
+    }
+
+    pub fn write_all_at(&self, address: u64, size: u64, position: u64) -> Result<(), Errno> {
+        let mut done = 0;
+        while done < size {
+            let arguments = [self.0, address + done, size - done, position + done];
+            done += match call_reading(Call::Pwrite, arguments).inspect_err(discard_signal)? {
+                0 => return Err(Errno::NOSPC),
+                written => written,
+            };
+        }
+        Ok(())
+    }
+
+    pub fn allocate(&self, size: u64) -> Result<(), Errno> {
+        loop {
+            match call_reading(Call::Fallocate, [self.0, 0, 0, size]).inspect_err(discard_signal) {
+                Err(Errno::INTR) => {}
+                result => return result.map(drop),
+            }
+        }
+    }
+
+    pub fn extend_with_zeros(&self, size: u64) -> Result<(), Errno> {
+        let end = self.status()?.size;
+        if end >= size {
+            return Ok(());
+        }
+        let missing = size - end;
+        let zeros = call_reading(Call::Mmap, [0, missing, PROT_READ, MAP_PRIVATE_ANONYMOUS, u64::MAX, 0])?;
+        let result = self.write_all_at(zeros, missing, end);
+        // SAFETY: the mapping was made just above.
+        let _ = unsafe { call(Call::Munmap, [zeros, missing]) };
+        result
+    }
+
+    pub fn try_truncate(&self) {
+        let _ = call_reading(Call::Ftruncate, [self.0, 0]);
+    }
+
+    pub fn try_set_mode(&self, mode: u64) {
+        let _ = call_reading(Call::Fchmod, [self.0, mode]);
+    }
+
+    pub fn try_lock(&self) -> Result<(), Errno> {
+        call_reading(Call::Flock, [self.0, LOCK_EX_NB]).map(drop)
+    }
+
+    pub fn unlock(&self) {
+        let _ = call_reading(Call::Flock, [self.0, LOCK_UN]);
+    }
+
+    /// Replaces the memory at `address` with part of the file, or on failure with private zeros.
+    ///
+    /// # Safety
+    ///
+    /// The range must be the caller's to replace.
+    pub unsafe fn map_over(&self, address: u64, size: u64, position: u64) -> Result<(), Errno> {
+        let map = |flags, descriptor, position| {
+            // SAFETY: the caller vouches for the range.
+            unsafe {
+                call(Call::Mmap, [address, size, PROT_READ_WRITE, flags | MAP_FIXED, descriptor, position])
+            }
+        };
+        // A failed call may already have unmapped what was there.
+        map(MAP_SHARED, self.0, position).inspect_err(|_| _ = map(MAP_PRIVATE_ANONYMOUS, u64::MAX, 0))?;
+        // Read-ahead would turn holes into cached pages, which every reader of the file must scan.
+        let _ = call_reading(Call::Madvise, [address, size, MADV_RANDOM]);
+        Ok(())
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        let _ = call_reading(Call::Close, [self.0]);
+    }
+}
