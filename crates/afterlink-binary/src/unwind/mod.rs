@@ -30,7 +30,7 @@ pub struct Cie<'a> {
     /// How its FDEs point to exception tables, if they have that field.
     pub exception_encoding: Option<Encoding>,
     /// The entry as gimli reads it.
-    pub entry: gimli::CommonInformationEntry<Slice<'a>>,
+    pub entry: gimli::CommonInformationEntry<Slice<'a>, usize>,
 }
 
 /// A frame description entry: the unwind record of one range of code.
@@ -119,7 +119,7 @@ impl<'a> UnwindTable<'a> {
     }
 
     /// Moving the table takes the position of each pointer, which gimli does not report.
-    fn read_cie(&self, entry: gimli::CommonInformationEntry<Slice<'a>>) -> Option<Cie<'a>> {
+    fn read_cie(&self, entry: gimli::CommonInformationEntry<Slice<'a>, usize>) -> Option<Cie<'a>> {
         let mut reader = self.body(entry.offset())?;
         reader.skip(1).ok()?;
         let augmentation = reader.read_null_terminated_slice().ok()?;

@@ -122,6 +122,9 @@ impl<'a> UnwindTable<'a> {
                     rows.push(Row { start: row.start_address(), rule: self.convert(row)? });
                 }
             }
+            if rows.iter().any(|row| row.rule.args_size != 0) {
+                set_args_sizes(&mut rows, entry.instructions(&section, &bases), &self.cie(fde).entry)?;
+            }
             (rows.first()?.start == fde.range.start).then_some(rows)
         })
     }
@@ -149,4 +152,29 @@ impl<'a> UnwindTable<'a> {
         };
         Some(FrameRule { cfa, registers, args_size: row.saved_args_size() })
     }
+}
+
+/// gimli restores the argument size along with a remembered state. libgcc does not, and GCC relies on that.
+fn set_args_sizes(
+    rows: &mut [Row],
+    mut program: gimli::CallFrameInstructionIter<super::Slice>,
+    cie: &gimli::CommonInformationEntry<super::Slice, usize>,
+) -> Option<()> {
+    let (mut address, mut args_size) = (rows.first()?.start, 0);
+    for row in rows {
+        while address <= row.start
+            && let Some(instruction) = program.next().ok()?
+        {
+            match instruction {
+                gimli::CallFrameInstruction::ArgsSize { size } => args_size = size,
+                gimli::CallFrameInstruction::AdvanceLoc { delta } => {
+                    address = address.checked_add(cie.code_alignment_factor().checked_mul(delta.into())?)?;
+                }
+                gimli::CallFrameInstruction::SetLoc { address: next } => address = next,
+                _ => {}
+            }
+        }
+        row.rule.args_size = args_size;
+    }
+    Some(())
 }

@@ -1,0 +1,244 @@
+//! Ties indirect jumps to tables, and decides which of them a copy may send through a private table.
+//!
+//! ```text
+//! lea    rcx, [table]             ; the base: here, or hoisted out of a loop
+//! movsxd rax, [rcx + rdx*4]       ; the load: the one instruction that a copy changes
+//! add    rax, rcx
+//! jmp    rax
+//! ```
+//!
+//! Every other jump keeps its original table and so arrives in original code, where a patch at the label
+//! can lead back to the copy. Such jumps share the open junction.
+
+use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
+
+use super::bases::Bases;
+use super::tables::Labels;
+use super::{Block, BlockId, End, Function, Liveness, Table, TableKind};
+use crate::x86::{self, Control, Effect, Mask};
+
+/// An indirect jump within a function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Dispatch {
+    /// The junction that it leads to.
+    pub junction: BlockId,
+    /// How a copy can use a table of its own, if it can.
+    pub private: Option<PrivateForm>,
+}
+
+/// A dispatch whose load is proven to read one read-only table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PrivateForm {
+    /// The index in [`Function::tables`].
+    pub table: u32,
+    /// The index of the instruction that reads the table. Flags are dead before it.
+    pub load: u32,
+    /// Whether the index is proven to lie within the table's known entries.
+    pub is_bounded: bool,
+}
+
+/// An indirect jump, and the load that it seems to take its target from.
+struct Jump {
+    block: BlockId,
+    load: Option<(u32, TableKind)>,
+}
+
+/// Turns the indirect jumps that stay in the function from exits into dispatches.
+pub(super) fn resolve(function: &mut Function, labels: &Labels) {
+    if function.tables.is_empty() && labels.computed.is_empty() {
+        return;
+    }
+    let ends_in_jump = |block: &Block| {
+        let last = function.body(block).last();
+        last.is_some_and(|it| Control::of(it) == Control::IndirectJump && x86::branch_slot(it).is_none())
+    };
+    let jumps = (0..).zip(&function.blocks).filter(|(_, block)| ends_in_jump(block));
+    let jumps: Vec<Jump> =
+        jumps.map(|(id, block)| Jump { block: id, load: find_load(function, block) }).collect();
+
+    // Patched labels are entries where nothing is known, which may undo proofs and so open more tables.
+    let first_junction = function.blocks.len();
+    let mut open = vec![false; function.tables.len()];
+    loop {
+        function.blocks.truncate(first_junction);
+        let tables = identify(function, &jumps, &open);
+        let mut now_open = open.clone();
+        let unknown = || jumps.iter().zip(&tables).filter(|(_, table)| table.is_none()).map(|(jump, _)| jump);
+        let has_unknown = unknown().next().is_some();
+        let unknown_stays = unknown().any(|jump| !may_be_tail_call(function, jump));
+        let mut is_used = vec![false; open.len()];
+        tables.iter().flatten().for_each(|&table| is_used[table] = true);
+        for (index, table) in function.tables.iter().enumerate() {
+            now_open[index] |=
+                (has_unknown && !is_used[index]) || (unknown_stays && table.kind == TableKind::Absolute);
+        }
+        function.computes_with_labels = has_unknown && !labels.computed.is_empty();
+        link(function, &jumps, &tables, &now_open, labels);
+        prove(function, &jumps, &tables, &mut now_open);
+        if now_open == open {
+            return;
+        }
+        open = now_open;
+    }
+}
+
+fn may_be_tail_call(function: &Function, jump: &Jump) -> bool {
+    let block = function.block(jump.block);
+    let last_byte = block.address + u64::from(block.size) - 1;
+    function.parts[block.part as usize].rule_at(last_byte).is_none_or(|rule| rule.is_frameless())
+}
+
+/// Matches the instructions that feed the jump at the end of `block`.
+fn find_load(function: &Function, block: &Block) -> Option<(u32, TableKind)> {
+    let body = function.body(block);
+    let jump = body.len() - 1;
+    let last_to_touch = |set: Mask, before: usize| {
+        body[..before].iter().rposition(|it| Effect::on_registers(it).touches(set))
+    };
+    let found = |at: usize, kind: TableKind| {
+        let load = &body[at];
+        let is_indexed = load.memory_index().is_gpr64()
+            && u64::from(load.memory_index_scale()) == kind.entry_size()
+            && !matches!(load.segment_prefix(), Register::FS | Register::GS);
+        is_indexed.then_some((block.instructions.start + at as u32, kind))
+    };
+    if body[jump].op0_kind() == OpKind::Memory {
+        return found(jump, TableKind::Absolute);
+    }
+    let target = body[jump].op0_register();
+    let at = last_to_touch(x86::mask(target), jump).filter(|&at| body[at].op0_register() == target)?;
+    let sum = &body[at];
+    let terms = match sum.code() {
+        Code::Mov_r64_rm64 => return found(at, TableKind::Absolute),
+        Code::Add_r64_rm64 | Code::Add_rm64_r64 if sum.op1_kind() == OpKind::Register => {
+            [target, sum.op1_register()]
+        }
+        Code::Lea_r64_m if sum.memory_index_scale() == 1 && sum.memory_displacement64() == 0 => {
+            [sum.memory_base(), sum.memory_index()]
+        }
+        _ => return None,
+    };
+    [terms, [terms[1], terms[0]]].into_iter().find_map(|[offset, base]| {
+        let load = last_to_touch(x86::mask(offset), at)?;
+        let it = &body[load];
+        let matches = (it.code(), it.op0_register(), it.memory_base())
+            == (Code::Movsxd_r64_rm32, offset, base)
+            && it.memory_displacement64() == 0
+            && last_to_touch(x86::mask(offset), jump) == Some(at)
+            && body[load..at].iter().all(|it| Effect::on_registers(it).writes & x86::mask(base) == 0);
+        found(load, TableKind::Relative).filter(|_| matches)
+    })
+}
+
+/// The table that each jump reads on every path, if there is one.
+fn identify(function: &Function, jumps: &[Jump], open: &[bool]) -> Vec<Option<usize>> {
+    let table_for = |jump: &Jump, base: Option<u64>| {
+        let (load, kind) = jump.load?;
+        let load = &function.instructions[load as usize];
+        let base = if load.memory_base() == Register::None { 0 } else { base? };
+        let address = base.wrapping_add(load.memory_displacement64());
+        let index = function.tables.binary_search_by_key(&address, |table| table.address).ok()?;
+        (function.tables[index].kind == kind).then_some(index)
+    };
+    let loads: Vec<(BlockId, u32)> =
+        jumps.iter().filter_map(|jump| Some((jump.block, jump.load?.0))).collect();
+    let open_tables =
+        function.tables.iter().zip(open).filter(|&(_, &is_open)| is_open).map(|(table, _)| table);
+    let bases = Bases::find(function, &loads, open_tables, |block, base| {
+        let jump = &jumps[jumps.binary_search_by_key(&block, |jump| jump.block).ok()?];
+        table_for(jump, base).map(|index| &function.tables[index])
+    });
+    jumps.iter().map(|jump| table_for(jump, bases.at(jump.block))).collect()
+}
+
+/// The blocks at `addresses`, each once.
+fn blocks_at<'t>(function: &Function, addresses: impl Iterator<Item = &'t u64>) -> Box<[BlockId]> {
+    let mut blocks: Vec<BlockId> = addresses.filter_map(|&address| function.block_at(address)).collect();
+    blocks.sort_unstable();
+    blocks.dedup();
+    blocks.into()
+}
+
+/// Adds the junctions, and ends each jump's block with one of them or as an exit.
+fn link(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open: &[bool], labels: &Labels) {
+    let add_junction = |function: &mut Function, address: u64, targets: Box<[BlockId]>| {
+        let end = End::Junction(targets);
+        function.blocks.push(Block { address, size: 0, instructions: 0..0, part: 0, is_target: false, end });
+        function.blocks.len() as BlockId - 1
+    };
+    let open_tables = function.tables.iter().zip(open).filter(|&(_, &is_open)| is_open);
+    let computed =
+        labels.computed.iter().filter(|&&label| function.computes_with_labels && label != function.address());
+    let open_targets = blocks_at(function, open_tables.flat_map(|(table, _)| &table.targets).chain(computed));
+    function.open_junction = (!open_targets.is_empty()).then(|| add_junction(function, 0, open_targets));
+
+    let mut junctions = vec![None; open.len()];
+    for (jump, &table) in jumps.iter().zip(tables) {
+        let junction = match table {
+            Some(index) if !open[index] => Some(*junctions[index].get_or_insert_with(|| {
+                let Table { address, targets, .. } = &function.tables[index];
+                let (address, targets) = (*address, blocks_at(function, targets.iter()));
+                add_junction(function, address, targets)
+            })),
+            _ => function.open_junction,
+        };
+        let end = junction
+            .map_or(End::Exit, |junction| End::Dispatch(Box::new(Dispatch { junction, private: None })));
+        function.blocks[jump.block as usize].end = end;
+    }
+}
+
+/// Gives each dispatch through a closed table its private form, or opens the table.
+fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open: &mut [bool]) {
+    let binary = function.program.binary;
+    let (mut flags, mut values) = (None, None);
+    for (jump, table) in jumps.iter().zip(tables) {
+        let (Some(index), Some((load, kind))) = (*table, jump.load) else { continue };
+        let (table, instruction) = (&function.tables[index], &function.instructions[load as usize]);
+        let End::Dispatch(dispatch) = &function.block(jump.block).end else { continue };
+        let bytes = table.address..table.address + kind.entry_size() * table.targets.len() as u64;
+        let is_sound = !open[index]
+            && binary.is_read_only(bytes.clone())
+            && match (kind, instruction.mnemonic()) {
+                (TableKind::Relative, _) => binary.relocations_in(bytes).is_empty(),
+                (TableKind::Absolute, Mnemonic::Jmp) => binary.fixed_address,
+                // A label is a value that the program can see. The copy's must not stand in for it.
+                (TableKind::Absolute, _) => {
+                    let seen = values
+                        .get_or_insert_with(|| Liveness::of_values(function))
+                        .at_start(dispatch.junction);
+                    (seen | x86::CALLEE_SAVED) & x86::mask(instruction.op0_register()) == 0
+                        && (binary.fixed_address || instruction.memory_displacement64() == 0)
+                }
+            }
+            && flags.get_or_insert_with(|| Liveness::of_flags(function)).before(function, jump.block, load)
+                == 0;
+        if !is_sound {
+            open[index] = true;
+            continue;
+        }
+        let before =
+            &function.instructions[function.block(jump.block).instructions.start as usize..load as usize];
+        let is_bounded =
+            index_limit(before, instruction.memory_index()).is_some_and(|it| it < table.targets.len() as u64);
+        if let End::Dispatch(dispatch) = &mut function.blocks[jump.block as usize].end {
+            dispatch.private = Some(PrivateForm { table: index as u32, load, is_bounded });
+        }
+    }
+}
+
+/// The highest value that `index` can have after `instructions`, if they show one.
+fn index_limit(instructions: &[Instruction], index: Register) -> Option<u64> {
+    let changes = |it: &&Instruction| {
+        Effect::on_registers(it).writes & x86::mask(index) != 0 || Control::of(it).is_call()
+    };
+    let setter =
+        instructions.iter().rfind(changes).filter(|it| it.op0_register().full_register() == index)?;
+    match setter.code() {
+        Code::Movzx_r32_rm8 => Some(u8::MAX.into()),
+        Code::And_rm32_imm8 | Code::And_rm32_imm32 | Code::And_EAX_imm32 => {
+            Some(u64::from(setter.immediate(1) as u32))
+        }
+        _ => None,
+    }
+}

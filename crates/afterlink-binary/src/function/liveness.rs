@@ -1,0 +1,95 @@
+//! Which flags or registers hold a value that may still be read.
+
+use super::{BlockId, End, Function};
+use crate::x86::{self, Control, Effect, Instruction, Mask};
+
+/// The live set at the start of each block.
+pub struct Liveness {
+    live_in: Vec<Mask>,
+    effect: fn(&Instruction) -> Effect,
+}
+
+impl Liveness {
+    /// Status flags. By the calling convention, none is live across a call, a return or a tail call.
+    pub fn of_flags(function: &Function) -> Self {
+        Self::solve(function, x86::STATUS_FLAGS, 0, |instruction| {
+            let effect = Effect::on_flags(instruction);
+            if Control::of(instruction).is_call() {
+                Effect { always_writes: x86::STATUS_FLAGS, ..effect }
+            } else {
+                effect
+            }
+        })
+    }
+
+    /// Caller-saved registers whose whole value may be seen, going by the calling convention.
+    ///
+    /// A compiler that knows a callee may keep more across a call, so this must not pick scratch registers.
+    pub(super) fn of_values(function: &Function) -> Self {
+        Self::solve(function, !x86::CALLEE_SAVED, x86::ARGUMENTS, |instruction| {
+            let mut effect = Effect::on_registers(instruction);
+            match Control::of(instruction) {
+                Control::Call(_) | Control::IndirectCall => {
+                    effect.reads |= x86::ARGUMENTS;
+                    effect.always_writes = Mask::MAX;
+                }
+                Control::Return => effect.reads |= x86::RESULTS,
+                _ => {}
+            }
+            effect
+        })
+    }
+
+    fn solve(function: &Function, all: Mask, at_tail_call: Mask, effect: fn(&Instruction) -> Effect) -> Self {
+        let summaries = function.blocks.iter().map(|block| {
+            let (mut reads, mut writes) = (0, 0);
+            for instruction in function.body(block) {
+                let effect = effect(instruction);
+                reads |= effect.reads & !writes;
+                writes |= effect.always_writes;
+                if writes & all == all {
+                    break;
+                }
+            }
+            let leaving = match block.end {
+                End::Outside if !function.program.is_tail_call_target(block.address) => all,
+                End::Outside => at_tail_call,
+                End::Exit if function.body(block).last().map(Control::of) == Some(Control::IndirectJump) => {
+                    at_tail_call
+                }
+                _ => 0,
+            };
+            ((reads | leaving & !writes) & all, writes)
+        });
+        let (mut live_in, writes): (Vec<Mask>, Vec<Mask>) = summaries.unzip();
+
+        let mut pending: Vec<BlockId> =
+            (0..).zip(&live_in).filter(|&(_, &live)| live != 0).map(|(id, _)| id).collect();
+        if !pending.is_empty() {
+            let cfg = function.cfg();
+            while let Some(block) = pending.pop() {
+                for source in cfg.in_edges(block).iter().map(|&edge| cfg.source(edge) as usize) {
+                    let gained = live_in[block as usize] & !writes[source] & !live_in[source];
+                    if gained != 0 {
+                        live_in[source] |= gained;
+                        pending.push(source as BlockId);
+                    }
+                }
+            }
+        }
+        Self { live_in, effect }
+    }
+
+    /// What is live at the start of `block`.
+    pub fn at_start(&self, block: BlockId) -> Mask {
+        self.live_in[block as usize]
+    }
+
+    /// What is live before the instruction with index `instruction`, which lies in `block`.
+    pub fn before(&self, function: &Function, block: BlockId, instruction: u32) -> Mask {
+        let block = function.block(block);
+        let at_end = block.successors().fold(0, |live, next| live | self.at_start(next));
+        let rest = &function.instructions[instruction as usize..block.instructions.end as usize];
+        rest.iter().map(self.effect).rfold(at_end, |live, effect| live & !effect.always_writes | effect.reads)
+    }
+}

@@ -1,0 +1,254 @@
+//! What one pass over the whole file shows: its functions, and all that refers to their code.
+
+mod hazards;
+mod imports;
+mod outlines;
+mod pin;
+pub(crate) mod pointers;
+mod regions;
+mod scan;
+mod self_reading;
+
+use std::ops::Range;
+
+use object::LittleEndian as LE;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use self::hazards::Managed;
+pub use self::imports::Behaviour;
+pub use self::outlines::Outline;
+pub use self::pin::Pin;
+pub use self::regions::Region;
+use self::scan::{Findings, Scanner};
+use crate::{AddressSet, Binary, x86};
+
+/// A direct call, or a direct jump that leaves its region.
+#[derive(Clone, Copy, Debug)]
+pub struct DirectBranch {
+    /// The instruction's address.
+    pub site: u64,
+    /// Where it goes.
+    pub target: u64,
+    /// The instruction's size.
+    pub length: u8,
+    /// Whether it is a call.
+    pub is_call: bool,
+}
+
+/// The addresses of the code sections.
+pub(crate) struct CodeRanges {
+    sections: Vec<Range<u64>>,
+    stubs: Vec<Range<u64>>,
+    span: Range<u64>,
+}
+
+impl CodeRanges {
+    fn new(binary: &Binary) -> Self {
+        let sections: Vec<_> = binary.code_sections().iter().map(|section| section.range()).collect();
+        let span = sections.first().zip(sections.last()).map_or(0..0, |(first, last)| first.start..last.end);
+        let stubs = binary.code_sections().into_iter().filter(|section| regions::holds_stubs(section));
+        Self { sections, stubs: stubs.map(|section| section.range()).collect(), span }
+    }
+
+    #[inline]
+    pub fn contains(&self, address: u64) -> bool {
+        self.span.contains(&address)
+            && self.sections[self.sections.partition_point(|section| section.end <= address)].start <= address
+    }
+
+    /// Whether `address` is in a code section or at the end of one.
+    #[inline]
+    pub fn touches(&self, address: u64) -> bool {
+        self.contains(address) || self.contains(address.wrapping_sub(1))
+    }
+}
+
+/// Addresses of code that something other than a function's own direct branches may lead to.
+pub(crate) struct Targets {
+    /// Called, named by a function symbol, or jumped to from another function.
+    pub entered: AddressSet,
+    /// Computed by an instruction or stored by a relocation.
+    pub taken: AddressSet,
+    /// Equal to a number, a table offset or a label's symbol, perhaps by chance.
+    pub guessed: AddressSet,
+}
+
+impl Targets {
+    fn new(binary: &Binary, code: &CodeRanges, found: &Findings, pointers: &[pointers::Pointer]) -> Self {
+        let [entered, taken, guessed] = [(); 3].map(|()| AddressSet::new(code.span.clone()));
+        entered.insert(binary.header.e_entry.get(LE));
+        found
+            .branches
+            .par_iter()
+            .filter(|branch| branch.is_call)
+            .for_each(|call| entered.insert(call.target));
+        for symbol in &binary.symbols {
+            if symbol.is_function && !is_cold_part(symbol.name) || symbol.is_exported {
+                &entered
+            } else {
+                &guessed
+            }
+            .insert(symbol.address);
+        }
+        found.code_addresses.iter().for_each(|reference| taken.insert(reference.target));
+        found.code_guesses.iter().for_each(|reference| guessed.insert(reference.target));
+        pointers.iter().for_each(|it| if it.is_certain { &taken } else { &guessed }.insert(it.target));
+        Self { entered, taken, guessed }
+    }
+}
+
+/// Compilers type the symbol of a split-off part as a function, but nothing calls it.
+fn is_cold_part(name: &[u8]) -> bool {
+    [&b".cold"[..], b".__part.", b".eh"].iter().any(|mark| memchr::memmem::find(name, mark).is_some())
+}
+
+/// A scanned file.
+pub struct Program<'a> {
+    /// The file.
+    pub binary: &'a Binary<'a>,
+    /// All code but padding, by rising address.
+    pub regions: Vec<Region>,
+    /// The functions, by rising address. Each region belongs to one.
+    pub outlines: Vec<Outline>,
+    /// The direct branches between regions, and all direct calls, by rising site.
+    pub branches: Vec<DirectBranch>,
+    /// Whether the program has its own use for the `gs` segment.
+    pub uses_gs: bool,
+    pub(crate) code: CodeRanges,
+    pub(crate) targets: Targets,
+    /// Data that instructions name. A table ends where the next such address is.
+    pub(crate) data_references: AddressSet,
+    pub(crate) probes: AddressSet,
+    owners: Vec<u32>,
+    behaviours: FxHashMap<u64, Behaviour>,
+}
+
+impl<'a> Program<'a> {
+    /// Scans every instruction and every pointer of `binary`.
+    pub fn scan(binary: &'a Binary<'a>) -> Self {
+        let _phase = tracing::info_span!("scan").entered();
+        let code = CodeRanges::new(binary);
+        let ((mut regions, mut behaviours), (pointers, managed)) = rayon::join(
+            || (regions::carve(binary), imports::find(binary)),
+            || (pointers::find(binary, &code), Managed::detect(binary)),
+        );
+        let data_references = AddressSet::new(binary.contents());
+        let scan = |regions: &[Region]| {
+            let scanner = Scanner {
+                binary,
+                regions,
+                code: &code,
+                behaviours: &behaviours,
+                data_references: &data_references,
+            };
+            let found = scanner.run();
+            (Targets::new(binary, &code, &found, &pointers), found)
+        };
+
+        if managed == Managed::Nothing && regions::built_without_unwind_entries(&regions) {
+            let (Targets { entered, taken, guessed }, _) = scan(&regions);
+            let divided = regions.par_iter().flat_map_iter(|region| match (region.fde, region.pin) {
+                (None, None | Some(Pin::TooLarge)) => {
+                    regions::divide(binary, region, &entered, [&taken, &guessed])
+                }
+                _ => vec![region.clone()],
+            });
+            regions = divided.collect();
+        } else {
+            let reason = if managed == Managed::Nothing { Pin::NoUnwindEntry } else { Pin::ManagedRuntime };
+            let unknown =
+                regions.iter_mut().filter(|region| region.fde.is_none() || managed == Managed::Everything);
+            unknown.for_each(|region| region.pin(reason));
+        }
+        let (targets, found) = scan(&regions);
+        hazards::pin_regions(binary, &mut regions, &found, &pointers, &behaviours);
+
+        let table_targets = pointers::table_targets(binary, &code, &data_references, &found.table_guesses);
+        table_targets.iter().for_each(|entry| targets.guessed.insert(entry.target));
+        let crossings = outlines::crossings(&regions, &found);
+        let ((mut outlines, owners), never_returning) = rayon::join(
+            || outlines::join(binary, &regions, &crossings, &table_targets, &targets.entered),
+            || outlines::never_returning(&found, &crossings),
+        );
+        for jump in crossings.iter().filter(|jump| owners[jump.from as usize] != owners[jump.to as usize]) {
+            targets.entered.insert(jump.target);
+        }
+        // A jump into padding has no region, but still rules out a patch there.
+        found
+            .branches
+            .par_iter()
+            .filter(|branch| !branch.is_call)
+            .for_each(|jump| targets.guessed.insert(jump.target));
+        for (region, _) in regions.iter().zip(never_returning).filter(|&(_, never)| never) {
+            behaviours.insert(region.range.start, Behaviour::NeverReturns);
+        }
+
+        hazards::pin_interiors(&mut regions, &outlines, &owners, &found, &pointers);
+        for outline in &mut outlines {
+            outline.pin = outline.regions.iter().find_map(|&part| regions[part as usize].pin);
+            outline.regions.iter().for_each(|&part| regions[part as usize].pin = outline.pin);
+        }
+        let probes = AddressSet::new(code.span.clone());
+        binary.probes().for_each(|(address, _)| probes.insert(address));
+        let Findings { branches, uses_gs, .. } = found;
+        Self {
+            binary,
+            regions,
+            outlines,
+            branches,
+            uses_gs,
+            code,
+            targets,
+            data_references,
+            probes,
+            owners,
+            behaviours,
+        }
+    }
+
+    /// The index of the function that holds `address`.
+    pub fn outline_at(&self, address: u64) -> Option<usize> {
+        regions::containing(&self.regions, address).map(|region| self.owners[region] as usize)
+    }
+
+    /// The region that holds `address`.
+    pub fn region_at(&self, address: u64) -> Option<&Region> {
+        regions::containing(&self.regions, address).map(|index| &self.regions[index])
+    }
+
+    /// What is special about the function, linker stub or slot at `callee`.
+    pub fn behaviour(&self, callee: u64) -> Option<Behaviour> {
+        self.behaviours.get(&callee).copied()
+    }
+
+    /// The function that a call or jump through a slot reaches for the whole run, if that is certain.
+    pub fn constant_callee(&self, branch: &x86::Instruction) -> Option<u64> {
+        self.binary.constant_pointer(x86::branch_slot(branch)?).filter(|&callee| self.code.contains(callee))
+    }
+
+    /// Whether `address` is in a linker stub.
+    pub fn is_stub(&self, address: u64) -> bool {
+        self.code.stubs.iter().any(|section| section.contains(&address))
+    }
+
+    /// Whether a static probe names the instruction at `address`.
+    pub fn is_probe(&self, address: u64) -> bool {
+        self.probes.contains(address)
+    }
+
+    /// Whether a jump to `address` is known to follow the calling convention.
+    pub fn is_tail_call_target(&self, address: u64) -> bool {
+        self.is_stub(address)
+            || self.region_at(address).is_some_and(|region| {
+                region.range.start == address
+                    && region.fde.is_some()
+                    && outlines::starts_frameless(self.binary, region)
+            })
+    }
+
+    /// Whether an instruction names an address within `range`, which holds no code.
+    pub fn refers_to_data(&self, range: Range<u64>) -> bool {
+        self.data_references.first_in(range).is_some()
+    }
+}

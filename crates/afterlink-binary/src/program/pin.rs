@@ -1,0 +1,53 @@
+//! The reasons why code stays where it is.
+
+use std::fmt;
+
+macro_rules! reasons {
+    ($($name:ident $code:literal $phrase:literal,)*) => {
+        /// Why a function keeps its address and all its bytes.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Pin {
+            $(#[doc = $phrase] $name,)*
+        }
+
+        impl Pin {
+            /// A stable name for machine-readable output.
+            pub fn code(self) -> &'static str {
+                match self {
+                    $(Self::$name => $code,)*
+                }
+            }
+        }
+
+        impl fmt::Display for Pin {
+            fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                formatter.write_str(match self {
+                    $(Self::$name => $phrase,)*
+                })
+            }
+        }
+    };
+}
+
+reasons! {
+    LinkerStubs "linker-stubs" "stubs made by the linker",
+    NoUnwindEntry "no-unwind-entry" "no unwind entry, unlike the rest of the file",
+    ManagedRuntime "managed-runtime" "its runtime looks code up by address (Go, OCaml, Haskell, V8)",
+    Undecodable "undecodable" "holds data or an unknown instruction",
+    UnusualBranch "unusual-branch" "has a branch that cannot be lengthened (loop, jrcxz, xbegin, far)",
+    OverlappingInstructions "overlapping-instructions" "is entered in the middle of an instruction",
+    OddUnwindEntry "odd-unwind-entry" "its unwind entry is malformed, overlaps another or reads the program counter",
+    OddExceptionTable "odd-exception-table" "its exception table is not understood",
+    SignalFrame "signal-frame" "returns from signal handlers, and unwinders know it by its bytes",
+    UsesReturnAddress "uses-return-address" "computes with the return address of one of its calls",
+    PrivateConvention "private-convention" "passes values in the flags across a call",
+    ReadAsData "read-as-data" "the program reads its bytes or computes with its address",
+    InteriorAddress "interior-address" "an address inside it, or its end, is taken for more than a jump",
+    SectionBounds "section-bounds" "the program uses the bounds of its section",
+    RestartableSequence "restartable-sequence" "holds a restartable sequence",
+    PatchSite "patch-site" "has a site for tracers or profilers",
+    TextRelocation "text-relocation" "the loader changes its bytes",
+    TooLarge "too-large" "is larger than 16 MiB",
+    Excluded "excluded" "left out by an option",
+    Rejected "rejected" "the checker refused its copy",
+}

@@ -1,0 +1,70 @@
+//! Addresses of code that data holds.
+
+use object::elf;
+use rayon::prelude::*;
+
+use super::CodeRanges;
+use super::scan::Reference;
+use crate::elf::Stored;
+use crate::{AddressSet, Binary};
+
+/// The most entries that are read from one table.
+pub(crate) const MAX_TABLE: u64 = 1 << 16;
+
+/// A word of data that holds an address of code.
+#[derive(Clone, Copy)]
+pub(super) struct Pointer {
+    pub site: u64,
+    pub target: u64,
+    /// A relocation says so. Otherwise the word may be a number that happens to look like one.
+    pub is_certain: bool,
+}
+
+/// Every pointer to code, or to the end of a code section.
+pub(super) fn find(binary: &Binary, code: &CodeRanges) -> Vec<Pointer> {
+    let relocated = binary.relocations.iter().filter_map(|relocation| match relocation.value {
+        Stored::Address(target) | Stored::Resolved(target) | Stored::Symbol { own: target, .. } => {
+            Some(Pointer { site: relocation.site, target, is_certain: true })
+        }
+        Stored::Other => None,
+    });
+    let data = binary.sections.iter().filter(|section| {
+        let kinds = [elf::SHT_PROGBITS, elf::SHT_INIT_ARRAY, elf::SHT_FINI_ARRAY, elf::SHT_PREINIT_ARRAY];
+        binary.fixed_address
+            && section.is_loaded()
+            && !section.is_code()
+            && kinds.contains(&section.header.sh_type)
+            && !section.name.starts_with(b".eh_frame")
+    });
+    let words = data.flat_map(|section| {
+        let first = section.header.sh_addr.next_multiple_of(8);
+        let aligned = section.data.get((first - section.header.sh_addr) as usize..).unwrap_or_default();
+        let words = aligned.as_chunks().0.iter().zip((first..).step_by(8));
+        words.map(|(&word, site)| Pointer { site, target: u64::from_le_bytes(word), is_certain: false })
+    });
+    relocated.chain(words).filter(|pointer| code.touches(pointer.target)).collect()
+}
+
+/// The addresses that the 32-bit words from `table` on give as offsets from `table`.
+pub(crate) fn offsets_from<'a>(binary: &Binary<'a>, table: u64) -> impl Iterator<Item = u64> + use<'a> {
+    let words = binary.bytes_from(table).as_chunks().0.iter().take(MAX_TABLE as usize);
+    words.map(move |&word| table.wrapping_add_signed(i32::from_le_bytes(word).into()))
+}
+
+/// Reads each guess as a position-independent jump table, and lists where its entries would lead.
+pub(super) fn table_targets(
+    binary: &Binary,
+    code: &CodeRanges,
+    data_references: &AddressSet,
+    guesses: &[Reference],
+) -> Vec<Reference> {
+    let per_table = guesses.par_iter().flat_map_iter(|&Reference { region, target: table }| {
+        let entries = offsets_from(binary, table).zip((table..).step_by(4));
+        entries
+            .take_while(move |&(target, site)| {
+                code.touches(target) && (site == table || !data_references.contains(site))
+            })
+            .map(move |(target, _)| Reference { region, target })
+    });
+    per_table.collect()
+}

@@ -1,0 +1,254 @@
+//! The one pass over every instruction in the file. It notes all that refers to code, since a patch is
+//! safe only if nothing reaches the bytes under it.
+
+use std::ops::Range;
+
+use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::imports::Behaviour;
+use super::regions::Region;
+use super::self_reading::Tracker;
+use super::{DirectBranch, Pin};
+use crate::x86::{self, Control, Effect};
+use crate::{AddressSet, Binary};
+
+/// Regions per task: enough to make the per-task lists cheap.
+const CHUNK: usize = 256;
+/// The system call that ends a signal handler.
+const RT_SIGRETURN: u64 = 15;
+/// Where split-stack code finds its stack limit, relative to `fs`.
+const SPLIT_STACK_LIMIT: u64 = 0x70;
+
+/// What one region's own instructions show.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Facts {
+    pub pin: Option<Pin>,
+    /// Control may leave by a return, an indirect jump or the end of the region.
+    pub leaves: bool,
+    pub has_indirect_jump: bool,
+    pub has_system_call: bool,
+    /// Its first instructions fetch the return address, for the caller to compute with.
+    pub fetches_return_address: bool,
+}
+
+/// An address that an instruction computes.
+#[derive(Clone, Copy)]
+pub(super) struct Reference {
+    pub region: u32,
+    pub target: u64,
+}
+
+/// All that the scan found, by rising address of the instruction.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub facts: Vec<Facts>,
+    /// Calls, and jumps that leave their region.
+    pub branches: Vec<DirectBranch>,
+    /// RIP-relative addresses of code.
+    pub code_addresses: Vec<Reference>,
+    /// Immediates that may be addresses of code.
+    pub code_guesses: Vec<Reference>,
+    /// RIP-relative addresses of data that may be tables of offsets.
+    pub table_guesses: Vec<Reference>,
+    /// Code that the program treats as data, or that returns a value in the flags.
+    pub pinned_ranges: Vec<(Range<u64>, Pin)>,
+    pub uses_gs: bool,
+}
+
+/// What the scan reads, and the set of data addresses that it fills.
+pub(super) struct Scanner<'a> {
+    pub binary: &'a Binary<'a>,
+    pub regions: &'a [Region],
+    pub code: &'a super::CodeRanges,
+    pub behaviours: &'a FxHashMap<u64, Behaviour>,
+    pub data_references: &'a AddressSet,
+}
+
+impl Scanner<'_> {
+    pub fn run(&self) -> Findings {
+        let chunks = self.regions.par_chunks(CHUNK).enumerate().map(|(chunk, regions)| {
+            let mut found = Findings::default();
+            for (region, index) in regions.iter().zip((chunk * CHUNK) as u32..) {
+                let facts = self.scan_region(region, index, &mut found);
+                found.facts.push(facts);
+            }
+            found
+        });
+        let mut all = Findings::default();
+        for found in chunks.collect::<Vec<_>>() {
+            all.facts.extend(found.facts);
+            all.branches.extend(found.branches);
+            all.code_addresses.extend(found.code_addresses);
+            all.code_guesses.extend(found.code_guesses);
+            all.table_guesses.extend(found.table_guesses);
+            all.pinned_ranges.extend(found.pinned_ranges);
+            all.uses_gs |= found.uses_gs;
+        }
+        all
+    }
+
+    fn scan_region(&self, region: &Region, index: u32, found: &mut Findings) -> Facts {
+        let bytes = self.binary.bytes_in(region.range.clone()).unwrap_or_default();
+        let mut facts = Facts { fetches_return_address: fetches_return_address(bytes), ..Facts::default() };
+        let mut tracker = Tracker::new(self, region);
+        let mut decoder = x86::decoder(bytes, region.range.start);
+        let mut instruction = Instruction::default();
+        let mut previous = Control::Next;
+        while decoder.can_decode() {
+            decoder.decode_out(&mut instruction);
+            let control = Control::of(&instruction);
+            if let Control::Call(callee) = previous
+                && Effect::on_flags(&instruction).reads != 0
+                && self.returns_flags(callee)
+            {
+                facts.pin.get_or_insert(Pin::PrivateConvention);
+                found.pinned_ranges.push((callee..callee + 1, Pin::PrivateConvention));
+            }
+            if control != Control::Next || instruction.code() == Code::Syscall {
+                self.note_control(&instruction, control, region, &mut facts, found);
+            }
+            if instruction.has_segment_prefix() || instruction.mnemonic() == Mnemonic::Wrgsbase {
+                note_segment_use(&instruction, &mut facts, found);
+            }
+            let names_code = self.note_operands(&instruction, index, found);
+            if names_code || tracker.is_active() {
+                tracker.step(&instruction, control, &mut found.pinned_ranges);
+            }
+            previous = control;
+        }
+        facts.leaves |= previous.continues() && !previous.is_call();
+        facts
+    }
+
+    /// Flags read after a call come from the callee, unless it never returns and a label follows.
+    fn returns_flags(&self, callee: u64) -> bool {
+        super::regions::containing(self.regions, callee).is_some_and(|index| {
+            let mut body = x86::instructions_at(self.binary, callee).take(4096);
+            let end = self.regions[index].range.end;
+            body.find(|it| it.ip() >= end || Control::of(it) == Control::Return)
+                .is_some_and(|it| it.ip() < end)
+        })
+    }
+
+    fn note_control(
+        &self,
+        it: &Instruction,
+        control: Control,
+        region: &Region,
+        facts: &mut Facts,
+        found: &mut Findings,
+    ) {
+        let mut pin = None;
+        match control {
+            Control::Call(target) | Control::Jump(target) | Control::Branch(target) => {
+                let inside = region.range.contains(&target);
+                if (control.is_call() || !inside) && self.code.contains(target) {
+                    let (length, is_call) = (it.len() as u8, control.is_call());
+                    found.branches.push(DirectBranch { site: it.ip(), target, length, is_call });
+                }
+                let into_itself = inside && target != region.range.start && region.fde.is_some();
+                if control.is_call() && (into_itself || target == it.next_ip() && inside) {
+                    pin = Some(Pin::UsesReturnAddress);
+                }
+            }
+            Control::IndirectCall => {
+                let slot = x86::branch_slot(it);
+                if slot.is_some_and(|slot| self.behaviours.get(&slot) == Some(&Behaviour::Profiles)) {
+                    pin = Some(Pin::PatchSite);
+                }
+            }
+            Control::IndirectJump => {
+                facts.leaves = true;
+                facts.has_indirect_jump |= x86::branch_slot(it).is_none();
+            }
+            Control::Return => facts.leaves = true,
+            Control::Next => {
+                facts.has_system_call = true;
+                pin = (self.system_call_number(it) == Some(RT_SIGRETURN)).then_some(Pin::SignalFrame);
+            }
+            Control::Trap => {}
+            Control::Unusual | Control::Invalid => {
+                facts.leaves = true;
+                pin = Some(if control == Control::Invalid { Pin::Undecodable } else { Pin::UnusualBranch });
+                let target = it.near_branch_target();
+                if !region.range.contains(&target) && self.code.contains(target) {
+                    found.code_addresses.push(Reference { region: u32::MAX, target });
+                }
+            }
+        }
+        facts.pin = facts.pin.or(pin);
+    }
+
+    /// Both `mov eax, imm32` and `mov rax, imm32` end in their immediate.
+    fn system_call_number(&self, call: &Instruction) -> Option<u64> {
+        match *self.binary.bytes_in(call.ip().checked_sub(5)?..call.ip())? {
+            [0xb8 | 0xc0, number, 0, 0, 0] => Some(number.into()),
+            _ => None,
+        }
+    }
+
+    /// Returns whether an operand may be an address of code.
+    #[inline]
+    fn note_operands(&self, instruction: &Instruction, region: u32, found: &mut Findings) -> bool {
+        let mut names_code = false;
+        if let Some(target) = x86::rip_target(instruction) {
+            let is_address = instruction.mnemonic() == Mnemonic::Lea;
+            names_code = self.code.touches(target) || target == self.binary.image().start;
+            if !self.code.contains(target) {
+                self.data_references.insert(target);
+                if is_address && target % 4 == 0 {
+                    found.table_guesses.push(Reference { region, target });
+                }
+            } else if !is_address {
+                let size = instruction.memory_size().size().max(1) as u64;
+                found.pinned_ranges.push((target..target + size, Pin::ReadAsData));
+            }
+            // The large code model finds the GOT from an instruction's own address. A copy keeps the value.
+            if is_address && self.code.touches(target) && target != instruction.ip() {
+                found.code_addresses.push(Reference { region, target });
+            }
+        } else if self.binary.fixed_address && instruction.memory_displ_size() >= 4 {
+            let target = instruction.memory_displacement64();
+            names_code = self.code.contains(target);
+            self.data_references.insert(target);
+        }
+        if self.binary.fixed_address
+            && let Some(target) = x86::wide_immediate(instruction)
+        {
+            if self.code.touches(target) {
+                found.code_guesses.push(Reference { region, target });
+            }
+            names_code |= self.code.touches(target) || target == self.binary.image().start;
+        }
+        names_code
+    }
+}
+
+fn note_segment_use(instruction: &Instruction, facts: &mut Facts, found: &mut Findings) {
+    found.uses_gs |= facts.pin.is_none()
+        && (instruction.segment_prefix() == Register::GS || instruction.mnemonic() == Mnemonic::Wrgsbase);
+    // `__morestack` resumes its caller one byte past the return address.
+    if instruction.segment_prefix() == Register::FS
+        && instruction.code() == Code::Cmp_r64_rm64
+        && instruction.memory_base() == Register::None
+        && instruction.memory_displacement64() == SPLIT_STACK_LIMIT
+    {
+        facts.pin.get_or_insert(Pin::UsesReturnAddress);
+    }
+}
+
+/// Matches `pop reg` and `mov reg, [rsp]; ret` at the start of a region.
+fn fetches_return_address(bytes: &[u8]) -> bool {
+    let mut body = x86::decoder(bytes, 0).into_iter().filter(|it| !x86::is_landing_marker(it));
+    body.next().is_some_and(|first| match first.code() {
+        Code::Pop_r64 => true,
+        Code::Mov_r64_rm64 if first.op1_kind() == OpKind::Memory => {
+            (first.memory_base(), first.memory_index(), first.memory_displacement64())
+                == (Register::RSP, Register::None, 0)
+                && body.next().is_some_and(|second| Control::of(&second) == Control::Return)
+        }
+        _ => false,
+    })
+}

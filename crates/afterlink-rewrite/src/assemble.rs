@@ -1,0 +1,283 @@
+//! Turns a draft and an order of its pieces into fragments: runs of finished code that the linker places.
+
+use afterlink_binary::x86::JUMP_SIZE;
+use smallvec::SmallVec;
+
+use crate::draft::{Draft, Edge, Exit, Fixup, Form, Piece, PieceId, PrivateTable, Span, Target};
+use crate::frames::{self, Frame};
+
+/// Each round of lengthening can push more jumps out of reach. After this many, all are made long.
+const MAX_ROUNDS: usize = 12;
+const SHORT_JUMP_SIZE: u32 = 2;
+
+/// The recommended no-ops of 1 to 8 bytes.
+const NOPS: [&[u8]; 8] = [
+    &[0x90],
+    &[0x66, 0x90],
+    &[0x0f, 0x1f, 0],
+    &[0x0f, 0x1f, 0x40, 0],
+    &[0x0f, 0x1f, 0x44, 0, 0],
+    &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
+    &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
+    &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+];
+
+/// A wish for an address to be a multiple of `boundary`, if that takes at most `max_skip` bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Alignment {
+    pub boundary: u8,
+    pub max_skip: u8,
+}
+
+impl Alignment {
+    pub const NONE: Self = Self { boundary: 1, max_skip: 0 };
+
+    pub fn padding(self, address: u64) -> u64 {
+        let padding = address.wrapping_neg() & (u64::from(self.boundary) - 1);
+        if padding <= self.max_skip.into() { padding } else { 0 }
+    }
+}
+
+/// The pieces of one fragment, in order.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sequence {
+    pub pieces: Vec<(PieceId, Alignment)>,
+    /// What the fragment's symbol adds to the function's name.
+    pub suffix: &'static str,
+}
+
+impl Sequence {
+    pub fn unaligned(pieces: impl IntoIterator<Item = PieceId>, suffix: &'static str) -> Self {
+        Self { pieces: pieces.into_iter().map(|piece| (piece, Alignment::NONE)).collect(), suffix }
+    }
+}
+
+/// Code that moves as a whole.
+pub(crate) struct Fragment {
+    pub suffix: &'static str,
+    pub alignment: Alignment,
+    pub bytes: Vec<u8>,
+    pub fixups: Vec<Fixup>,
+    /// The offset and origin of each piece that has any bytes.
+    pub origins: Vec<(u32, u64)>,
+    pub frames: Vec<Frame>,
+}
+
+/// Where a piece ended up.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub fragment: u32,
+    pub offset: u32,
+}
+
+/// A function entry that has a copy.
+#[derive(Clone, Copy)]
+pub(crate) struct CopiedEntry {
+    pub address: u64,
+    pub from_original: PieceId,
+    pub from_copy: PieceId,
+}
+
+/// The finished copy of one function. It borrows nothing, so the function's analysis can be freed.
+pub(crate) struct Assembled {
+    /// The original's main entry.
+    pub address: u64,
+    /// One for each sequence. Some may be empty.
+    pub fragments: Vec<Fragment>,
+    /// By piece id.
+    pub places: Vec<Place>,
+    pub entries: SmallVec<[CopiedEntry; 1]>,
+    /// Where to overwrite original code with a jump, and to which piece.
+    pub patches: SmallVec<[(u64, PieceId); 1]>,
+    pub tables: Vec<PrivateTable>,
+    pub counters: u32,
+    /// How often the profile would take its direct jumps.
+    pub taken_branches: u64,
+}
+
+/// A jump that ends a piece in the chosen order.
+#[derive(Clone, Copy)]
+struct Jump {
+    condition: Option<u8>,
+    edge: Edge,
+    is_long: bool,
+}
+
+impl Jump {
+    fn size(&self) -> u32 {
+        if self.is_long { JUMP_SIZE as u32 + u32::from(self.condition.is_some()) } else { SHORT_JUMP_SIZE }
+    }
+}
+
+type Jumps = SmallVec<[Jump; 2]>;
+
+/// The fewest jumps that give `exit` when `next` follows.
+fn jumps_for(exit: Exit, next: Option<Target>) -> Jumps {
+    let jump = |condition, edge| Jump { condition, edge, is_long: false };
+    let (first, last) = match exit {
+        Exit::Stop => return Jumps::new(),
+        Exit::Jump(edge) => (None, edge),
+        Exit::Branch { condition, taken, fall } => {
+            let negate =
+                next != Some(fall.target) && (next == Some(taken.target) || fall.count > taken.count);
+            if negate {
+                (Some(jump(Some(condition ^ 1), fall)), taken)
+            } else {
+                (Some(jump(Some(condition), taken)), fall)
+            }
+        }
+    };
+    first.into_iter().chain((next != Some(last.target)).then(|| jump(None, last))).collect()
+}
+
+/// Assembles the pieces that `sequences` list. These must include every piece that anything refers to.
+pub(crate) fn assemble(draft: Draft, sequences: &[Sequence]) -> Assembled {
+    let mut places = vec![Place { fragment: u32::MAX, offset: 0 }; draft.pieces.len()];
+    for (sequence, fragment) in sequences.iter().zip(0..) {
+        sequence.pieces.iter().for_each(|&(piece, _)| places[piece as usize].fragment = fragment);
+    }
+    let mut taken_branches = 0u64;
+    let fragments = sequences.iter().map(|sequence| {
+        let jumps = relax(&draft, sequence, &mut places);
+        taken_branches =
+            jumps.iter().flatten().fold(taken_branches, |sum, jump| sum.saturating_add(jump.edge.count));
+        write(&draft, sequence, &jumps, &places)
+    });
+    let fragments = fragments.collect();
+
+    let function = draft.function;
+    let mut bail_outs = draft.bail_outs;
+    bail_outs.sort_unstable();
+    let patches = draft.doors.iter().filter_map(|door| {
+        let site = function.patch_site(door.block)?;
+        let next = bail_outs.get(bail_outs.partition_point(|&address| address < site));
+        next.is_none_or(|&address| address >= site + JUMP_SIZE).then_some((site, door.from_original))
+    });
+    let entries = draft.doors.iter().filter_map(|door| {
+        let address = function.block(door.block).address;
+        Some(CopiedEntry { address, from_original: door.from_original, from_copy: door.from_copy? })
+    });
+    Assembled {
+        address: function.address(),
+        fragments,
+        places,
+        entries: entries.collect(),
+        patches: patches.collect(),
+        tables: draft.tables,
+        counters: 0,
+        taken_branches,
+    }
+}
+
+/// Gives each piece of `sequence` its offset, and returns its jumps, each as short as its reach allows.
+fn relax(draft: &Draft, sequence: &Sequence, places: &mut [Place]) -> Vec<Jumps> {
+    let piece = |id: PieceId| &draft.pieces[id as usize];
+    let following = sequence.pieces.iter().skip(1).map(|&(next, _)| Some(Target::Piece(next))).chain([None]);
+    let mut jumps: Vec<Jumps> = sequence
+        .pieces
+        .iter()
+        .zip(following)
+        .map(|(&(id, _), next)| jumps_for(piece(id).exit, next))
+        .collect();
+    for round in 0.. {
+        let mut offset = 0;
+        for (&(id, alignment), jumps) in sequence.pieces.iter().zip(&jumps) {
+            offset += alignment.padding(offset.into()) as u32;
+            places[id as usize].offset = offset;
+            offset += piece(id).code.len() as u32 + jumps.iter().map(Jump::size).sum::<u32>();
+        }
+        let mut grew = false;
+        for (&(id, _), jumps) in sequence.pieces.iter().zip(&mut jumps) {
+            let here = places[id as usize];
+            let mut end = here.offset + piece(id).code.len() as u32;
+            for jump in jumps {
+                end += jump.size();
+                let reaches = matches!(jump.edge.target, Target::Piece(to) if {
+                    let there = places[to as usize];
+                    there.fragment == here.fragment && i8::try_from(i64::from(there.offset) - i64::from(end)).is_ok()
+                });
+                if !jump.is_long && (!reaches || round == MAX_ROUNDS) {
+                    (jump.is_long, grew) = (true, true);
+                }
+            }
+        }
+        if !grew {
+            break;
+        }
+    }
+    jumps
+}
+
+fn write(draft: &Draft, sequence: &Sequence, jumps: &[Jumps], places: &[Place]) -> Fragment {
+    let pieces = sequence.pieces.iter().map(|&(id, _)| (&draft.pieces[id as usize], places[id as usize]));
+    let size =
+        pieces.clone().last().map_or(0, |(piece, place)| place.offset as usize + piece.code.len() + 11);
+    let (mut bytes, mut fixups) = (Vec::with_capacity(size), Vec::new());
+    let (mut origins, mut spans) = (Vec::with_capacity(jumps.len()), Vec::<Span>::new());
+    let mut add_span = |offset: usize, context| {
+        if spans.last().is_none_or(|last| last.context != context) {
+            spans.push(Span { offset: offset as u32, context });
+        }
+    };
+    for ((piece, place), jumps) in pieces.zip(jumps) {
+        let own_spans = &draft.spans[piece.spans.start as usize..piece.spans.end as usize];
+        if bytes.len() < place.offset as usize {
+            add_span(bytes.len(), own_spans.first().map_or(piece.exit_context, |span| span.context));
+            while let Some(index) = (place.offset as usize - bytes.len()).min(NOPS.len()).checked_sub(1) {
+                bytes.extend_from_slice(NOPS[index]);
+            }
+        }
+        let Piece { code, fixups: own_fixups, .. } = piece;
+        let shift = |offset: u32| offset - code.start + place.offset;
+        own_spans.iter().for_each(|span| add_span(shift(span.offset) as usize, span.context));
+        let own_fixups = &draft.fixups[own_fixups.start as usize..own_fixups.end as usize];
+        fixups.extend(own_fixups.iter().map(|fixup| Fixup { offset: shift(fixup.offset), ..*fixup }));
+        bytes.extend_from_slice(&draft.bytes[code.start as usize..code.end as usize]);
+        for jump in jumps {
+            add_span(bytes.len(), piece.exit_context);
+            write_jump(jump, place, places, &mut bytes, &mut fixups);
+        }
+        if bytes.len() > place.offset as usize {
+            origins.push((place.offset, piece.origin));
+        }
+    }
+    fixups.shrink_to_fit();
+    let frames = frames::describe(draft, &spans, bytes.len() as u32);
+    Fragment {
+        suffix: sequence.suffix,
+        alignment: fragment_alignment(sequence),
+        bytes,
+        fixups,
+        origins,
+        frames,
+    }
+}
+
+/// Padding within a fragment is right only if the fragment itself starts on the widest boundary.
+fn fragment_alignment(sequence: &Sequence) -> Alignment {
+    let Some((&(_, first), rest)) = sequence.pieces.split_first() else { return Alignment::NONE };
+    match rest.iter().map(|(_, alignment)| alignment.boundary).max() {
+        None | Some(1) => first,
+        Some(boundary) => Alignment { boundary: boundary.max(first.boundary), max_skip: u8::MAX },
+    }
+}
+
+fn write_jump(jump: &Jump, from: Place, places: &[Place], bytes: &mut Vec<u8>, fixups: &mut Vec<Fixup>) {
+    let end = bytes.len() as u32 + jump.size();
+    match (jump.condition, jump.is_long) {
+        (None, false) => bytes.push(0xeb),
+        (None, true) => bytes.push(0xe9),
+        (Some(condition), false) => bytes.push(0x70 | condition),
+        (Some(condition), true) => bytes.extend([0x0f, 0x80 | condition]),
+    }
+    let distance = match jump.edge.target {
+        Target::Piece(to) if places[to as usize].fragment == from.fragment => {
+            places[to as usize].offset.wrapping_sub(end)
+        }
+        target => {
+            fixups.push(Fixup { offset: bytes.len() as u32, form: Form::Relative(0), target });
+            0
+        }
+    };
+    bytes.extend_from_slice(&distance.to_le_bytes()[..end as usize - bytes.len()]);
+}

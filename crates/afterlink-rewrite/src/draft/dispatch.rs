@@ -1,0 +1,96 @@
+//! Private jump tables.
+//!
+//! The base register keeps the original table's address, since original code may use it after an exit. Only
+//! the load changes: its displacement makes up the distance to the private table.
+
+use afterlink_binary::function::{BlockId, End, PrivateForm, TableKind};
+use afterlink_binary::x86::Instruction;
+use iced_x86::{Code, MemoryOperand, Register};
+
+use super::{Draft, Form, Target, encode};
+
+const JUMP_IF_ABOVE_OR_EQUAL: [u8; 2] = [0x0f, 0x83];
+
+/// A copy's own version of a table.
+#[derive(Clone, Debug)]
+pub(crate) struct PrivateTable {
+    /// Its index in the function's tables.
+    source: u32,
+    /// The original's address.
+    pub original: u64,
+    /// Entries are 32-bit offsets from this address. With `None` they are 64-bit addresses.
+    pub base: Option<u64>,
+    pub entries: Vec<Target>,
+}
+
+impl PrivateTable {
+    pub fn size(&self) -> u64 {
+        self.entries.len() as u64 * if self.base.is_some() { 4 } else { 8 }
+    }
+}
+
+impl Draft<'_, '_> {
+    pub(super) fn emit_table_load(&mut self, form: PrivateForm) {
+        let function = self.function;
+        let (table, mut load) =
+            (&function.tables[form.table as usize], function.instructions[form.load as usize]);
+        if !form.is_bounded {
+            let length = table.targets.len() as i32;
+            let compare = if length <= i8::MAX.into() { Code::Cmp_rm64_imm8 } else { Code::Cmp_rm64_imm32 };
+            self.emit_new(Instruction::with2(compare, load.memory_index(), length));
+            self.emit_relative(&JUMP_IF_ABOVE_OR_EQUAL, Target::Original(load.ip()));
+            self.bail_outs.push(load.ip());
+        }
+        // A table of addresses would need relocations and a writable page. Offsets from the original's first
+        // entry, which the loader relocates anyway, need neither.
+        let from_first_entry = table.kind == TableKind::Absolute && !function.program.binary.fixed_address;
+        let base = match table.kind {
+            TableKind::Relative => Some(table.address),
+            TableKind::Absolute => from_first_entry.then(|| table.targets[0]),
+        };
+        if from_first_entry {
+            load.set_code(Code::Movsxd_r64_rm32);
+            load.set_memory_index_scale(4);
+        }
+        let index =
+            self.tables.iter().rposition(|private| private.source == form.table).unwrap_or_else(|| {
+                self.tables.push(PrivateTable {
+                    source: form.table,
+                    original: table.address,
+                    base,
+                    entries: Vec::new(),
+                });
+                self.tables.len() - 1
+            });
+        load.set_memory_displ_size(8);
+        let (bytes, displacement) = encode(&load, 0);
+        self.emit_with(&bytes, displacement, Form::TableShift, Target::Table(index as u32));
+        if from_first_entry {
+            let first_entry = MemoryOperand::with_base_displ(Register::RIP, table.address as i64);
+            self.emit_new(Instruction::with2(Code::Add_r64_rm64, load.op0_register(), first_entry));
+        }
+    }
+
+    /// Fills the private tables, once all blocks are copied. `route` says where the edge from a junction to
+    /// one of its targets goes.
+    pub fn fill_tables(&mut self, route: impl Fn(&Self, BlockId, BlockId) -> Target) {
+        let function = self.function;
+        let mut junctions = vec![0; function.tables.len()];
+        for block in function.blocks.iter().filter(|_| !self.tables.is_empty()) {
+            if let End::Dispatch(dispatch) = &block.end
+                && let Some(form) = dispatch.private
+            {
+                junctions[form.table as usize] = dispatch.junction;
+            }
+        }
+        for index in 0..self.tables.len() {
+            let source = self.tables[index].source as usize;
+            let entries = function.tables[source].targets.iter().map(|&address| {
+                function
+                    .block_at(address)
+                    .map_or(Target::Original(address), |block| route(self, junctions[source], block))
+            });
+            self.tables[index].entries = entries.collect();
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Grows the program header table in place, where the kernel and `strip` expect it.
+
+use std::ops::Range;
+
+use afterlink_binary::Program;
+use afterlink_binary::elf::{ProgramHeader, Section};
+use object::{LittleEndian as LE, elf, pod};
+
+use super::{Image, PAGE, encoder};
+use crate::Error;
+
+const FILE_HEADER_SIZE: u64 = size_of::<elf::FileHeader64<LE>>() as u64;
+const PROGRAM_HEADER_SIZE: u64 = size_of::<elf::ProgramHeader64<LE>>() as u64;
+/// The lowest address that Linux lets a program map by default.
+const LOWEST_ADDRESS: u64 = 0x1_0000;
+/// Displaced sections keep their address modulo this.
+const MAX_DISPLACED_ALIGNMENT: u64 = 64;
+
+/// The dynamic tags that hold the address of a section which can be displaced.
+const ADDRESS_TAGS: [elf::DynamicTag; 10] = [
+    elf::DT_HASH,
+    elf::DT_GNU_HASH,
+    elf::DT_SYMTAB,
+    elf::DT_STRTAB,
+    elf::DT_VERSYM,
+    elf::DT_VERDEF,
+    elf::DT_VERNEED,
+    elf::DT_RELA,
+    elf::DT_RELR,
+    elf::DT_JMPREL,
+];
+
+/// How the table gets its space.
+#[derive(Clone, Debug)]
+pub(super) enum Room {
+    /// The sections at these addresses move to a new segment. The table then ends at offset `end`.
+    Displace { sections: Range<u64>, end: u64 },
+    /// This many bytes are put in front of the file, and loaded below it. Only fixed addresses leave that space.
+    Prepend(u64),
+}
+
+impl Room {
+    /// Finds space for `count` program headers.
+    pub fn find(program: &Program, count: usize) -> Result<Self, Error> {
+        let (binary, end) = (program.binary, FILE_HEADER_SIZE + PROGRAM_HEADER_SIZE * count as u64);
+        let first = &binary.loads()[0];
+        if first.p_offset != 0 || first.p_filesz < FILE_HEADER_SIZE {
+            return Err(Error::NoRoomForHeaders);
+        }
+        let size = end.next_multiple_of(PAGE);
+        displaceable(program, end)
+            .map(|sections| Self::Displace { sections, end })
+            .or((binary.fixed_address && first.p_vaddr >= LOWEST_ADDRESS + size)
+                .then_some(Self::Prepend(size)))
+            .ok_or(Error::NoRoomForHeaders)
+    }
+
+    /// How far the input's bytes move within the file.
+    pub fn shift(&self) -> u64 {
+        if let Self::Prepend(size) = *self { size } else { 0 }
+    }
+}
+
+/// The position and value of each dynamic entry that holds the address of a displaceable section.
+fn address_entries<'a>(program_sections: &'a [Section<'a>]) -> impl Iterator<Item = (u64, u64)> {
+    let dynamic = program_sections
+        .iter()
+        .filter(|section| section.header.sh_type == elf::SHT_DYNAMIC && section.is_loaded());
+    dynamic.take(1).flat_map(|section| {
+        let entries: &[elf::Dyn64<LE>] = pod::slice_from_all_bytes(section.data).unwrap_or_default();
+        let values = (section.header.sh_addr + 8..).step_by(size_of::<elf::Dyn64<LE>>()).zip(entries);
+        values
+            .filter(|(_, entry)| ADDRESS_TAGS.contains(&entry.d_tag.get(LE)))
+            .map(|(site, entry)| (site, entry.d_val.get(LE)))
+    })
+}
+
+/// The addresses of the sections in the way of a table that ends at `end`, if only headers refer to them.
+fn displaceable(program: &Program, end: u64) -> Option<Range<u64>> {
+    let binary = program.binary;
+    let (first, rest) = binary.loads().split_first()?;
+    let limit = first.p_vaddr + end;
+    if rest.iter().any(|next| next.p_filesz > 0 && next.p_offset < end || next.p_vaddr / PAGE * PAGE < limit)
+        || first.p_memsz > first.p_filesz && first.p_filesz < end
+    {
+        return None;
+    }
+    let mut sections: Vec<&Section> =
+        binary.sections.iter().filter(|it| it.is_loaded() && !it.data.is_empty()).collect();
+    sections.sort_by_key(|section| section.header.sh_addr);
+    let start = sections.first()?.header.sh_addr;
+    let mut displaced = start..start;
+    for section in sections {
+        let (address, kind) = (section.header.sh_addr, section.header.sh_type);
+        // One program header may span several notes, which must stay together.
+        let spans = |it: &ProgramHeader| {
+            it.p_type == elf::PT_NOTE && displaced.contains(&it.p_vaddr) && address - it.p_vaddr < it.p_memsz
+        };
+        // The loader treats adjacent relocation tables as one, and the dynamic section may say so.
+        let continues = kind == elf::SHT_RELA
+            && binary
+                .sections
+                .iter()
+                .any(|it| it.header.sh_type == kind && displaced.contains(&it.header.sh_addr));
+        if address >= limit && !continues && !binary.segments.iter().any(spans) {
+            break;
+        }
+        let is_named_by_headers = kind == elf::SHT_NOTE
+            || section.name == b".interp"
+            || address_entries(&binary.sections).any(|(_, value)| value == address);
+        if !is_named_by_headers
+            || section.header.sh_addralign > MAX_DISPLACED_ALIGNMENT
+            || section.range().end > first.p_vaddr + first.p_filesz
+        {
+            return None;
+        }
+        displaced.end = section.range().end;
+    }
+    (!program.refers_to_data(displaced.clone())).then_some(displaced)
+}
+
+impl Image<'_> {
+    /// Makes the first segment cover the grown table.
+    pub(super) fn make_room(&mut self) {
+        match self.room {
+            Room::Displace { end, .. } => {
+                let first = &mut self.loads[0];
+                (first.p_filesz, first.p_memsz) = (first.p_filesz.max(end), first.p_memsz.max(end));
+                self.bytes.resize(self.bytes.len().max(end as usize), 0);
+            }
+            Room::Prepend(size) => {
+                let in_file =
+                    self.loads.iter_mut().skip(1).chain(&mut self.others).filter(|it| it.p_memsz > 0);
+                in_file.for_each(|segment| segment.p_offset = segment.p_offset.wrapping_add(size));
+                self.sections
+                    .iter_mut()
+                    .skip(1)
+                    .for_each(|it| it.header.sh_offset = it.header.sh_offset.wrapping_add(size));
+                self.loads.iter_mut().for_each(|load| load.p_align = PAGE);
+                let first = &mut self.loads[0];
+                (first.p_vaddr, first.p_paddr) = (first.p_vaddr - size, first.p_vaddr - size);
+                (first.p_filesz, first.p_memsz) = (first.p_filesz + size, first.p_memsz + size);
+            }
+        }
+    }
+
+    /// Puts the sections that the table displaces into the current segment, and gives the file a build id.
+    pub fn add_displaced_sections(&mut self) -> Result<(), Error> {
+        if let Room::Displace { sections: old, .. } = self.room.clone() {
+            let contents = self.binary.bytes_in(old.clone()).ok_or(Error::NoRoomForHeaders)?;
+            let skew = old.start % MAX_DISPLACED_ALIGNMENT;
+            let (address, offset) = self.grow(MAX_DISPLACED_ALIGNMENT, skew + contents.len() as u64, true);
+            let moved = |from: u64| (from - old.start + address + skew, from - old.start + offset + skew);
+            self.bytes_at(address + skew, contents.len()).copy_from_slice(contents);
+            for section in self
+                .sections
+                .iter_mut()
+                .filter(|it| it.unloaded.is_none() && old.contains(&it.header.sh_addr))
+            {
+                (section.header.sh_addr, section.header.sh_offset) = moved(section.header.sh_addr);
+            }
+            for segment in
+                self.others.iter_mut().filter(|it| it.p_type != elf::PT_PHDR && old.contains(&it.p_vaddr))
+            {
+                (segment.p_vaddr, segment.p_offset) = moved(segment.p_vaddr);
+                segment.p_paddr = segment.p_vaddr;
+            }
+            for (site, value) in
+                address_entries(&self.binary.sections).filter(|(_, value)| old.contains(value))
+            {
+                self.bytes_at(site, 8).copy_from_slice(&moved(value).0.to_le_bytes());
+            }
+        }
+        self.place_build_id();
+        Ok(())
+    }
+
+    /// Writes the file header and the program headers.
+    pub(super) fn write_headers(&mut self, section_table: u64) {
+        let count = self.loads.len() + self.others.len();
+        for table in self.others.iter_mut().filter(|segment| segment.p_type == elf::PT_PHDR) {
+            let (address, size) =
+                (self.loads[0].p_vaddr + FILE_HEADER_SIZE, PROGRAM_HEADER_SIZE * count as u64);
+            *table =
+                super::segment(elf::PT_PHDR, table.p_flags.0, FILE_HEADER_SIZE, address, size, table.p_align);
+        }
+        let mut header = *self.binary.header;
+        header.e_phoff.set(LE, FILE_HEADER_SIZE);
+        header.e_phnum.set(LE, count as u16);
+        header.e_shoff.set(LE, section_table);
+        header.e_shnum.set(LE, self.sections.len() as u16);
+        let mut bytes = pod::bytes_of(&header).to_vec();
+        let (front, back) = self.others.split_at(self.others_in_front);
+        front
+            .iter()
+            .chain(&self.loads)
+            .chain(back)
+            .for_each(|segment| encoder().program_header(&mut bytes, segment));
+        self.bytes[..bytes.len()].copy_from_slice(&bytes);
+    }
+}

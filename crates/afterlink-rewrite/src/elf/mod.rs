@@ -1,0 +1,262 @@
+//! The ELF writer. It keeps every loaded byte of the input at its address and appends segments above.
+//!
+//! `strip` and its kin rebuild a file from its sections, so the layout is conventional: the program headers
+//! follow the file header, and a section accounts for every new byte. Section indices never change.
+
+mod headers;
+mod notes;
+mod symbols;
+
+use std::borrow::Cow;
+
+use afterlink_binary::elf::{ProgramHeader, SectionHeader};
+use afterlink_binary::{Binary, Program};
+use object::write::elf::Encoder;
+use object::{LittleEndian as LE, elf};
+
+use self::headers::Room;
+pub(crate) use self::symbols::NewSymbol;
+use crate::Error;
+
+pub(crate) const PAGE: u64 = 4096;
+
+/// A section of the output.
+struct Section<'a> {
+    name: Cow<'a, [u8]>,
+    header: SectionHeader,
+    /// The contents of a section that is not loaded. Those are laid out last.
+    unloaded: Option<Cow<'a, [u8]>>,
+}
+
+/// An output file under construction.
+pub(crate) struct Image<'a> {
+    binary: &'a Binary<'a>,
+    bytes: Vec<u8>,
+    /// The loaded segments, old and new.
+    loads: Vec<ProgramHeader>,
+    /// The other program headers, and how many of them come before the loaded ones.
+    others: Vec<ProgramHeader>,
+    others_in_front: usize,
+    sections: Vec<Section<'a>>,
+    room: Room,
+    /// The section that holds the build id, and the id's place within it.
+    build_id: Option<(usize, std::ops::Range<usize>)>,
+}
+
+impl<'a> Image<'a> {
+    /// Starts from the input's loaded bytes, with room in the program headers for `new_loads` segments.
+    pub fn new(program: &'a Program<'a>, new_loads: usize) -> Result<Self, Error> {
+        let binary = program.binary;
+        // The compact stack-trace table would describe only the original code.
+        let kept = |it: &&ProgramHeader| {
+            ![elf::PT_LOAD, elf::PT_GNU_EH_FRAME, elf::PT_GNU_SFRAME].contains(&it.p_type)
+        };
+        let others: Vec<ProgramHeader> = binary.segments.iter().filter(kept).cloned().collect();
+        let others_in_front =
+            binary.segments.iter().take_while(|it| it.p_type != elf::PT_LOAD).filter(kept).count();
+        let count =
+            binary.loads().len() + new_loads + others.len() + 1 + usize::from(binary.build_id().is_none());
+        let room = Room::find(program, count)?;
+
+        let sections = binary.sections.iter().map(|section| {
+            let mut header = section.header.clone();
+            let mut name = Cow::Borrowed(section.name);
+            if [&b".eh_frame"[..], b".eh_frame_hdr", b".sframe"].contains(&section.name) {
+                name = [b".afterlink.old", section.name].concat().into();
+                header.sh_type = elf::SHT_PROGBITS;
+            }
+            // Relocations kept from the link no longer describe the code, and their symbols are renumbered.
+            let is_stale = [elf::SHT_RELA, elf::SHT_REL, elf::SHT_CREL].contains(&header.sh_type);
+            let unloaded = (!section.is_loaded() && header.sh_type != elf::SHT_NULL)
+                .then_some(Cow::Borrowed(if is_stale { &[][..] } else { section.data }));
+            Section { name, header, unloaded }
+        });
+        let loaded_end =
+            binary.loads().iter().filter(|it| it.p_filesz > 0).map(|it| it.p_offset + it.p_filesz).max();
+        // Spare capacity costs nothing until it is touched, and growing would copy the whole file.
+        let mut bytes = Vec::with_capacity(binary.bytes.len() * 2 * new_loads);
+        bytes.resize(room.shift() as usize, 0);
+        bytes.extend_from_slice(&binary.bytes[..loaded_end.unwrap_or(0) as usize]);
+        let loads = binary.loads().to_vec();
+        let mut image = Self {
+            binary,
+            bytes,
+            loads,
+            others,
+            others_in_front,
+            sections: sections.collect(),
+            room,
+            build_id: None,
+        };
+        image.make_room();
+        Ok(image)
+    }
+
+    fn last_load(&mut self) -> &mut ProgramHeader {
+        self.loads.last_mut().expect("a binary has a loaded segment")
+    }
+
+    /// Begins a segment above all others. What is added from now on goes into it.
+    pub fn start_segment(&mut self, flags: u32) {
+        self.bytes.resize(self.bytes.len().next_multiple_of(PAGE as usize), 0);
+        let address = self.next_address(PAGE);
+        let segment = segment(elf::PT_LOAD, flags, self.bytes.len() as u64, address, 0, PAGE);
+        self.loads.push(segment);
+    }
+
+    /// The address that the next section gets if it has this alignment.
+    pub fn next_address(&mut self, alignment: u64) -> u64 {
+        let last = self.last_load();
+        (last.p_vaddr + last.p_memsz).next_multiple_of(alignment)
+    }
+
+    /// Extends the last segment. Returns the address and the file offset of the new space.
+    fn grow(&mut self, alignment: u64, size: u64, in_file: bool) -> (u64, u64) {
+        let address = self.next_address(alignment);
+        let last = self.last_load();
+        last.p_memsz = address + size - last.p_vaddr;
+        let offset = last.p_offset + (address - last.p_vaddr);
+        if in_file {
+            last.p_filesz = last.p_memsz;
+            self.bytes.resize((offset + size) as usize, 0);
+        }
+        (address, offset)
+    }
+
+    fn add_section(&mut self, name: &'static str, kind: elf::SectionType, alignment: u64, size: u64) -> u64 {
+        if size == 0 {
+            return self.next_address(alignment);
+        }
+        let (sh_addr, sh_offset) = self.grow(alignment, size, kind != elf::SHT_NOBITS);
+        let permits =
+            |flag: elf::ProgramFlags| self.loads.last().is_some_and(|last| last.p_flags.0 & flag.0 != 0);
+        let flags =
+            [(elf::PF_R, elf::SHF_ALLOC), (elf::PF_W, elf::SHF_WRITE), (elf::PF_X, elf::SHF_EXECINSTR)];
+        let sh_flags = elf::SectionFlags(flags.iter().filter(|it| permits(it.0)).map(|it| it.1.0).sum());
+        let header = SectionHeader {
+            sh_type: kind,
+            sh_flags,
+            sh_addr,
+            sh_offset,
+            sh_size: size,
+            sh_addralign: alignment,
+            ..SectionHeader::default()
+        };
+        self.sections.push(Section { name: name.as_bytes().into(), header, unloaded: None });
+        sh_addr
+    }
+
+    /// Adds a section whose bytes are filled in later. Returns its address. Empty sections are left out.
+    pub fn reserve(&mut self, name: &'static str, alignment: u64, size: u64) -> u64 {
+        self.add_section(name, elf::SHT_PROGBITS, alignment, size)
+    }
+
+    /// Adds a section and returns its address.
+    pub fn add(&mut self, name: &'static str, alignment: u64, bytes: &[u8]) -> u64 {
+        let address = self.reserve(name, alignment, bytes.len() as u64);
+        if !bytes.is_empty() {
+            self.bytes_at(address, bytes.len()).copy_from_slice(bytes);
+        }
+        address
+    }
+
+    /// Adds a section that takes no space in the file. It must be the last of its segment.
+    pub fn add_zeroed(&mut self, name: &'static str, alignment: u64, size: u64) -> u64 {
+        self.add_section(name, elf::SHT_NOBITS, alignment, size)
+    }
+
+    /// Adds `.eh_frame_hdr`, and the program header by which unwinders find it.
+    pub fn add_search_table(&mut self, bytes: &[u8]) {
+        let address = self.add(".eh_frame_hdr", 4, bytes);
+        let offset = self.file_offset(address) as u64;
+        self.others.push(segment(elf::PT_GNU_EH_FRAME, elf::PF_R.0, offset, address, bytes.len() as u64, 4));
+    }
+
+    fn file_offset(&self, address: u64) -> usize {
+        let load =
+            self.loads.iter().rfind(|load| load.p_vaddr <= address).expect("the address is in the image");
+        (load.p_offset + (address - load.p_vaddr)) as usize
+    }
+
+    /// The bytes at an address, old or new.
+    pub fn bytes_at(&mut self, address: u64, length: usize) -> &mut [u8] {
+        let offset = self.file_offset(address);
+        &mut self.bytes[offset..offset + length]
+    }
+
+    /// Completes the file. `probes` pairs the address of a static probe with that of a copy of it.
+    pub fn finish<'s>(
+        mut self,
+        symbols: impl Iterator<Item = NewSymbol<'s>>,
+        probes: &[(u64, u64)],
+    ) -> Result<Vec<u8>, Error> {
+        self.add_symbols(symbols)?;
+        self.add_probes(probes);
+        self.name_sections()?;
+        for section in &mut self.sections {
+            if let Some(contents) = &section.unloaded {
+                let alignment = section.header.sh_addralign.clamp(1, PAGE) as usize;
+                self.bytes.resize(self.bytes.len().next_multiple_of(alignment), 0);
+                section.header.sh_offset = self.bytes.len() as u64;
+                if section.header.sh_type != elf::SHT_NOBITS {
+                    section.header.sh_size = contents.len() as u64;
+                }
+                self.bytes.extend_from_slice(contents);
+            }
+        }
+        self.bytes.resize(self.bytes.len().next_multiple_of(8), 0);
+        let section_table = self.bytes.len() as u64;
+        self.sections.iter().for_each(|section| encoder().section_header(&mut self.bytes, &section.header));
+        self.write_headers(section_table);
+        self.bytes.extend_from_slice(self.binary.payload());
+        self.renew_build_id();
+        Ok(self.bytes)
+    }
+
+    /// Appends the names that are new to the table of section names, which may hold symbol names as well.
+    fn name_sections(&mut self) -> Result<(), Error> {
+        let table = usize::from(self.binary.header.e_shstrndx.get(LE).0);
+        let names = self.sections.get_mut(table).and_then(|section| section.unloaded.take());
+        let mut names = names.ok_or(Error::Damaged("the section names are missing"))?.into_owned();
+        for (index, section) in self.sections.iter_mut().enumerate() {
+            if self.binary.sections.get(index).is_none_or(|old| old.name != &*section.name) {
+                section.header.sh_name = push_string(&mut names, &[&section.name]);
+            }
+        }
+        self.sections[table].unloaded = Some(names.into());
+        Ok(())
+    }
+}
+
+fn encoder() -> Encoder<LE> {
+    Encoder::new(LE, true, elf::EM_X86_64)
+}
+
+/// Appends the concatenation of `parts` to a string table, and returns its offset.
+fn push_string(table: &mut Vec<u8>, parts: &[&[u8]]) -> u32 {
+    let offset = table.len() as u32;
+    parts.iter().for_each(|part| table.extend_from_slice(part));
+    table.push(0);
+    offset
+}
+
+fn segment(
+    p_type: elf::ProgramType,
+    flags: u32,
+    p_offset: u64,
+    address: u64,
+    size: u64,
+    p_align: u64,
+) -> ProgramHeader {
+    let p_flags = elf::ProgramFlags(flags);
+    ProgramHeader {
+        p_type,
+        p_flags,
+        p_offset,
+        p_vaddr: address,
+        p_paddr: address,
+        p_filesz: size,
+        p_memsz: size,
+        p_align,
+    }
+}

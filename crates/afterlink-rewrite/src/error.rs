@@ -1,0 +1,28 @@
+//! Why a whole file cannot be rewritten. Trouble with one function only pins that function.
+
+use afterlink_binary::Pin;
+
+/// A file that cannot be rewritten.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The input is an output.
+    #[error("afterlink has already rewritten this file; give the original instead")]
+    AlreadyRewritten,
+    /// Every candidate is pinned. The reason is the one that holds the most code.
+    #[error("no function can be moved{}", .0.map_or("; the file has no code that ran".into(), |reason| format!(": {reason}")))]
+    NothingMovable(Option<Pin>),
+    /// The program header table cannot grow.
+    #[error("there is no room for more program headers; link the file again with `-z separate-code`")]
+    NoRoomForHeaders,
+    /// New code would lie too far from old code or data.
+    #[error(
+        "new code would lie more than 2 GiB from what it refers to; allocate the largest arrays at run time"
+    )]
+    OutOfReach,
+    /// A selector that matches nothing is more likely a typing error than a wish.
+    #[error("no function matches `{0}`; give a symbol's exact name, or an address that --list prints")]
+    NoSuchFunction(String),
+    /// The file's own tables contradict one another.
+    #[error("damaged ELF file: {0}; copy or build it again")]
+    Damaged(&'static str),
+}

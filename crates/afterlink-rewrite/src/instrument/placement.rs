@@ -1,0 +1,66 @@
+//! Chooses the edges to count, and where each counter stands.
+//!
+//! Counts are conserved at every block, so those of a spanning tree follow from the rest. The tree takes the
+//! edges that would cost most to count.
+
+use afterlink_binary::function::{BlockId, Liveness};
+use afterlink_binary::{Function, x86};
+use afterlink_flow::{Cfg, counters, frequency};
+use afterlink_profile::{EdgeCount, estimate};
+
+/// The cost of a counter that needs a jump of its own, and of one that must keep the flags, against a plain one.
+const DETOUR_COST: f64 = 2.0;
+const LIVE_FLAGS_COST: f64 = 4.0;
+
+/// The counters of one function, numbered in the order of their edges.
+pub(super) struct Placement {
+    pub counters: u32,
+    /// The counter at the start of each block.
+    pub in_block: Vec<Option<u32>>,
+    /// For each edge of the function's shape, the counter that needs a piece of its own.
+    pub on_edge: Vec<Option<u32>>,
+}
+
+impl Placement {
+    /// Sets the count of each of `edges`, which are those of the function's shape, to 1 if it gets a counter.
+    pub fn choose(function: &Function, cfg: &Cfg, flags: &Liveness, edges: &mut [EdgeCount]) -> Self {
+        let probabilities = estimate::branch_probabilities(function, cfg);
+        let frequencies = frequency::block_frequencies(cfg, &probabilities);
+        let mut arrivals = vec![0u32; cfg.block_count()];
+        edges.iter().filter_map(|edge| edge.to).for_each(|block| arrivals[block as usize] += 1);
+        let is_code = |block: &BlockId| function.block(*block).is_code();
+        // The block that runs exactly when the edge does.
+        let host = |edge: &EdgeCount| {
+            let entered = edge.to.filter(|&to| arrivals[to as usize] == 1).filter(is_code);
+            entered.or(edge.from.filter(|&from| cfg.successors(from).len() <= 1).filter(is_code))
+        };
+        let costs = edges.iter().enumerate().map(|(index, edge)| {
+            let frequency = match (edge.from, edge.to) {
+                (Some(from), _) => frequencies[from as usize] * probabilities.get(index).unwrap_or(&1.0),
+                (None, to) => f64::from(to == Some(0)),
+            };
+            let Some(place) = host(edge).or(edge.to) else { return f64::INFINITY };
+            let keeps_flags = flags.at_start(place) & !x86::CARRY != 0;
+            frequency
+                * if host(edge).is_none() { DETOUR_COST } else { 1.0 }
+                * if keeps_flags { LIVE_FLAGS_COST } else { 1.0 }
+        });
+        let outside = cfg.block_count() as u32;
+        let ends: Vec<_> =
+            edges.iter().map(|edge| (edge.from.unwrap_or(outside), edge.to.unwrap_or(outside))).collect();
+        let counted = counters::place(cfg.block_count() + 1, &ends, &costs.collect::<Vec<_>>());
+
+        let mut placement =
+            Self { counters: 0, in_block: vec![None; cfg.block_count()], on_edge: vec![None; edges.len()] };
+        for (index, edge) in edges.iter_mut().enumerate().filter(|&(index, _)| counted[index]) {
+            let slot = match host(edge) {
+                Some(block) => &mut placement.in_block[block as usize],
+                None => &mut placement.on_edge[index],
+            };
+            *slot = Some(placement.counters);
+            placement.counters += 1;
+            edge.count = 1;
+        }
+        placement
+    }
+}

@@ -1,0 +1,173 @@
+//! Gives fragments their addresses, resolves what they refer to, and diverts original code to them.
+//!
+//! ```text
+//! input | code, runtime | moved headers' sections, tables, unwind data, map | counters
+//!         read, execute   read                                                read, write, zero-filled
+//! ```
+
+mod addresses;
+mod divert;
+mod unwind;
+
+use afterlink_binary::{Pin, Program, map};
+use object::elf;
+use rayon::prelude::*;
+
+use self::addresses::Addresses;
+pub(crate) use self::addresses::FragmentId;
+use crate::Error;
+use crate::assemble::{Assembled, Fragment};
+use crate::draft::{Form, PrivateTable, Target};
+use crate::elf::{Image, NewSymbol, PAGE};
+use crate::runtime::{self, Runtime};
+
+/// Fills the gaps between fragments.
+const INT3: u8 = 0xcc;
+const CACHE_LINE: u64 = 64;
+
+/// All that goes into an output.
+pub(crate) struct Link<'a> {
+    pub program: &'a Program<'a>,
+    /// For each function of the input, why it must keep its bytes.
+    pub pins: &'a [Option<Pin>],
+    pub copies: &'a [Assembled],
+    /// Every fragment that has code, in the order of their addresses.
+    pub order: &'a [FragmentId],
+    pub runtime: Option<&'a Runtime>,
+}
+
+/// The first fragments of all `copies`, then the second ones, and so on. `ranking` orders the copies.
+pub(crate) fn by_temperature(copies: &[Assembled], ranking: &[u32]) -> Vec<FragmentId> {
+    let fragments = copies.iter().map(|copy| copy.fragments.len() as u32).max().unwrap_or(0);
+    let all =
+        (0..fragments).flat_map(|fragment| ranking.iter().map(move |&copy| FragmentId { copy, fragment }));
+    all.filter(|id| {
+        copies[id.copy as usize].fragments.get(id.fragment as usize).is_some_and(|it| !it.bytes.is_empty())
+    })
+    .collect()
+}
+
+impl Link<'_> {
+    /// The bytes of the output file.
+    pub fn run(&self) -> Result<Vec<u8>, Error> {
+        let _phase = tracing::info_span!("link").entered();
+        let binary = self.program.binary;
+        let mut image = Image::new(self.program, 2 + usize::from(self.runtime.is_some()))?;
+
+        image.start_segment(elf::PF_R.0 | elf::PF_X.0);
+        let mut addresses = Addresses::place_code(self, image.next_address(CACHE_LINE));
+        image.reserve(map::CODE_SECTION, CACHE_LINE, addresses.code.end - addresses.code.start);
+        let runtime_code =
+            self.runtime.map(|it| image.reserve(map::RUNTIME_SECTION, CACHE_LINE, it.code_size() as u64));
+
+        image.start_segment(elf::PF_R.0);
+        image.add_displaced_sections()?;
+        let tables = addresses.place_tables(image.next_address(8));
+        image.reserve(map::TABLE_SECTION, 8, tables.end - tables.start);
+        unwind::write(self, &addresses, &mut image)?;
+        let pieces = self.fragments(&addresses).flat_map(|(_, fragment, address)| {
+            fragment
+                .origins
+                .iter()
+                .map(move |&(offset, origin)| map::Piece { start: address + u64::from(offset), origin })
+        });
+        image.add(map::MAP_SECTION, 1, &map::encode(pieces));
+
+        if let Some((runtime, code)) = self.runtime.zip(runtime_code) {
+            let constants = image.add(".afterlink.shapes", 8, runtime.constants());
+            image.start_segment(elf::PF_R.0 | elf::PF_W.0);
+            let zeroed = image.add_zeroed(map::COUNTER_SECTION, PAGE, runtime.zeroed_size());
+            let linked = runtime.link(&runtime::Addresses { code, constants, zeroed, image: binary.image() });
+            image.bytes_at(code, linked.code.len()).copy_from_slice(&linked.code);
+            addresses.place_runtime(zeroed, &linked);
+        }
+
+        self.write_code(&addresses, &mut image)?;
+        self.write_tables(&addresses, &mut image)?;
+        divert::write(self, &addresses, &mut image)?;
+        image.finish(self.symbols(&addresses), &self.probes(&addresses))
+    }
+
+    /// Each fragment by rising address, with the index of its copy and its address.
+    fn fragments<'s>(&'s self, addresses: &'s Addresses) -> impl Iterator<Item = (u32, &'s Fragment, u64)> {
+        self.order.iter().map(|&id| (id.copy, self.fragment(id), addresses.of_fragment(id)))
+    }
+
+    fn fragment(&self, id: FragmentId) -> &Fragment {
+        &self.copies[id.copy as usize].fragments[id.fragment as usize]
+    }
+
+    fn write_code(&self, addresses: &Addresses, image: &mut Image) -> Result<(), Error> {
+        let mut rest =
+            image.bytes_at(addresses.code.start, (addresses.code.end - addresses.code.start) as usize);
+        let mut cursor = addresses.code.start;
+        let mut tasks = Vec::with_capacity(self.order.len());
+        for (copy, fragment, address) in self.fragments(addresses) {
+            let (gap, after_gap) = std::mem::take(&mut rest).split_at_mut((address - cursor) as usize);
+            let (bytes, after) = after_gap.split_at_mut(fragment.bytes.len());
+            gap.fill(INT3);
+            tasks.push((copy, fragment, address, bytes));
+            (rest, cursor) = (after, address + fragment.bytes.len() as u64);
+        }
+        tasks.into_par_iter().try_for_each(|(copy, fragment, address, bytes)| {
+            bytes.copy_from_slice(&fragment.bytes);
+            for fixup in &fragment.fixups {
+                let (target, field) =
+                    (addresses.resolve(copy, fixup.target), &mut bytes[fixup.offset as usize..]);
+                let from = match (fixup.form, fixup.target) {
+                    (Form::Relative(trailing), _) => {
+                        address + u64::from(fixup.offset) + 4 + u64::from(trailing)
+                    }
+                    (Form::TableShift, Target::Table(table)) => {
+                        let displacement = field.first_chunk().map_or(0, |&word| i32::from_le_bytes(word));
+                        self.copies[copy as usize].tables[table as usize]
+                            .original
+                            .wrapping_sub(displacement as u64)
+                    }
+                    _ => continue,
+                };
+                field[..4].copy_from_slice(&distance(from, target)?);
+            }
+            Ok(())
+        })
+    }
+
+    fn write_tables(&self, addresses: &Addresses, image: &mut Image) -> Result<(), Error> {
+        for (copy, index) in self.copies.iter().zip(0..) {
+            for (table @ PrivateTable { base, entries, .. }, number) in copy.tables.iter().zip(0..) {
+                let bytes =
+                    image.bytes_at(addresses.resolve(index, Target::Table(number)), table.size() as usize);
+                for (field, &entry) in bytes.chunks_mut(table.size() as usize / entries.len()).zip(entries) {
+                    let target = addresses.resolve(index, entry);
+                    match *base {
+                        Some(base) => field.copy_from_slice(&distance(base, target)?),
+                        None => field.copy_from_slice(&target.to_le_bytes()),
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn symbols<'s>(&'s self, addresses: &'s Addresses) -> impl Iterator<Item = NewSymbol<'s>> {
+        self.fragments(addresses).filter_map(|(copy, fragment, address)| {
+            let name = self.program.binary.symbols_at(self.copies[copy as usize].address).first()?.name;
+            Some(NewSymbol { name, suffix: fragment.suffix, address, size: fragment.bytes.len() as u64 })
+        })
+    }
+
+    /// The original and the new address of each copied static probe.
+    fn probes(&self, addresses: &Addresses) -> Vec<(u64, u64)> {
+        let per_fragment = self.fragments(addresses).flat_map(|(copy, fragment, address)| {
+            let probes = fragment.fixups.iter().filter(|fixup| matches!(fixup.form, Form::Probe));
+            probes
+                .map(move |probe| (addresses.resolve(copy, probe.target), address + u64::from(probe.offset)))
+        });
+        per_fragment.collect()
+    }
+}
+
+/// The 32-bit field that leads from `from` to `to`.
+fn distance(from: u64, to: u64) -> Result<[u8; 4], Error> {
+    i32::try_from(to.wrapping_sub(from) as i64).map(i32::to_le_bytes).map_err(|_| Error::OutOfReach)
+}

@@ -1,0 +1,144 @@
+//! Writes exception tables, `.eh_frame` and its search table.
+//!
+//! Debuggers find `.eh_frame` by name, so one section describes both bodies: the original records at their
+//! old offsets, then the copies'. The old section stays in memory, since static programs register it.
+
+use afterlink_binary::map;
+use afterlink_binary::unwind::{Encoding, PointerField};
+use gimli::leb128::write::Leb128;
+
+use super::addresses::Addresses;
+use super::{Link, distance};
+use crate::Error;
+use crate::draft::Target;
+use crate::elf::Image;
+use crate::frames::Handlers;
+
+/// The version of `.eh_frame_hdr`, then the encodings of its section pointer, count and entries.
+const SEARCH_TABLE_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+
+/// A section whose address is known while it is filled.
+struct Section {
+    address: u64,
+    bytes: Vec<u8>,
+}
+
+impl Section {
+    fn end(&self) -> u64 {
+        self.address + self.bytes.len() as u64
+    }
+
+    fn push_pointer(&mut self, encoding: Encoding, target: u64) -> Result<(), Error> {
+        let offset = self.bytes.len() as u32;
+        self.bytes.resize(self.bytes.len() + encoding.size(), 0);
+        self.set_pointer(0, PointerField { offset, encoding, target })
+    }
+
+    /// Stores a pointer of a table that starts at `table` within the section.
+    fn set_pointer(&mut self, table: usize, field: PointerField) -> Result<(), Error> {
+        let offset = table + field.offset as usize;
+        field
+            .encoding
+            .write(&mut self.bytes[offset..], self.address + offset as u64, field.target)
+            .ok_or(Error::OutOfReach)
+    }
+}
+
+pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Result<(), Error> {
+    let original = &link.program.binary.unwind;
+    let frames = || {
+        let fragments = link.fragments(addresses);
+        fragments.flat_map(|(copy, fragment, address)| {
+            fragment.frames.iter().map(move |frame| (copy, frame, address))
+        })
+    };
+
+    // An offset of zero means no landing pad, so the base lies below all code.
+    let pad_base = link.program.regions.first().map_or(0, |region| region.range.start).saturating_sub(1);
+    let mut exceptions = Section { address: image.next_address(4), bytes: Vec::new() };
+    let mut tables = Vec::new();
+    for (copy, frame, _) in frames() {
+        let resolve = |target| addresses.resolve(copy, target);
+        let table = frame
+            .handlers
+            .as_ref()
+            .map(|handlers| push_exception_table(&mut exceptions, handlers, pad_base, resolve));
+        tables.push(table.transpose()?.unwrap_or(0));
+    }
+    image.add(map::EXCEPTION_SECTION, 4, &exceptions.bytes);
+
+    let mut records = Section { address: image.next_address(8), bytes: original.records.to_vec() };
+    original.pointers().try_for_each(|field| records.set_pointer(0, field))?;
+    let searchable = original.fdes.iter().filter(|fde| !fde.range.is_empty());
+    let mut index: Vec<(u64, u64)> =
+        searchable.map(|fde| (fde.range.start, records.address + u64::from(fde.offset))).collect();
+    for ((_, frame, fragment), table) in frames().zip(tables) {
+        let (cie, start, offset) =
+            (&original.cies[frame.cie as usize], fragment + u64::from(frame.code.start), records.bytes.len());
+        index.push((start, records.end()));
+        records.bytes.extend([0; 4]);
+        records.bytes.extend((offset as u32 + 4 - cie.offset).to_le_bytes());
+        records.push_pointer(cie.address_encoding, start)?;
+        records.bytes.extend(&(frame.code.len() as u64).to_le_bytes()[..cie.address_encoding.size()]);
+        if cie.entry.augmentation().is_some() {
+            records.bytes.push(cie.exception_encoding.map_or(0, Encoding::size) as u8);
+            cie.exception_encoding.map(|encoding| records.push_pointer(encoding, table)).transpose()?;
+        }
+        records.bytes.extend(&frame.program);
+        records
+            .bytes
+            .resize(offset + (records.bytes.len() - offset).next_multiple_of(4), gimli::DW_CFA_nop.0);
+        let length = (records.bytes.len() - offset - 4) as u32;
+        records.bytes[offset..][..4].copy_from_slice(&length.to_le_bytes());
+    }
+    records.bytes.extend([0; 4]);
+    image.add(".eh_frame", 8, &records.bytes);
+
+    let address = image.next_address(4);
+    let mut search = Vec::new();
+    search.extend(SEARCH_TABLE_HEADER);
+    search.extend(distance(address + 4, records.address)?);
+    search.extend((index.len() as u32).to_le_bytes());
+    for (start, record) in index {
+        search.extend([distance(address, start)?, distance(address, record)?].as_flattened());
+    }
+    image.add_search_table(&search);
+    Ok(())
+}
+
+/// Returns the table's address.
+fn push_exception_table(
+    section: &mut Section,
+    handlers: &Handlers,
+    pad_base: u64,
+    resolve: impl Fn(Target) -> u64,
+) -> Result<u64, Error> {
+    let mut sites = Vec::<u8>::new();
+    for site in &handlers.sites {
+        let pad = site.landing_pad.map_or(0, |pad| resolve(pad).wrapping_sub(pad_base));
+        for number in [site.code.start.into(), site.code.len() as u64, pad, site.action] {
+            sites.extend(Leb128::unsigned(number).bytes());
+        }
+    }
+    let sites_length = Leb128::unsigned(sites.len() as u64);
+
+    let address = section.end();
+    section.bytes.push(Encoding::RELATIVE.byte());
+    section.push_pointer(Encoding::RELATIVE, pad_base)?;
+    match handlers.types {
+        Some(types) => {
+            section.bytes.push(types.encoding.byte());
+            section
+                .bytes
+                .extend(Leb128::unsigned((1 + sites_length.len() + sites.len() + types.base) as u64).bytes());
+        }
+        None => section.bytes.push(gimli::DW_EH_PE_omit.0),
+    }
+    section.bytes.push(gimli::DW_EH_PE_uleb128.0);
+    section.bytes.extend(sites_length.bytes());
+    section.bytes.extend(sites);
+    let tail = section.bytes.len();
+    section.bytes.extend(&handlers.tail);
+    handlers.pointers.iter().try_for_each(|&field| section.set_pointer(tail, field))?;
+    Ok(address)
+}

@@ -1,0 +1,138 @@
+//! What the user asks of a rewrite, and which functions that leaves.
+
+use std::str::FromStr;
+
+use afterlink_binary::{Pin, Program, map};
+
+use crate::Error;
+
+/// Settings that all transforms take.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Which functions may move.
+    pub selection: Selection,
+    /// Addresses in functions whose copies the checker has refused.
+    pub rejected: Vec<u64>,
+    /// Passes to leave out.
+    pub disabled: Vec<Pass>,
+}
+
+/// Narrows the functions that move, to find the one that causes trouble.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// If not empty, no other function moves.
+    pub only: Vec<Selector>,
+    /// These stay.
+    pub skip: Vec<Selector>,
+    /// Only this many of the remaining candidates move, counting by address.
+    pub max_functions: Option<usize>,
+}
+
+/// Names one function, or several that share a name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selector {
+    /// A symbol's name, as in the symbol table.
+    Name(String),
+    /// Any address within the function.
+    Address(u64),
+}
+
+macro_rules! passes {
+    ($($(#[$doc:meta])* $pass:ident $name:literal,)*) => {
+        /// An optimization that can be turned off.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Pass {
+            $($(#[$doc])* $pass,)*
+        }
+
+        impl Pass {
+            /// Every pass.
+            pub const ALL: &[Self] = &[$(Self::$pass),*];
+
+            /// Its name on the command line.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$pass => $name,)*
+                }
+            }
+        }
+    };
+}
+
+passes! {
+    /// Orders blocks so that frequent branches fall through.
+    BlockOrder "block-order",
+    /// Moves rarely run blocks away from the rest.
+    Split "split",
+    /// Orders functions so that callers lie near their callees.
+    FunctionOrder "function-order",
+    /// Aligns hot functions and loops.
+    Align "align",
+    /// Turns calls through constant pointers into direct calls, and calls to linker stubs into calls
+    /// through their slots.
+    DirectCalls "direct-calls",
+}
+
+impl FromStr for Pass {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Self::ALL.iter().copied().find(|pass| pass.name() == name).ok_or_else(|| {
+            format!(
+                "no such pass; choose from {}",
+                Self::ALL.iter().map(|it| it.name()).collect::<Vec<_>>().join(", ")
+            )
+        })
+    }
+}
+
+impl Selector {
+    fn outlines(&self, program: &Program) -> Result<Vec<usize>, Error> {
+        let (found, text): (Vec<usize>, _) = match self {
+            Self::Address(address) => {
+                (program.outline_at(*address).into_iter().collect(), format!("{address:#x}"))
+            }
+            Self::Name(name) => {
+                let symbols = program.binary.symbols.iter().filter(|symbol| symbol.name == name.as_bytes());
+                (symbols.filter_map(|symbol| program.outline_at(symbol.address)).collect(), name.clone())
+            }
+        };
+        if found.is_empty() { Err(Error::NoSuchFunction(text)) } else { Ok(found) }
+    }
+}
+
+impl Options {
+    pub(crate) fn runs(&self, pass: Pass) -> bool {
+        !self.disabled.contains(&pass)
+    }
+
+    /// For each function, why it stays, if it must. `wanted` says which ones the transform would move.
+    pub(crate) fn pins(
+        &self,
+        program: &Program,
+        wanted: impl Fn(usize) -> bool,
+    ) -> Result<Vec<Option<Pin>>, Error> {
+        if program.binary.section(map::CODE_SECTION).is_some() {
+            return Err(Error::AlreadyRewritten);
+        }
+        let Selection { only, skip, max_functions } = &self.selection;
+        let mut excluded = vec![!only.is_empty(); program.outlines.len()];
+        for (selector, exclude) in only.iter().map(|it| (it, false)).chain(skip.iter().map(|it| (it, true))) {
+            selector.outlines(program)?.into_iter().for_each(|index| excluded[index] = exclude);
+        }
+        let mut pins: Vec<Option<Pin>> = program.outlines.iter().map(|outline| outline.pin).collect();
+        let mut room = max_functions.unwrap_or(usize::MAX);
+        for (index, pin) in pins.iter_mut().enumerate().filter(|(index, pin)| pin.is_none() && wanted(*index))
+        {
+            if excluded[index] || room == 0 {
+                *pin = Some(Pin::Excluded);
+            } else {
+                room -= 1;
+            }
+        }
+        for index in self.rejected.iter().filter_map(|&address| program.outline_at(address)) {
+            pins[index].get_or_insert(Pin::Rejected);
+        }
+        Ok(pins)
+    }
+}

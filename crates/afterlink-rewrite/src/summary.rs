@@ -1,0 +1,92 @@
+//! An account of one rewrite.
+
+use std::collections::BTreeMap;
+
+use afterlink_binary::{Pin, Program};
+
+use crate::assemble::Assembled;
+use crate::{Error, Pass};
+
+/// What a rewrite did.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    /// How many functions the input has.
+    pub functions: usize,
+    /// The functions that have a copy, by address.
+    pub moved: Vec<Moved>,
+    /// The bytes in all the input's functions.
+    pub code_bytes: u64,
+    /// The share of the profile's executed instructions that lie in moved functions.
+    pub coverage: Option<f64>,
+    /// Taken direct jumps in the moved functions by the profile, before and after.
+    pub taken_branches: Option<(u64, u64)>,
+    /// How many places each pass changed.
+    pub passes: Vec<(Pass, u64)>,
+    /// The functions that had to stay, by address.
+    pub left_alone: Vec<LeftAlone>,
+}
+
+/// A function that has a copy.
+#[derive(Clone, Debug)]
+pub struct Moved {
+    /// Its original address.
+    pub address: u64,
+    /// Its symbol, still mangled.
+    pub name: Option<String>,
+}
+
+/// A function that had to stay.
+#[derive(Clone, Debug)]
+pub struct LeftAlone {
+    /// Its address.
+    pub address: u64,
+    /// Its size in bytes.
+    pub size: u64,
+    /// Its symbol, still mangled.
+    pub name: Option<String>,
+    /// Why it stayed.
+    pub reason: Pin,
+    /// How many instructions the profile saw it execute.
+    pub executed: u64,
+}
+
+impl Summary {
+    /// Fails if nothing moved. `executed` gives a function's instruction count by its index.
+    pub(crate) fn new(
+        program: &Program,
+        copies: &[Assembled],
+        pins: &[Option<Pin>],
+        executed: impl Fn(usize) -> u64,
+    ) -> Result<Self, Error> {
+        let name = |address| program.binary.name_at(address);
+        let left_alone =
+            program.outlines.iter().zip(pins).enumerate().filter_map(|(index, (outline, &pin))| {
+                let (address, size) = (outline.address, outline.size);
+                pin.map(|reason| LeftAlone {
+                    address,
+                    size,
+                    name: name(address),
+                    reason,
+                    executed: executed(index),
+                })
+            });
+        let left_alone: Vec<LeftAlone> = left_alone.collect();
+        if copies.is_empty() {
+            let mut bytes = BTreeMap::new();
+            left_alone.iter().for_each(|it| *bytes.entry(it.reason).or_insert(0) += it.size);
+            return Err(Error::NothingMovable(
+                bytes.into_iter().max_by_key(|&(_, size)| size).map(|(reason, _)| reason),
+            ));
+        }
+        Ok(Self {
+            functions: program.outlines.len(),
+            moved: copies
+                .iter()
+                .map(|copy| Moved { address: copy.address, name: name(copy.address) })
+                .collect(),
+            code_bytes: program.outlines.iter().map(|outline| outline.size).sum(),
+            left_alone,
+            ..Self::default()
+        })
+    }
+}
