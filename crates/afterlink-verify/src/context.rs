@@ -15,9 +15,9 @@ use crate::probes::ProbeSections;
 pub const MAX_CHAIN: usize = 5000;
 
 /// The two files and the tables made from them.
-pub struct Context<'r, 'i, 'o> {
-    pub input: &'r Binary<'i>,
-    pub output: &'r Binary<'o>,
+pub struct Context<'a> {
+    pub input: &'a Binary<'a>,
+    pub output: &'a Binary<'a>,
     pub pieces: Pieces,
     /// Present in an instrumented file.
     pub probes: Option<ProbeSections>,
@@ -29,8 +29,8 @@ pub struct Context<'r, 'i, 'o> {
     old_code: Vec<Range<u64>>,
 }
 
-impl<'r, 'i, 'o> Context<'r, 'i, 'o> {
-    pub fn new(input: &'r Binary<'i>, output: &'r Binary<'o>, pieces: Pieces, patches: &[Patch]) -> Self {
+impl<'a> Context<'a> {
+    pub fn new(input: &'a Binary<'a>, output: &'a Binary<'a>, pieces: Pieces, patches: &[Patch]) -> Self {
         let fde_starts = AddressSet::new(input.contents());
         input.unwind.fdes.iter().for_each(|fde| fde_starts.insert(fde.range.start));
         let inside_patches = AddressSet::new(input.contents());
@@ -79,13 +79,13 @@ impl<'r, 'i, 'o> Context<'r, 'i, 'o> {
 }
 
 /// One thread's view of the input's code.
-pub struct Original<'r, 'i, 'o> {
-    pub context: &'r Context<'r, 'i, 'o>,
-    pub code: Reader<'r>,
+pub struct Original<'a> {
+    pub context: &'a Context<'a>,
+    pub code: Reader<'a>,
 }
 
-impl<'r, 'i, 'o> Original<'r, 'i, 'o> {
-    pub fn new(context: &'r Context<'r, 'i, 'o>) -> Self {
+impl<'a> Original<'a> {
+    pub fn new(context: &'a Context<'a>) -> Self {
         Self { context, code: Reader::new(context.input) }
     }
 

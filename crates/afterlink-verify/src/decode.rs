@@ -18,7 +18,7 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new<'file: 'a>(binary: &Binary<'file>) -> Self {
+    pub fn new(binary: &Binary<'a>) -> Self {
         let executable = binary.loads().iter().filter(|load| load.p_flags.0 & elf::PF_X.0 != 0);
         let segments = executable.map(|load| (load.p_vaddr, binary.bytes_from(load.p_vaddr))).collect();
         Self { segments, window: 0..0, decoder: Decoder::new(64, &[], DecoderOptions::NONE) }

@@ -51,9 +51,9 @@ pub enum Source {
     Unknown,
 }
 
-pub struct Graph<'r, 'i, 'o> {
-    context: &'r Context<'r, 'i, 'o>,
-    copy: Reader<'r>,
+pub struct Graph<'a> {
+    context: &'a Context<'a>,
+    copy: Reader<'a>,
     factory: InstructionInfoFactory,
     /// Sorted on first use: most bases are set just before the load.
     edges: Vec<Edge>,
@@ -65,8 +65,8 @@ pub struct Graph<'r, 'i, 'o> {
     proved: FxHashMap<u64, FxHashSet<Point>>,
 }
 
-impl<'r, 'i, 'o> Graph<'r, 'i, 'o> {
-    pub fn new(context: &'r Context<'r, 'i, 'o>, edges: Vec<Edge>, mut pad_edges: Vec<PadEdge>) -> Self {
+impl<'a> Graph<'a> {
+    pub fn new(context: &'a Context<'a>, edges: Vec<Edge>, mut pad_edges: Vec<PadEdge>) -> Self {
         pad_edges.sort_by_key(|edge| edge.pad);
         Self {
             context,

@@ -6,7 +6,7 @@ use super::{Outcome, Step, Walker, extent};
 use crate::decode::Shape;
 use crate::fault::{Problem, require};
 
-impl Walker<'_, '_, '_> {
+impl Walker<'_> {
     /// A direct `jmp`, or a `jmp [rip+slot]` that the original reaches, perhaps by way of a PLT stub.
     pub(super) fn jump(&mut self, copy: &Instruction) -> Step {
         if let Some(target) = copy.jump_target() {

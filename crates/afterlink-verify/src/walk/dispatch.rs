@@ -28,7 +28,7 @@ pub struct Pending {
     target: Option<Register>,
 }
 
-impl Walker<'_, '_, '_> {
+impl Walker<'_> {
     /// `cmp index, bound; jae old_load`.
     pub(super) fn table_guard(&mut self, compare: &Instruction) -> Step {
         let is_compare =

@@ -14,18 +14,18 @@ use crate::tables::PadEdge;
 const KEPT_RECORDS: usize = 4;
 
 /// A decoded FDE.
-struct Record<'r, 'a> {
-    fde: &'r Fde,
+struct Record<'a> {
+    fde: &'a Fde,
     /// Empty if they cannot be read.
     rows: Vec<Row<'a>>,
     table: Option<ExceptionTable<'a>>,
 }
 
 /// The unwind information of one file, positioned at one address.
-struct Cursor<'r, 'a> {
-    binary: &'r Binary<'a>,
+struct Cursor<'a> {
+    binary: &'a Binary<'a>,
     /// The most recently used first.
-    records: Vec<Record<'r, 'a>>,
+    records: Vec<Record<'a>>,
     /// The addresses around the position for which everything below is the same.
     span: Range<u64>,
     /// Whether the first of `records` covers the position.
@@ -34,8 +34,8 @@ struct Cursor<'r, 'a> {
     site: Option<CallSite>,
 }
 
-impl<'r, 'a> Cursor<'r, 'a> {
-    fn new(binary: &'r Binary<'a>) -> Self {
+impl<'a> Cursor<'a> {
+    fn new(binary: &'a Binary<'a>) -> Self {
         Self { binary, records: Vec::new(), span: 0..0, is_covered: false, row: 0, site: None }
     }
 
@@ -77,7 +77,7 @@ impl<'r, 'a> Cursor<'r, 'a> {
         true
     }
 
-    fn record(&self) -> Option<&Record<'r, 'a>> {
+    fn record(&self) -> Option<&Record<'a>> {
         self.records.first().filter(|_| self.is_covered)
     }
 
@@ -117,17 +117,17 @@ impl Spans {
 }
 
 /// One thread's cursors into both files.
-pub struct Frames<'r, 'i, 'o> {
-    old: Cursor<'r, 'i>,
-    new: Cursor<'r, 'o>,
+pub struct Frames<'a> {
+    old: Cursor<'a>,
+    new: Cursor<'a>,
     /// The spans that were last found to agree in everything. Most instructions lie within them.
     agreed: Spans,
     /// The call sites met so far whose landing pads are pieces.
     pub pad_edges: Vec<PadEdge>,
 }
 
-impl<'r, 'i, 'o> Frames<'r, 'i, 'o> {
-    pub fn new(context: &Context<'r, 'i, 'o>) -> Self {
+impl<'a> Frames<'a> {
+    pub fn new(context: &Context<'a>) -> Self {
         let (old, new) = (Cursor::new(context.input), Cursor::new(context.output));
         Self { old, new, agreed: Spans::default(), pad_edges: Vec::new() }
     }

@@ -8,7 +8,7 @@ use crate::fault::{Problem, require};
 use crate::liveness::ALL_BUT_CARRY;
 use crate::probes::{Effect, reads_operand_of};
 
-impl Walker<'_, '_, '_> {
+impl Walker<'_> {
     /// A `nop` or `endbr64`.
     pub(super) fn idle(&mut self, copy: &Instruction) -> Step {
         if !copy.is_idle() {

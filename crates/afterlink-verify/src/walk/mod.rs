@@ -95,11 +95,11 @@ enum Outcome {
 
 type Step = Result<Outcome, Problem>;
 
-struct Walker<'r, 'i, 'o> {
-    context: &'r Context<'r, 'i, 'o>,
-    original: Original<'r, 'i, 'o>,
-    copy: Reader<'r>,
-    frames: Frames<'r, 'i, 'o>,
+struct Walker<'a> {
+    context: &'a Context<'a>,
+    original: Original<'a>,
+    copy: Reader<'a>,
+    frames: Frames<'a>,
     liveness: Liveness,
     /// Whether the loader writes to the input's code.
     has_text_relocations: bool,
@@ -107,8 +107,8 @@ struct Walker<'r, 'i, 'o> {
     found: Walked,
 }
 
-impl<'r, 'i, 'o> Walker<'r, 'i, 'o> {
-    fn new(context: &'r Context<'r, 'i, 'o>) -> Self {
+impl<'a> Walker<'a> {
+    fn new(context: &'a Context<'a>) -> Self {
         let input = context.input;
         let mut code = input.sections.iter().filter(|section| section.is_code());
         Self {

@@ -5,7 +5,7 @@ use iced_x86::Instruction;
 use super::{Outcome, Step, Walker};
 use crate::decode::Shape;
 
-impl Walker<'_, '_, '_> {
+impl Walker<'_> {
     /// The same bytes, or the same instruction with a RIP-relative operand that reaches the same address.
     pub(super) fn plain(&mut self, copy: &Instruction) -> Step {
         let mut old = self.state.old;
