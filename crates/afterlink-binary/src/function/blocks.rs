@@ -110,7 +110,7 @@ fn mark_starts(function: &Function, labels: &Labels) -> Result<(Vec<u8>, Vec<Opt
     mark(function.parts[0].region.range.start, CALLED)?;
     for part in &function.parts {
         let range = &part.region.range;
-        let is_pointed_to = targets.taken.contains(range.start)
+        let is_pointed_to = (targets.taken.contains(range.start) || targets.guessed.contains(range.start))
             && part.rule_at(range.start).is_none_or(|it| it.is_frameless());
         mark(range.start, if is_pointed_to { CALLED } else { TARGET })?;
         targets.entered.within(range.clone()).try_for_each(|address| mark(address, CALLED).map(drop))?;

@@ -3,6 +3,9 @@
 use super::{BlockId, End, Function};
 use crate::x86::{self, Control, Effect, Instruction, Mask};
 
+/// How many instructions of other functions are read to see what a jump to them needs.
+const LOOK_AHEAD: usize = 96;
+
 /// The live set at the start of each block.
 pub struct Liveness {
     live_in: Vec<Mask>,
@@ -10,7 +13,7 @@ pub struct Liveness {
 }
 
 impl Liveness {
-    /// Status flags. By the calling convention, none is live across a call, a return or a tail call.
+    /// Status flags. By the calling convention, none is live across a call, a return or an indirect tail call.
     pub fn of_flags(function: &Function) -> Self {
         Self::solve(function, x86::STATUS_FLAGS, 0, |instruction| {
             let effect = Effect::on_flags(instruction);
@@ -52,8 +55,7 @@ impl Liveness {
                 }
             }
             let leaving = match block.end {
-                End::Outside if !function.program.is_tail_call_target(block.address) => all,
-                End::Outside => at_tail_call,
+                End::Outside => live_outside(function, block.address, all, at_tail_call, effect),
                 End::Exit if function.body(block).last().map(Control::of) == Some(Control::IndirectJump) => {
                     at_tail_call
                 }
@@ -92,4 +94,35 @@ impl Liveness {
         let rest = &function.instructions[instruction as usize..block.instructions.end as usize];
         rest.iter().map(self.effect).rfold(at_end, |live, effect| live & !effect.always_writes | effect.reads)
     }
+}
+
+/// What is live at an address in another function. The jump there need not be a tail call: a cold part that
+/// was not joined to its parent can start by reading the flags.
+fn live_outside(
+    function: &Function,
+    address: u64,
+    all: Mask,
+    at_tail_call: Mask,
+    effect: fn(&Instruction) -> Effect,
+) -> Mask {
+    let (mut live, mut budget) = (0, LOOK_AHEAD);
+    let mut paths = vec![(address, all)];
+    while let Some((address, mut open)) = paths.pop() {
+        for instruction in x86::instructions_at(function.program.binary, address) {
+            let Some(left) = budget.checked_sub(1).filter(|_| open != 0) else { break };
+            let effect = effect(&instruction);
+            live |= effect.reads & open;
+            (open, budget) = (open & !effect.always_writes, left);
+            match Control::of(&instruction) {
+                Control::Next | Control::Call(_) | Control::IndirectCall => {}
+                Control::Branch(target) => paths.push((target, open)),
+                Control::Jump(target) => paths.push((target, std::mem::take(&mut open))),
+                Control::IndirectJump => live |= at_tail_call & std::mem::take(&mut open),
+                Control::Return | Control::Trap => open = 0,
+                Control::Unusual | Control::Invalid => break,
+            }
+        }
+        live |= open;
+    }
+    live
 }

@@ -168,18 +168,16 @@ impl<'a> Program<'a> {
         table_targets.iter().for_each(|entry| targets.guessed.insert(entry.target));
         let crossings = outlines::crossings(&regions, &found);
         let ((mut outlines, owners), never_returning) = rayon::join(
-            || outlines::join(binary, &regions, &crossings, &table_targets, &targets.entered),
+            || outlines::join(binary, &regions, &crossings, &table_targets, &targets),
             || outlines::never_returning(&found, &crossings),
         );
         for jump in crossings.iter().filter(|jump| owners[jump.from as usize] != owners[jump.to as usize]) {
             targets.entered.insert(jump.target);
         }
         // A jump into padding has no region, but still rules out a patch there.
-        found
-            .branches
-            .par_iter()
-            .filter(|branch| !branch.is_call)
-            .for_each(|jump| targets.guessed.insert(jump.target));
+        let jumps = found.branches.par_iter().filter(|branch| !branch.is_call);
+        let into_padding = jumps.filter(|jump| regions::containing(&regions, jump.target).is_none());
+        into_padding.for_each(|jump| targets.guessed.insert(jump.target));
         for (region, _) in regions.iter().zip(never_returning).filter(|&(_, never)| never) {
             behaviours.insert(region.range.start, Behaviour::NeverReturns);
         }
@@ -235,16 +233,6 @@ impl<'a> Program<'a> {
     /// Whether a static probe names the instruction at `address`.
     pub fn is_probe(&self, address: u64) -> bool {
         self.probes.contains(address)
-    }
-
-    /// Whether a jump to `address` is known to follow the calling convention.
-    pub fn is_tail_call_target(&self, address: u64) -> bool {
-        self.is_stub(address)
-            || self.region_at(address).is_some_and(|region| {
-                region.range.start == address
-                    && region.fde.is_some()
-                    && outlines::starts_frameless(self.binary, region)
-            })
     }
 
     /// Whether an instruction names an address within `range`, which holds no code.

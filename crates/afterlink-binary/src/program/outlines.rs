@@ -5,10 +5,10 @@ use afterlink_flow::{Cfg, Graph};
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-use super::Pin;
 use super::regions::{self, Region};
 use super::scan::{Findings, Reference};
-use crate::{AddressSet, Binary};
+use super::{Pin, Targets};
+use crate::Binary;
 
 /// Where a function lies.
 #[derive(Clone, Debug)]
@@ -71,20 +71,21 @@ impl Graph for Links {
 }
 
 /// Whether the stack at the start of `region` is as a call leaves it. True if nothing says otherwise.
-pub(super) fn starts_frameless(binary: &Binary, region: &Region) -> bool {
+fn starts_frameless(binary: &Binary, region: &Region) -> bool {
     let rule = region.fde.and_then(|fde| binary.unwind.first_rule(&binary.unwind.fdes[fde as usize]));
     rule.is_none_or(|rule| rule.is_frameless())
 }
 
 /// Returns the functions by rising address, and the function that owns each region.
 ///
-/// A jump joins two regions unless it could be a tail call. Pinned regions join nothing.
+/// A jump joins two regions unless it looks like a tail call: one to a frameless start that something else
+/// refers to as well. Pinned regions join nothing.
 pub(super) fn join(
     binary: &Binary,
     regions: &[Region],
     crossings: &[Crossing],
     table_targets: &[Reference],
-    entered: &AddressSet,
+    Targets { entered, taken, .. }: &Targets,
 ) -> (Vec<Outline>, Vec<u32>) {
     let through_tables = table_targets.par_iter().filter_map(|&Reference { region: from, target }| {
         let own = &regions[from as usize];
@@ -92,11 +93,13 @@ pub(super) fn join(
         // Words that only look like offsets lead anywhere, but seldom to a part that lacks a frame of its own.
         (!starts_frameless(binary, &regions[to])).then_some(Crossing { from, to: to as u32, target })
     });
+    let jumpers = Links::graph(regions.len(), crossings.iter().map(|jump| (jump.to, jump.from)).collect());
     let links =
         crossings.par_iter().copied().chain(through_tables).filter(|&Crossing { from, to, target }| {
+            let is_shared = jumpers.successors(to).len() > 1 || taken.contains(target);
             let (from, to) = (&regions[from as usize], &regions[to as usize]);
-            let is_tail_call =
-                entered.contains(target) || (target == to.range.start && starts_frameless(binary, to));
+            let is_tail_call = entered.contains(target)
+                || (target == to.range.start && is_shared && starts_frameless(binary, to));
             from.pin.is_none() && to.pin.is_none() && from.fde.is_some() == to.fde.is_some() && !is_tail_call
         });
     let links = links.flat_map_iter(|link| [(link.from, link.to), (link.to, link.from)]).collect();
@@ -112,7 +115,12 @@ pub(super) fn join(
                 // GCC puts a cold part before its parent, so among equals the last is the better guess.
                 let rank = |&at: &usize| {
                     let region = &regions[group[at] as usize];
-                    (starts_frameless(binary, region), entered.contains(region.range.start))
+                    let start = region.range.start;
+                    (
+                        starts_frameless(binary, region),
+                        entered.contains(start),
+                        jumpers.successors(group[at]).is_empty(),
+                    )
                 };
                 parts[..=(0..group.len()).max_by_key(rank).unwrap_or(0)].rotate_right(1);
             }

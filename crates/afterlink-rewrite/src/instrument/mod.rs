@@ -103,9 +103,7 @@ impl Counting<'_, '_> {
     fn add_stub(&mut self, block: BlockId, next: Target, fill: impl FnOnce(&mut Draft)) -> PieceId {
         let (id, block) = (self.draft.add_piece(), self.draft.function.block(block));
         self.draft.open(id, block.address, 0);
-        if block.is_code() {
-            self.draft.stand_at(block.part, block.address);
-        }
+        self.draft.stand_at(block.part, block.address);
         fill(&mut self.draft);
         self.draft.close(Exit::Jump(next.into()));
         id

@@ -39,20 +39,24 @@ impl Placement {
                 (Some(from), _) => frequencies[from as usize] * probabilities.get(index).unwrap_or(&1.0),
                 (None, to) => f64::from(to == Some(0)),
             };
-            let Some(place) = host(edge).or(edge.to) else { return f64::INFINITY };
+            // A piece of its own needs the frame rule of the edge's target, and so one in this function.
+            let Some(place) = host(edge).or(edge.to.filter(is_code)) else { return f64::INFINITY };
             let keeps_flags = flags.at_start(place) & !x86::CARRY != 0;
             frequency
                 * if host(edge).is_none() { DETOUR_COST } else { 1.0 }
                 * if keeps_flags { LIVE_FLAGS_COST } else { 1.0 }
         });
+        let costs: Vec<f64> = costs.collect();
         let outside = cfg.block_count() as u32;
         let ends: Vec<_> =
             edges.iter().map(|edge| (edge.from.unwrap_or(outside), edge.to.unwrap_or(outside))).collect();
-        let counted = counters::place(cfg.block_count() + 1, &ends, &costs.collect::<Vec<_>>());
+        let counted = counters::place(cfg.block_count() + 1, &ends, &costs);
 
         let mut placement =
             Self { counters: 0, in_block: vec![None; cfg.block_count()], on_edge: vec![None; edges.len()] };
-        for (index, edge) in edges.iter_mut().enumerate().filter(|&(index, _)| counted[index]) {
+        for (index, edge) in
+            edges.iter_mut().enumerate().filter(|&(index, _)| counted[index] && costs[index].is_finite())
+        {
             let slot = match host(edge) {
                 Some(block) => &mut placement.in_block[block as usize],
                 None => &mut placement.on_edge[index],
