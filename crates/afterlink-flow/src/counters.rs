@@ -73,7 +73,8 @@ pub fn derive(node_count: usize, edges: &[(u32, u32)], measured: &[Option<u64>])
             }
         }
     }
-    for mut leaf in 0..node_count {
+    for start in 0..node_count {
+        let mut leaf = start;
         while nodes[leaf].open_count == 1 {
             let Balance { surplus, open_edges: edge, .. } = std::mem::take(&mut nodes[leaf]);
             let (from, to) = edges[edge as usize];

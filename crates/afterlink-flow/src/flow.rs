@@ -2,7 +2,7 @@
 
 use crate::Cfg;
 use crate::components::Components;
-use crate::search::spread;
+use crate::search::Reached;
 
 /// Conserved execution counts for one [`Cfg`].
 ///
@@ -88,8 +88,7 @@ impl Flow {
             }
         }
         let reached = self.reached(cfg);
-        let isolated =
-            cfg.blocks().find(|&block| self.blocks[block as usize] > 0 && !reached[block as usize]);
+        let isolated = cfg.blocks().find(|&block| self.blocks[block as usize] > 0 && !reached.has(block));
         isolated.map_or(Ok(()), |block| Err(FlowError::Isolated(block)))
     }
 
@@ -107,10 +106,8 @@ impl Flow {
     }
 
     /// Which blocks are reached from an entry that ran, over edges that ran.
-    pub(crate) fn reached(&self, cfg: &Cfg) -> Vec<bool> {
-        let mut reached = vec![false; cfg.block_count()];
+    pub(crate) fn reached(&self, cfg: &Cfg) -> Reached {
         let starts = cfg.entries().iter().zip(&self.entries).filter(|&(_, &count)| count > 0);
-        spread(cfg, &mut reached, starts.map(|(&block, _)| block), |edge| self.edges[edge as usize] > 0);
-        reached
+        Reached::new(cfg, starts.map(|(&block, _)| block), |edge| self.edges[edge as usize] > 0)
     }
 }

@@ -1,7 +1,27 @@
-//! Block order and function order.
+//! The order of the blocks in a function, and of the functions in a program.
+//!
+//! ```
+//! use afterlink_flow::layout::{ExtTsp, Jump, Node, order_blocks};
+//!
+//! // A diamond whose second arm is the hot one.
+//! let nodes = [100, 1, 99, 100].map(|count| Node { size: 16, count });
+//! let jumps = [(0, 1, 1), (0, 2, 99), (1, 3, 1), (2, 3, 99)];
+//! let jumps = jumps.map(|(from, to, count)| Jump { from, to, count });
+//! let model = ExtTsp::default();
+//! let order = order_blocks(&nodes, &jumps, &model);
+//! assert_eq!(order, [0, 2, 3, 1]);
+//! assert!(model.score(&nodes, &jumps, &order) > model.score(&nodes, &jumps, &[0, 1, 2, 3]));
+//! ```
 
+mod blocks;
+mod chains;
+mod functions;
+mod gain;
 mod model;
+mod pairs;
 
+pub use blocks::order_blocks;
+pub use functions::order_functions;
 pub use model::ExtTsp;
 
 /// A block or a function to be placed.
@@ -47,19 +67,4 @@ pub struct Call {
     pub offset: u32,
     /// How often it was made.
     pub count: u64,
-}
-
-/// Orders blocks: those that ran, then the rest. Node 0 stays first.
-pub fn order_blocks(nodes: &[Node], _jumps: &[Jump], _model: &ExtTsp) -> Vec<u32> {
-    let mut order: Vec<u32> = (0..nodes.len() as u32).collect();
-    order.sort_by_key(|&node| node != 0 && nodes[node as usize].count == 0);
-    order
-}
-
-/// Orders functions by falling density.
-pub fn order_functions(nodes: &[Node], _calls: &[Call]) -> Vec<u32> {
-    let density = |node: u32| nodes[node as usize].count as f64 / nodes[node as usize].bytes() as f64;
-    let mut order: Vec<u32> = (0..nodes.len() as u32).collect();
-    order.sort_by(|&a, &b| density(b).total_cmp(&density(a)));
-    order
 }

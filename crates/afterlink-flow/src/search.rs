@@ -51,17 +51,36 @@ pub(crate) fn depth_first(
     }
 }
 
-/// Marks the starts and what they reach over edges that `follow` accepts. Marked blocks stop the spread.
-pub(crate) fn spread(
-    cfg: &Cfg,
-    marked: &mut [bool],
-    starts: impl IntoIterator<Item = u32>,
-    follow: impl Fn(u32) -> bool,
-) {
-    let mut claim = |block: &u32| !std::mem::replace(&mut marked[*block as usize], true);
-    let mut pending: Vec<u32> = starts.into_iter().filter(&mut claim).collect();
-    while let Some(block) = pending.pop() {
-        let targets = cfg.out_edges(block).filter(|&edge| follow(edge)).map(|edge| cfg.target(edge));
-        pending.extend(targets.filter(&mut claim));
+/// The blocks that some starting points reach.
+pub(crate) struct Reached(Vec<bool>);
+
+impl Reached {
+    pub(crate) fn new(
+        cfg: &Cfg,
+        starts: impl IntoIterator<Item = u32>,
+        follow: impl Fn(u32) -> bool,
+    ) -> Self {
+        let mut reached = Reached(vec![false; cfg.block_count()]);
+        reached.extend(cfg, starts, follow);
+        reached
+    }
+
+    pub(crate) fn has(&self, block: u32) -> bool {
+        self.0[block as usize]
+    }
+
+    /// Adds the starts and what they reach over edges that `follow` accepts.
+    pub(crate) fn extend(
+        &mut self,
+        cfg: &Cfg,
+        starts: impl IntoIterator<Item = u32>,
+        follow: impl Fn(u32) -> bool,
+    ) {
+        let mut claim = |block: &u32| !std::mem::replace(&mut self.0[*block as usize], true);
+        let mut pending: Vec<u32> = starts.into_iter().filter(&mut claim).collect();
+        while let Some(block) = pending.pop() {
+            let targets = cfg.out_edges(block).filter(|&edge| follow(edge)).map(|edge| cfg.target(edge));
+            pending.extend(targets.filter(&mut claim));
+        }
     }
 }

@@ -7,7 +7,7 @@
 use super::{Costs, Observed, Slopes, Weight};
 use crate::components::Components;
 use crate::groups::Groups;
-use crate::search::spread;
+use crate::search::Reached;
 use crate::{Cfg, Flow};
 
 /// The largest flow on an arc. The room above it is for joining islands, which adds 1 for each.
@@ -38,8 +38,7 @@ pub(super) struct Network {
 impl Network {
     pub(super) fn new(cfg: &Cfg, observed: &Observed, costs: &Costs) -> Network {
         let outside = 2 * cfg.block_count() as u32;
-        let mut live = vec![false; cfg.block_count()];
-        spread(cfg, &mut live, cfg.entries().iter().copied(), |_| true);
+        let live = Reached::new(cfg, cfg.entries().iter().copied(), |_| true);
         let mut is_entry = vec![false; cfg.block_count()];
         cfg.entries().iter().for_each(|&entry| is_entry[entry as usize] = true);
 
@@ -52,7 +51,7 @@ impl Network {
                 Weight::Unlikely => (0, costs.unlikely),
             };
             // No entry can feed dead code, so its arcs are emptied and cut off.
-            let (ends, observed) = if live[block as usize] { (ends, observed) } else { ([outside; 2], 0) };
+            let (ends, observed) = if live.has(block) { (ends, observed) } else { ([outside; 2], 0) };
             arcs.push(Arc { ends, flow: observed, observed, slopes: Slopes { increase, ..known } });
         };
         for (block, &weight) in cfg.blocks().zip(&observed.blocks) {
@@ -90,6 +89,11 @@ impl Network {
 
     pub(super) fn node_count(&self) -> usize {
         self.potentials.len()
+    }
+
+    /// The move that raises an edge of the graph.
+    pub(super) fn raise_edge(cfg: &Cfg, edge: u32) -> Move {
+        2 * (cfg.block_count() as u32 + edge)
     }
 
     /// The node to which the move sends flow.

@@ -43,8 +43,8 @@ impl ExtTsp {
         let mut spans = vec![None; nodes.len()];
         let mut end = 0;
         for &block in order.iter().filter(|&&block| (block as usize) < nodes.len()) {
-            let start = std::mem::replace(&mut end, 0);
-            end = start + nodes[block as usize].bytes();
+            let start = end;
+            end += nodes[block as usize].bytes();
             spans[block as usize] = Some((start, end));
         }
         let jumps = jumps.iter().filter(|jump| jump.fits(nodes));
