@@ -96,3 +96,55 @@ fn new_origins(faults: &[Fault], rejected: &[u64]) -> Option<Vec<u64>> {
     origins.retain(|origin| !rejected.contains(origin));
     (!origins.is_empty()).then_some(origins)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::process::Command;
+
+    use afterlink_binary::Program;
+
+    use super::*;
+
+    /// An operand that only the function `hot` has.
+    const MULTIPLIER: [u8; 8] = 6_364_136_223_846_793_005_u64.to_le_bytes();
+
+    /// Shuffles a program with a rewriter that spoils the byte at `spoiled`, if there is one.
+    fn rewrite_badly(spoiled: impl Fn(&Output) -> Option<usize>) -> Result<Outcome, Error> {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("subject");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/subject.c");
+        assert!(
+            Command::new("cc").args(["-O2", "-pthread", source, "-o"]).arg(&path).status().unwrap().success()
+        );
+        let input = Input::open(&path)?;
+        let binary = input.parse()?;
+        let program = Program::scan(&binary);
+        let destination = Destination::check(&directory.path().join("out"), &[])?;
+        let rewriter = Rewriter { input: &input, binary: &binary, progress: &|_| {} };
+        let checked = rewriter.run(Stage::Shuffling, &RewriteOptions::default(), &destination, |options| {
+            let mut output = afterlink_rewrite::shuffle(&program, 1, options)?;
+            if let Some(offset) = spoiled(&output) {
+                output.bytes[offset] ^= 1;
+            }
+            Ok((output, ()))
+        });
+        let outcome = checked.map(|checked| checked.outcome);
+        assert_eq!(fs::read_dir(&directory).unwrap().count(), 1, "a draft was left behind");
+        outcome
+    }
+
+    #[test]
+    fn a_refused_function_is_left_alone() {
+        let in_the_copy = |output: &Output| memchr::memmem::find_iter(&output.bytes, &MULTIPLIER).nth(1);
+        let outcome = rewrite_badly(in_the_copy).unwrap();
+        assert!(!outcome.checker_rejections.is_empty());
+        assert!(outcome.summary.left_alone.iter().any(|function| function.name.as_deref() == Some("hot")));
+    }
+
+    #[test]
+    fn a_fault_that_persists_is_an_error() {
+        let in_the_original = |output: &Output| memchr::memmem::find(&output.bytes, b"threads");
+        assert!(matches!(rewrite_badly(in_the_original), Err(Error::Unsound { .. })));
+    }
+}

@@ -33,7 +33,7 @@ impl Destination {
             return Err(Error::SameFile { path: path.into(), role, other: other.into() });
         }
         let destination = Self { given: path.into(), resolved };
-        destination.draft(&[], 0o600)?;
+        destination.create_temporary(0o600)?;
         Ok(destination)
     }
 
@@ -44,10 +44,14 @@ impl Destination {
     /// Writes `bytes` to a temporary file beside the destination. The umask applies to `mode`.
     pub fn draft(&self, bytes: &[u8], mode: u32) -> Result<Draft<'_>, Error> {
         let _span = tracing::info_span!("write").entered();
-        let directory = self.resolved.parent().unwrap_or(&self.resolved);
-        let (mut file, temporary) = Temporary::file(directory, mode).map_err(Error::writing(&self.given))?;
+        let (mut file, temporary) = self.create_temporary(mode)?;
         file.write_all(bytes).map_err(Error::writing(&self.given))?;
         Ok(Draft { destination: self, file, temporary })
+    }
+
+    fn create_temporary(&self, mode: u32) -> Result<(File, Temporary), Error> {
+        let directory = self.resolved.parent().unwrap_or(&self.resolved);
+        Temporary::file(directory, mode).map_err(Error::writing(&self.given))
     }
 }
 

@@ -75,7 +75,7 @@ fn functions_can_be_chosen_by_name_address_and_number() {
     let address = only["moved"][0]["address"].as_u64().unwrap();
     assert_eq!(list(&format!("--only {address:#x}"))["moved"], only["moved"]);
     assert_eq!(names(&list("--max-functions 2"), "moved"), names(&all, "moved")[..2]);
-    sandbox.refuses(&format!("{OPTIMIZE} -o none --only no_such_function"), "subject");
+    sandbox.refuses(&format!("{OPTIMIZE} -o none --only no_such_function"), "no function matches");
 }
 
 #[test]
@@ -134,6 +134,16 @@ fn unusable_inputs_are_refused() {
         ("tmp", "not a regular file"),
     ] {
         sandbox.refuses(&format!("afterlink tune {input} -o out -- touch trained {{}}"), expected);
+    }
+}
+
+#[test]
+fn an_input_with_nothing_to_move_is_refused() {
+    let sandbox = trained();
+    sandbox.run(&format!("{OPTIMIZE} -o fast; echo 'int data = 1;' | cc -shared -nostdlib -xc - -o data.so"));
+    sandbox.refuses("afterlink stress data.so -o out", "no function can be moved");
+    for output in ["fast", "counting"] {
+        sandbox.refuses(&format!("afterlink tune {output} -o out -- {{}}"), "already rewritten");
     }
 }
 
