@@ -1,7 +1,13 @@
 //! The address map, which ties each piece of new code to the original code that it stands for.
 //!
-//! It is a sequence of pieces by rising address. Each is two LEB128 numbers: the distance from the previous
-//! piece's start, and the signed distance from the previous piece's origin. Both begin at zero.
+//! It is a sequence of pieces by rising address. Each is two or three LEB128 numbers, all relative to the
+//! previous piece, or to zero for the first:
+//!
+//! 1. Twice the distance from its start, plus one if the piece is inlined.
+//! 2. The signed distance from its origin.
+//! 3. If inlined, the signed distance of the call from the piece's own origin.
+
+use std::num::NonZeroU64;
 
 use gimli::leb128::write::Leb128;
 use gimli::{EndianSlice, LittleEndian, Reader};
@@ -22,21 +28,30 @@ pub const RUNTIME_SECTION: &str = ".afterlink.runtime";
 pub const COUNTER_SECTION: &str = ".afterlink.counters";
 
 /// A run of new code, which lasts until the next piece starts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Piece {
     /// Where it starts in the output.
     pub start: u64,
     /// Arriving at `start` means the same as arriving here in the input.
     pub origin: u64,
+    /// The input's call instruction in whose place this code of the callee runs. The return address of that
+    /// call is not on the stack.
+    pub inlined_at: Option<NonZeroU64>,
 }
 
 /// Encodes pieces, which must come by rising `start`.
 pub fn encode(pieces: impl IntoIterator<Item = Piece>) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let mut previous = Piece { start: 0, origin: 0 };
+    let mut previous = Piece::default();
     for piece in pieces {
-        bytes.extend(Leb128::unsigned(piece.start - previous.start).bytes());
+        bytes.extend(
+            Leb128::unsigned((piece.start - previous.start) << 1 | u64::from(piece.inlined_at.is_some()))
+                .bytes(),
+        );
         bytes.extend(Leb128::signed(piece.origin.wrapping_sub(previous.origin) as i64).bytes());
+        if let Some(call) = piece.inlined_at {
+            bytes.extend(Leb128::signed(call.get().wrapping_sub(piece.origin) as i64).bytes());
+        }
         previous = piece;
     }
     bytes
@@ -46,7 +61,7 @@ pub fn encode(pieces: impl IntoIterator<Item = Piece>) -> Vec<u8> {
 pub fn decode(bytes: &[u8]) -> Result<Vec<Piece>, Error> {
     let mut reader = EndianSlice::new(bytes, LittleEndian);
     let mut pieces = Vec::new();
-    let mut previous = Piece { start: 0, origin: 0 };
+    let mut previous = Piece::default();
     while !reader.is_empty() {
         previous =
             read_piece(&mut reader, previous).ok_or_else(|| Error::damaged("unreadable address map"))?;
@@ -56,7 +71,11 @@ pub fn decode(bytes: &[u8]) -> Result<Vec<Piece>, Error> {
 }
 
 fn read_piece(reader: &mut EndianSlice<LittleEndian>, previous: Piece) -> Option<Piece> {
-    let distance = reader.read_uleb128().ok().filter(|&distance| distance > 0)?;
+    let step = reader.read_uleb128().ok().filter(|&step| step > 1)?;
     let origin = previous.origin.wrapping_add_signed(reader.read_sleb128().ok()?);
-    Some(Piece { start: previous.start.checked_add(distance)?, origin })
+    let inlined_at = match step & 1 {
+        0 => None,
+        _ => Some(NonZeroU64::new(origin.wrapping_add_signed(reader.read_sleb128().ok()?))?),
+    };
+    Some(Piece { start: previous.start.checked_add(step >> 1)?, origin, inlined_at })
 }

@@ -1,5 +1,6 @@
 //! Turns a draft and an order of its pieces into fragments: runs of finished code that the linker places.
 
+use afterlink_binary::map;
 use afterlink_binary::x86::JUMP_SIZE;
 use smallvec::SmallVec;
 
@@ -58,8 +59,8 @@ pub(crate) struct Fragment {
     pub alignment: Alignment,
     pub bytes: Vec<u8>,
     pub fixups: Vec<Fixup>,
-    /// The offset and origin of each piece that has any bytes.
-    pub origins: Vec<(u32, u64)>,
+    /// Each piece that has any bytes, with its start counted from the fragment's.
+pub origins: Vec<map::Piece>,
     pub frames: Vec<Frame>,
 }
 
@@ -238,7 +239,7 @@ fn write(draft: &Draft, sequence: &Sequence, jumps: &[Jumps], places: &[Place]) 
             write_jump(jump, place, places, &mut bytes, &mut fixups);
         }
         if bytes.len() > place.offset as usize {
-            origins.push((place.offset, piece.origin));
+            origins.push(map::Piece { start: place.offset.into(), origin: piece.origin, inlined_at: piece.inlined_at });
         }
     }
     fixups.shrink_to_fit();

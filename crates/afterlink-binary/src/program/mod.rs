@@ -5,6 +5,7 @@ mod imports;
 mod outlines;
 mod pin;
 pub(crate) mod pointers;
+mod redirection;
 mod regions;
 mod scan;
 mod self_reading;
@@ -70,13 +71,15 @@ pub(crate) struct Targets {
     pub entered: AddressSet,
     /// Computed by an instruction or stored by a relocation.
     pub taken: AddressSet,
+    /// Those of `taken` that an instruction computes.
+    pub computed: AddressSet,
     /// Equal to a number, a table offset or a label's symbol, perhaps by chance.
     pub guessed: AddressSet,
 }
 
 impl Targets {
     fn new(binary: &Binary, code: &CodeRanges, found: &Findings, pointers: &[pointers::Pointer]) -> Self {
-        let [entered, taken, guessed] = [(); 3].map(|()| AddressSet::new(code.span.clone()));
+        let [entered, taken, computed, guessed] = [(); 4].map(|()| AddressSet::new(code.span.clone()));
         entered.insert(binary.header.e_entry.get(LE));
         found
             .branches
@@ -91,10 +94,13 @@ impl Targets {
             }
             .insert(symbol.address);
         }
-        found.code_addresses.iter().for_each(|reference| taken.insert(reference.target));
+        for reference in &found.code_addresses {
+            taken.insert(reference.target);
+            computed.insert(reference.target);
+        }
         found.code_guesses.iter().for_each(|reference| guessed.insert(reference.target));
         pointers.iter().for_each(|it| if it.is_certain { &taken } else { &guessed }.insert(it.target));
-        Self { entered, taken, guessed }
+        Self { entered, taken, computed, guessed }
     }
 }
 
@@ -115,6 +121,8 @@ pub struct Program<'a> {
     pub branches: Vec<DirectBranch>,
     /// Whether the program has its own use for the `gs` segment.
     pub uses_gs: bool,
+    /// Whether it reaches code by offsets from the GOT, as the large code model does.
+    uses_got_offsets: bool,
     pub(crate) code: CodeRanges,
     pub(crate) targets: Targets,
     /// Data that instructions name. A table ends where the next such address is.
@@ -147,7 +155,7 @@ impl<'a> Program<'a> {
         };
 
         if managed == Managed::Nothing && regions::built_without_unwind_entries(&regions) {
-            let (Targets { entered, taken, guessed }, _) = scan(&regions);
+            let (Targets { entered, taken, guessed, .. }, _) = scan(&regions);
             let divided = regions.par_iter().flat_map_iter(|region| match (region.fde, region.pin) {
                 (None, None | Some(Pin::TooLarge)) => {
                     regions::divide(binary, region, &entered, [&taken, &guessed])
@@ -189,13 +197,14 @@ impl<'a> Program<'a> {
         }
         let probes = AddressSet::new(code.span.clone());
         binary.probes().for_each(|(address, _)| probes.insert(address));
-        let Findings { branches, uses_gs, .. } = found;
+        let Findings { branches, uses_gs, uses_got_offsets, .. } = found;
         Self {
             binary,
             regions,
             outlines,
             branches,
             uses_gs,
+            uses_got_offsets,
             code,
             targets,
             data_references,

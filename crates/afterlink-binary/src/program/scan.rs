@@ -55,6 +55,7 @@ pub(super) struct Findings {
     /// Code that the program treats as data, or that returns a value in the flags.
     pub pinned_ranges: Vec<(Range<u64>, Pin)>,
     pub uses_gs: bool,
+    pub uses_got_offsets: bool,
 }
 
 /// What the scan reads, and the set of data addresses that it fills.
@@ -85,6 +86,7 @@ impl Scanner<'_> {
             all.table_guesses.extend(found.table_guesses);
             all.pinned_ranges.extend(found.pinned_ranges);
             all.uses_gs |= found.uses_gs;
+            all.uses_got_offsets |= found.uses_got_offsets;
         }
         all
     }
@@ -206,7 +208,9 @@ impl Scanner<'_> {
                 found.pinned_ranges.push((target..target + size, Pin::ReadAsData));
             }
             // The large code model finds the GOT from an instruction's own address. A copy keeps the value.
-            if is_address && self.code.touches(target) && target != instruction.ip() {
+            if is_address && target == instruction.ip() {
+                found.uses_got_offsets = true;
+            } else if is_address && self.code.touches(target) {
                 found.code_addresses.push(Reference { region, target });
             }
         } else if self.binary.fixed_address && instruction.memory_displ_size() >= 4 {

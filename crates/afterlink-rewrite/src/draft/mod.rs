@@ -6,6 +6,7 @@
 mod copy;
 mod dispatch;
 
+use std::num::NonZeroU64;
 use std::ops::Range;
 
 use afterlink_binary::Function;
@@ -24,7 +25,9 @@ pub(crate) enum Target {
     Piece(PieceId),
     /// The copy of the function entry at this address if there is one, or else the original.
     Entry(u64),
-    /// This address of the input.
+    /// The value that pointers to the function at this address have in the output.
+Pointer(u64),
+/// This address of the input.
     Original(u64),
     /// One of the function's private tables.
     Table(u32),
@@ -124,6 +127,8 @@ impl Exit {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Piece {
     pub origin: u64,
+/// The call in whose place this code of another function runs.
+pub inlined_at: Option<NonZeroU64>,
     pub count: u64,
     pub code: Range<u32>,
     pub fixups: Range<u32>,

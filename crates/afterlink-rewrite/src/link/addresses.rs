@@ -105,7 +105,7 @@ impl<'a> Addresses<'a> {
         match target {
             Target::Piece(piece) => self.of_piece(copy, piece),
             Target::Entry(address) => self.entries.get(&address).map_or(address, |&(_, from_copy)| from_copy),
-            Target::Original(address) => address,
+            Target::Original(address) | Target::Pointer(address) => address,
             Target::Table(table) => placed.tables[table as usize],
             Target::Counter(counter) => {
                 self.counters + Layout::counter_offset(placed.first_counter + counter)

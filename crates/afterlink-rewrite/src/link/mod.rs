@@ -66,11 +66,8 @@ impl Link<'_> {
         image.reserve(map::TABLE_SECTION, 8, tables.end - tables.start);
         unwind::write(self, &addresses, &mut image)?;
         let pieces = self.fragments(&addresses).flat_map(|(_, fragment, address)| {
-            fragment
-                .origins
-                .iter()
-                .map(move |&(offset, origin)| map::Piece { start: address + u64::from(offset), origin })
-        });
+            fragment.origins.iter().map(move |&piece| map::Piece { start: address + piece.start, ..piece })
+});
         image.add(map::MAP_SECTION, 1, &map::encode(pieces));
 
         if let Some((runtime, code)) = self.runtime.zip(runtime_code) {
