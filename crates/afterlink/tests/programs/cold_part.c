@@ -23,6 +23,6 @@ FUNCTION u64 work(const unsigned char *code, u64 length, u64 x) {
 }
 
 u64 step(u64 i, int all) {
-    unsigned char code[] = {i % 3, all ? i % 9 : 1, i % 50 ? 2 : 8, 0};
+    unsigned char code[] = {REPEATED(i % 3, all ? i % 9 : 1, i % 50 ? 2 : 8, 0)};
     return work(code, sizeof code, all ? i : 1000 + i);
 }

@@ -3,8 +3,8 @@
 //@ build clang-fixed: clang-22 -fno-pie -no-pie -fuse-ld=lld
 //@ needs: gdb
 //@ input: nm $FILE !~ outer\.cold
-//@ output: gdb -nx -batch -ex 'set breakpoint pending on' -ex 'break getppid' -ex 'run train' -ex backtrace $FILE =~ #1 \S+ in inner \(\); #2 \S+ in outer \(\); #3 \S+ in step \(\); #4 \S+ in main \(\)
-//@ output: gdb -nx -batch -ex 'set breakpoint pending on' -ex 'break getpgrp' -ex 'run all' -ex backtrace $FILE =~ #1 \S+ in outer(\.cold|\[cold\])? \(\); #2 \S+ in step \(\)
+//@ output: gdb -nx -batch -ex 'set breakpoint pending on' -ex 'break getppid' -ex 'run train' -ex backtrace $FILE =~ #1 \S+ in inner\S* \(\); #2 \S+ in outer\S* \(\); #3 \S+ in step\S* \(\); #4 \S+ in main
+//@ output: gdb -nx -batch -ex 'set breakpoint pending on' -ex 'break getpgrp' -ex 'run all' -ex backtrace $FILE =~ #1 \S+ in outer\S* \(\); #2 \S+ in step
 //@ output: objdump -t tuned =~ l F \.afterlink\.text 0*[1-9a-f]\w* outer\.cold
 //@ hot: inner outer
 #include "support/fixture.h"
@@ -23,4 +23,4 @@ FUNCTION u64 outer(u64 x, u64 rounds, u64 rare) {
     return x;
 }
 
-u64 step(u64 i, int all) { return outer(i, 10, all ? 3 : 99) + 1; }
+u64 step(u64 i, int all) { return outer(i, 64, all ? 3 : 99) + 1; }

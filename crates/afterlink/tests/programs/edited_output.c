@@ -1,4 +1,5 @@
 // Packaging tools lay a file out again. The output must survive each of them.
+// llvm-strip refuses the static input itself until GNU strip has been over it.
 //@ build bfd: gcc
 //@ build gold-fixed: gcc -fuse-ld=gold -fno-pie -no-pie
 //@ build lld: clang-22 -fuse-ld=lld
@@ -13,7 +14,8 @@
 //@ [mold] input: readelf -p .comment $FILE =~ mold
 //@ [musl] input: readelf -lW $FILE =~ ld-musl
 //@ edit: strip $FILE
-//@ edit: llvm-strip-22 $FILE
+//@ [bfd gold-fixed lld mold shared static-pie musl] edit: llvm-strip-22 $FILE
+//@ [static] edit: strip $FILE && llvm-strip-22 $FILE
 //@ edit: eu-strip $FILE
 //@ edit: objcopy $FILE
 //@ edit: objcopy --only-keep-debug $FILE debug && objcopy -S --add-gnu-debuglink=debug $FILE

@@ -19,8 +19,15 @@ __asm__(".set local_target, target; .pushsection .rodata; .p2align 2\n"
         "relative: .long local_target - .; .popsection");
 
 u64 (*volatile in_data)(u64) = target;
-FUNCTION void *from_hot_code(void) { return target; }
-FUNCTION void *from_cold_code(void) { return target; }
+
+#define TAKES_ADDRESS(name)     \
+    FUNCTION void *name(void) { \
+        void *address = target; \
+        OPAQUE(address);        \
+        return address;         \
+    }
+TAKES_ADDRESS(from_hot_code)
+TAKES_ADDRESS(from_cold_code)
 
 u64 step(u64 i, int all) {
     void *address = from_hot_code();

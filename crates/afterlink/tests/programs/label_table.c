@@ -18,7 +18,7 @@ enum { ADD, MULTIPLY, RARE, LOOP, HALT };
 FUNCTION u64 interpret(const unsigned char *code, u64 x) {
     static const void *const handlers[] = {&&add, &&multiply, &&rare, &&loop, &&halt};
     const unsigned char *pc = code;
-    int rounds = 20;
+    int rounds = 64;
     goto *handlers[*pc++];
 add:
     HOT();

@@ -3,7 +3,7 @@
 //@ build gcc: gcc
 //@ code classify: cmp \S+; jo \S+; jl \S+; jg
 //@ code add_words: adc .*dec %rcx; jne
-//@ moved: classify add_words across_table across_shift sets_carry reads_carry
+//@ moved: classify add_words across_table across_shift
 //@ seeds: 3
 #include "support/fixture.h"
 

@@ -5,10 +5,10 @@
 //@ hot: work
 #include "support/fixture.h"
 
-FUNCTION u64 work(u64 opcodes, u64 x) {
-    for (; opcodes; opcodes /= 16) {
+FUNCTION u64 work(const unsigned char *code, u64 length, u64 x) {
+    for (u64 n = 0; n < length; n++) {
         HOT();
-        switch (opcodes % 16) {
+        switch (code[n]) {
             EIGHT_CASES(x)
             default: x += stack_depth();
         }
@@ -16,4 +16,7 @@ FUNCTION u64 work(u64 opcodes, u64 x) {
     return x;
 }
 
-u64 step(u64 i, int all) { return work(all ? i * 977 : 0x1020 + i % 3, i); }
+u64 step(u64 i, int all) {
+    unsigned char code[] = {REPEATED(2, i % 3, all ? i % 12 : 1, 0)};
+    return work(code, sizeof code, i);
+}

@@ -22,7 +22,7 @@ FUNCTION u64 work(const unsigned char *code, u64 length, u64 x) {
 }
 
 u64 step(u64 i, int all) {
-    unsigned char code[] = {2, i % 3, all ? i % 9 : 1, 0};
+    unsigned char code[] = {REPEATED(2, i % 3, all ? i % 9 : 1, 0)};
     qsort(code, sizeof code, 1, compare);
     return work(code, sizeof code, i);
 }

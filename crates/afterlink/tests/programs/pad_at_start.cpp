@@ -31,6 +31,6 @@ FUNCTION void work(u64 rounds, u64 failing) {
 }
 
 u64 step(u64 i, int all) {
-    work(20, all ? i % 20 : i == 0 ? 0 : 99);
+    work(64, all ? i % 20 : i == 0 ? 0 : 99);
     return destroyed;
 }

@@ -8,7 +8,8 @@
 //@ [kcfi-stripped] code step: add -0x4\(%r
 //@ [cross-dso] input: nm $FILE =~ 000 T __cfi_check;
 //@ [function kcfi-stripped] hot: twice
-//@ moved: step
+//@ [function kcfi-stripped] moved: step
+//@ [cross-dso] moved: step.cfi twice.cfi
 #include "support/fixture.h"
 
 FUNCTION u64 twice(u64 x) {

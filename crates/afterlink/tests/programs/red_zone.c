@@ -23,4 +23,4 @@ FUNCTION u64 before_tail_call(u64 x, u64 kinds, u64 (*next)(u64, u64)) {
     return next(shuffle(x, kinds), kinds);
 }
 
-u64 step(u64 i, int all) { return before_tail_call(i, all ? 9 : 3, leaf); }
+u64 step(u64 i, int all) { return before_tail_call(i, all ? 9 : 3, leaf) + 1; }

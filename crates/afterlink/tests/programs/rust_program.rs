@@ -6,6 +6,7 @@
 //@ hot: interpret
 //@ moved: guarded
 
+use std::arch::naked_asm;
 use std::hint::black_box;
 use std::panic;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -35,13 +36,13 @@ unsafe extern "C" {
     static _end: u8;
 }
 
+/// Says on standard error whether its caller runs in the copy.
 #[unsafe(naked)]
-extern "C" fn return_address() -> usize {
-    std::arch::naked_asm!(".cfi_startproc", "mov rax, [rsp]", "ret", ".cfi_endproc")
+extern "C" fn hot() {
+    naked_asm!(".cfi_startproc", "mov rdi, [rsp]", "jmp {}", ".cfi_endproc", sym report_site)
 }
 
-#[inline(never)]
-fn report_site(address: usize) {
+extern "C" fn report_site(address: usize) {
     let place = if address >= (&raw const _end).addr() { "copy" } else { "original" };
     eprintln!("interpret: {place}");
 }
@@ -56,7 +57,7 @@ fn interpret(code: &[Op], mut x: u64) -> u64 {
             Op::Shift => x ^= x >> 3,
             Op::Invert => x = !x,
             Op::Divide => x /= 3,
-            Op::Mark => report_site(return_address()),
+            Op::Mark => hot(),
         }
     }
     x
@@ -74,8 +75,8 @@ fn main() {
     panic::set_hook(Box::new(|_| ()));
     let ops = [Op::Add, Op::Multiply, Op::Shift, Op::Invert, Op::Divide];
     let mut sum = 0u64;
-    for i in 0..100 {
-        let code = [Op::Mark, ops[i % if all { 5 } else { 2 }], Op::Mark, Op::Add];
+    for i in 0..20 {
+        let code = [Op::Mark, ops[i % if all { 5 } else { 2 }], Op::Mark, Op::Add].repeat(16);
         let values = [interpret(black_box(&code), i as u64), 2, 3];
         let index = i % if all { 5 } else { 3 };
         let result = panic::catch_unwind(|| guarded(black_box(&values), index));

@@ -1,9 +1,11 @@
 // Assembly with no size, with no unwind entry, and with an unwind entry that ends early.
+// Only in the static build does nearly all other code have an unwind entry.
 //@ build gcc: gcc
+//@ build static: gcc -static
 //@ build gcc-stripped: gcc => strip
 //@ input: readelf -sW $FILE =~ \b0 FUNC [^;]* unsized
 //@ moved: unsized step
-//@ [gcc] pinned: no_unwind_entry
+//@ [static] pinned: no_unwind_entry
 #include "support/fixture.h"
 
 #define FIRST_HALF "lea 1(%rdi,%rdi,2), %rax; cmp $200, %rdi; jae 1f; ret\n"

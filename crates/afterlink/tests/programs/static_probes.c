@@ -16,4 +16,4 @@ FUNCTION u64 probed(u64 x) {
     return x * 3;
 }
 
-u64 step(u64 i, int all) { return probed(i + all); }
+u64 step(u64 i, int all) { return probed(i + all) + 1; }

@@ -24,6 +24,6 @@ FUNCTION u64 interpret(const unsigned char *code, u64 length, u64 x) {
 }
 
 u64 step(u64 i, int all) {
-    unsigned char code[] = {8, i % 3, all ? i % 12 : 1, 8, 2, 8};
+    unsigned char code[] = {REPEATED(8, i % 3, all ? i % 12 : 1, 8, 2, 8)};
     return interpret(code, sizeof code, i);
 }

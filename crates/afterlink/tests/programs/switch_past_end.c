@@ -18,4 +18,4 @@ FUNCTION u64 gaps(unsigned kind, u64 x) {
     return x;
 }
 
-u64 step(u64 i, int all) { return gaps(all && i % 9 == 8 ? 12 : i % (all ? 8 : 3), i); }
+u64 step(u64 i, int all) { return gaps(all && i % 9 == 8 ? 12 : i % (all ? 8 : 3), i) + 1; }

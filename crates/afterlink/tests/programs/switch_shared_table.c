@@ -17,6 +17,6 @@ FUNCTION u64 interpret(const unsigned char *pc, u64 x) {
 }
 
 u64 step(u64 i, int all) {
-    unsigned char code[] = {8, i % 3, all ? i % 8 : 1, 8, 2, 9};
+    unsigned char code[] = {REPEATED(8, i % 3, all ? i % 8 : 1, 8, 2), 9};
     return interpret(code, i);
 }

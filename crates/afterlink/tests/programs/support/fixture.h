@@ -52,6 +52,10 @@ typedef unsigned long u64;
     case 6: x = x * x + 1; break;     \
     case 7: x = x << 13 | x >> 51; break;
 
+// A list of opcodes, long enough that the loop over them counts as hot.
+#define FOUR_TIMES(...) __VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__
+#define REPEATED(...) FOUR_TIMES(FOUR_TIMES(__VA_ARGS__))
+
 // Says on standard error, once per place, whether this line runs in the copy.
 #define HOT()                        \
     do {                             \
@@ -80,13 +84,16 @@ static inline u64 mix(u64 hash, u64 value) {
     return (hash ^ hash >> 29 ^ value) * 0x100000001b3;
 }
 
+// An address in the frame of `main`. A static program's unwinder may not know its callers.
+static u64 main_frame __attribute__((unused));
+
 static inline _Unwind_Reason_Code count_frame(struct _Unwind_Context *context, void *depth) {
-    (void)context;
+    if (_Unwind_GetCFA(context) > main_frame) return _URC_END_OF_STACK;
     ++*(u64 *)depth;
     return _URC_NO_REASON;
 }
 
-// The number of frames that the unwinder finds.
+// The number of frames that the unwinder finds, up to `main`.
 static inline u64 stack_depth(void) {
     u64 depth = 0;
     _Unwind_Backtrace(count_frame, &depth);
@@ -99,6 +106,7 @@ FUNCTION HIDDEN u64 step(u64 i, int all);
 
 int main(int argc, char **argv) {
     CHECK(argc == 2);
+    main_frame = (u64)__builtin_frame_address(0);
     int all = strcmp(argv[1], "all") == 0;
     u64 hash = 0;
     for (u64 i = 0; i < 200; i++) hash = mix(hash, step(i, all));
