@@ -13,10 +13,11 @@ use crate::{Cfg, Flow};
 /// The largest flow on an arc. The room above it is for joining islands, which adds 1 for each.
 const CEILING: u64 = u64::MAX - (1 << 32);
 
+/// The cost of a move that has no room.
+pub(super) const BLOCKED: i64 = i64::MAX / 2;
+
 #[derive(Clone, Debug)]
 pub(super) struct Arc {
-    /// The source and the target.
-    pub(super) ends: [u32; 2],
     pub(super) flow: u64,
     pub(super) observed: u64,
     pub(super) slopes: Slopes,
@@ -32,6 +33,9 @@ pub(super) struct Network {
     pub(super) moves: Groups,
     /// Node prices under which no possible move has a negative cost.
     pub(super) potentials: Vec<i64>,
+    /// For each move, the node that it leads to and the cost of its next unit. Searches read only these.
+    heads: Vec<u32>,
+    slopes: Vec<i64>,
     erase: i64,
 }
 
@@ -43,7 +47,8 @@ impl Network {
         cfg.entries().iter().for_each(|&entry| is_entry[entry as usize] = true);
 
         let mut arcs = Vec::with_capacity(cfg.block_count() + cfg.edge_count() + cfg.entries().len() + 1);
-        let mut add = |block: u32, ends, weight, known: Slopes, zero, unknown| {
+        let mut heads = Vec::with_capacity(2 * arcs.capacity());
+        let mut add = |block: u32, ends: [u32; 2], weight, known: Slopes, zero, unknown| {
             let (observed, increase) = match weight {
                 Weight::Known(0) => (0, zero),
                 Weight::Known(count) => (count.min(CEILING), known.increase),
@@ -52,7 +57,8 @@ impl Network {
             };
             // No entry can feed dead code, so its arcs are emptied and cut off.
             let (ends, observed) = if live.has(block) { (ends, observed) } else { ([outside; 2], 0) };
-            arcs.push(Arc { ends, flow: observed, observed, slopes: Slopes { increase, ..known } });
+            heads.extend([ends[1], ends[0]]);
+            arcs.push(Arc { flow: observed, observed, slopes: Slopes { increase, ..known } });
         };
         for (block, &weight) in cfg.blocks().zip(&observed.blocks) {
             let (known, zero) = match is_entry[block as usize] {
@@ -81,10 +87,13 @@ impl Network {
             add(block, [2 * block + 1, outside], Weight::Unknown, costs.edge, 0, 0);
         }
 
-        let usable = arcs.iter().zip(0..).filter(|(arc, _)| arc.ends[0] != arc.ends[1]);
-        let moves = usable.flat_map(|(arc, id)| [(arc.ends[0], 2 * id), (arc.ends[1], 2 * id + 1)]);
-        let moves = Groups::new(outside as usize + 1, moves);
-        Network { arcs, moves, potentials: vec![0; outside as usize + 1], erase: costs.erase.into() }
+        let usable = (0..heads.len()).filter(|&step| heads[step] != heads[step ^ 1]);
+        let moves = Groups::new(outside as usize + 1, usable.map(|step| (heads[step ^ 1], step as Move)));
+        let potentials = vec![0; outside as usize + 1];
+        let mut network =
+            Network { arcs, moves, potentials, heads, slopes: Vec::new(), erase: costs.erase.into() };
+        network.slopes = (0..network.heads.len() as Move).map(|step| network.segment(step).0).collect();
+        network
     }
 
     pub(super) fn node_count(&self) -> usize {
@@ -99,44 +108,46 @@ impl Network {
     /// The node to which the move sends flow.
     #[inline]
     pub(super) fn head(&self, step: Move) -> u32 {
-        self.arcs[step as usize / 2].ends[!step as usize & 1]
+        self.heads[step as usize]
     }
 
-    /// The move's cost for each unit under the potentials, and how many units have that cost.
+    /// The cost of the move's next unit, or `BLOCKED`, and how many units have that cost.
     #[inline]
-    pub(super) fn price(&self, step: Move) -> (i64, u64) {
-        let &Arc { ends: [from, to], flow, observed, slopes } = &self.arcs[step as usize / 2];
+    fn segment(&self, step: Move) -> (i64, u64) {
+        let &Arc { flow, observed, slopes } = &self.arcs[step as usize / 2];
         let (increase, decrease) = (i64::from(slopes.increase), i64::from(slopes.decrease));
-        let tension = self.potentials[from as usize] - self.potentials[to as usize];
-        let erase_below = u64::from(self.erase > 0);
-        if step & 1 == 0 {
-            let (cost, room) = match flow {
-                _ if flow >= observed => (increase, CEILING - flow),
-                _ if flow < erase_below => (-decrease - self.erase, 1),
-                _ => (-decrease, observed - flow),
-            };
-            (cost + tension, room)
-        } else {
-            let (cost, room) = match flow {
-                _ if flow > observed => (-increase, flow - observed),
-                _ if flow <= erase_below => (decrease + self.erase, flow),
-                _ => (decrease, flow - erase_below),
-            };
-            (cost - tension, room)
-        }
+        let last_unit = u64::from(self.erase > 0);
+        let (cost, room) = match step & 1 == 0 {
+            true if flow >= observed => (increase, CEILING - flow),
+            true if flow < last_unit => (-decrease - self.erase, 1),
+            true => (-decrease, observed - flow),
+            false if flow > observed => (-increase, flow - observed),
+            false if flow <= last_unit => (decrease + self.erase, flow),
+            false => (decrease, flow - last_unit),
+        };
+        (if room == 0 { BLOCKED } else { cost }, room)
+    }
+
+    /// The cost of the move's next unit under the potentials. It is near `BLOCKED` if there is no room.
+    #[inline]
+    pub(super) fn price(&self, step: Move) -> i64 {
+        let potential = |step| self.potentials[self.head(step) as usize];
+        self.slopes[step as usize] + potential(step ^ 1) - potential(step)
     }
 
     /// How many units the move can take for nothing. Cycles of such moves keep a solution optimal.
     #[inline]
     pub(super) fn free_room(&self, step: Move) -> u64 {
-        let (cost, room) = self.price(step);
-        if cost == 0 { room } else { 0 }
+        if self.price(step) == 0 { self.segment(step).1 } else { 0 }
     }
 
     #[inline]
     pub(super) fn apply(&mut self, step: Move, amount: u64) {
         let flow = &mut self.arcs[step as usize / 2].flow;
         *flow = if step & 1 == 0 { *flow + amount } else { *flow - amount };
+        for step in [step, step ^ 1] {
+            self.slopes[step as usize] = self.segment(step).0;
+        }
     }
 
     pub(super) fn to_flow(&self, cfg: &Cfg) -> Flow {

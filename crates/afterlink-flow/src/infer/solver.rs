@@ -8,21 +8,30 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::network::{Move, Network};
+use super::network::{BLOCKED, Move, Network};
 use crate::NONE;
+use crate::union_find::UnionFind;
+
+/// The distance of a node that the search has not found. A blocked move leads farther still.
+const FAR: i64 = BLOCKED / 2;
+/// A node with more moves than this is too costly to read again for each path through it.
+const HUB_DEGREE: usize = 16;
 
 /// Makes the flow of the network a circulation of least cost.
 pub(super) fn solve(network: &mut Network) {
-    let blank = Node { surplus: 0, distance: i64::MAX, rank: NONE, cursor: 0, open: true };
-    let mut nodes = vec![blank; network.node_count()];
-    for arc in &network.arcs {
-        nodes[arc.ends[0] as usize].surplus -= i128::from(arc.flow);
-        nodes[arc.ends[1] as usize].surplus += i128::from(arc.flow);
+    let nodes = vec![Node::UNSEEN; network.node_count()];
+    let mut surpluses = vec![0; network.node_count()];
+    for (arc, raise) in network.arcs.iter().zip((0..).step_by(2)) {
+        surpluses[network.head(raise ^ 1) as usize] -= i128::from(arc.flow);
+        surpluses[network.head(raise) as usize] += i128::from(arc.flow);
     }
     let order = balancing_order(network);
     let mut solver = Solver {
         network,
+        open: vec![true; nodes.len()],
         nodes,
+        surpluses,
+        found: Vec::new(),
         reverse: 0,
         touched: Vec::new(),
         level: Vec::new(),
@@ -35,7 +44,7 @@ pub(super) fn solve(network: &mut Network) {
 /// Orders the nodes by the size of the closed region that each one's turn completes, smallest first.
 fn balancing_order(network: &Network) -> Vec<u32> {
     let count = network.node_count();
-    let mut regions = crate::union_find::UnionFind::new(count);
+    let mut regions = UnionFind::new(count);
     // The moves in a region, kept at its representative; 0 while a node is open.
     let mut sizes = vec![0_usize; count];
     let mut counted_for = vec![NONE; count];
@@ -73,31 +82,41 @@ fn balancing_order(network: &Network) -> Vec<u32> {
     order
 }
 
+/// What the current search knows about a node.
 #[derive(Clone)]
 struct Node {
-    surplus: i128,
     distance: i64,
-    /// The order in which the current search settled the node.
+    /// The order in which nodes were settled; `NONE` for the rest, and for dead ends.
     rank: u32,
-    /// The first of the node's moves that may still lead to an open node.
+    /// The move by which the search came.
+    arrived_by: Move,
+    /// The first of the node's moves that may still lead back to the start.
     cursor: u32,
-    open: bool,
+}
+
+impl Node {
+    const UNSEEN: Node = Node { distance: FAR, rank: NONE, arrived_by: NONE, cursor: 0 };
 }
 
 /// A node on the path of `Solver::send`.
 struct Frame {
     node: u32,
-    arrived_by: Move,
-    offered: u64,
+    /// The move from this node to the one before it on the path.
+    step: Move,
+    wanted: u64,
     sent: u64,
 }
 
 struct Solver<'a> {
     network: &'a mut Network,
     nodes: Vec<Node>,
+    surpluses: Vec<i128>,
+    open: Vec<bool>,
     /// 1 while a deficit is being sent, which is a surplus with every move reversed.
     reverse: u32,
     touched: Vec<u32>,
+    /// Open nodes at the least distance.
+    found: Vec<u32>,
     /// Nodes at the distance being settled. Taking them in turn makes ties go to the fewest arcs.
     level: Vec<u32>,
     farther: BinaryHeap<Reverse<(i64, u32)>>,
@@ -105,20 +124,25 @@ struct Solver<'a> {
 }
 
 impl Solver<'_> {
-    fn balance(&mut self, node: u32) {
-        self.nodes[node as usize].open = false;
-        self.reverse = u32::from(self.nodes[node as usize].surplus < 0);
-        while self.nodes[node as usize].surplus != 0 {
-            let reach = self.search(node);
-            let sign = if self.reverse == 0 { 1 } else { -1 };
+    fn balance(&mut self, start: u32) {
+        self.open[start as usize] = false;
+        let sign = self.surpluses[start as usize].signum();
+        self.reverse = u32::from(sign < 0);
+        while self.surpluses[start as usize] != 0 {
+            let reach = self.search(start);
             for &id in &self.touched {
                 self.network.potentials[id as usize] +=
-                    sign * (self.nodes[id as usize].distance - reach).min(0);
+                    sign as i64 * (self.nodes[id as usize].distance - reach).min(0);
             }
-            self.send(node);
+            for position in 0..self.found.len() {
+                let end = self.found[position];
+                let wanted = u64::try_from(self.surpluses[start as usize].abs()).unwrap_or(u64::MAX);
+                let sent = sign * i128::from(self.send(start, end, wanted));
+                self.surpluses[start as usize] -= sent;
+                self.surpluses[end as usize] += sent;
+            }
             for id in self.touched.drain(..) {
-                let node = &mut self.nodes[id as usize];
-                (node.distance, node.rank, node.cursor) = (i64::MAX, NONE, 0);
+                self.nodes[id as usize] = Node::UNSEEN;
             }
         }
     }
@@ -129,26 +153,32 @@ impl Solver<'_> {
     /// node that has too little, and only open nodes do.
     fn search(&mut self, start: u32) -> i64 {
         self.farther.clear();
+        self.found.clear();
         self.level.clear();
         self.level.push(start);
         self.touched.push(start);
         self.nodes[start as usize].distance = 0;
-        let (mut distance, mut rank, mut work) = (0, 0, 0);
-        // After the first open node, as much work again goes into finding more paths of the same length.
-        let mut work_limit = usize::MAX;
+        let (mut distance, mut rank) = (0, 0);
+        // Reading a hub buys the search more steps after its first find, to collect paths of the same length.
+        let mut credit = 0;
         loop {
             let mut position = 0;
-            while let Some(&id) = self.level.get(position).filter(|_| work <= work_limit) {
+            while let Some(&id) = self.level.get(position) {
                 position += 1;
                 self.nodes[id as usize].rank = rank;
                 rank += 1;
-                if self.nodes[id as usize].open {
-                    work_limit = work_limit.min(2 * work);
+                if self.open[id as usize] {
+                    self.found.push(id);
                 } else {
-                    work += self.relax(id, distance);
+                    let degree = self.relax(id, distance);
+                    credit += if degree > HUB_DEGREE && self.found.is_empty() { 4 * degree } else { 0 };
+                }
+                if !self.found.is_empty() {
+                    let Some(left) = credit.checked_sub(1) else { break };
+                    credit = left;
                 }
             }
-            if work_limit != usize::MAX {
+            if !self.found.is_empty() {
                 return distance;
             }
             self.level.clear();
@@ -163,23 +193,21 @@ impl Solver<'_> {
     }
 
     /// Offers the node's neighbours a path through it, and returns their number.
+    #[inline]
     fn relax(&mut self, id: u32, distance: i64) -> usize {
         let moves = self.network.moves.get(id);
         for &step in moves {
             let head = self.network.head(step);
             let node = &mut self.nodes[head as usize];
-            if node.distance <= distance {
+            let price = self.network.price(step ^ self.reverse);
+            if distance + price >= node.distance {
                 continue;
             }
-            let (cost, room) = self.network.price(step ^ self.reverse);
-            if room == 0 || distance + cost >= node.distance {
-                continue;
-            }
-            if node.distance == i64::MAX {
+            if node.distance == FAR {
                 self.touched.push(head);
             }
-            node.distance = distance + cost;
-            if cost == 0 {
+            (node.distance, node.arrived_by) = (distance + price, step);
+            if price == 0 {
                 self.level.push(head);
             } else {
                 self.farther.push(Reverse((node.distance, head)));
@@ -188,42 +216,44 @@ impl Solver<'_> {
         moves.len()
     }
 
-    /// Sends a blocking flow from `start` to open nodes, over free moves that follow the search's order.
-    fn send(&mut self, start: u32) {
-        let sign = if self.reverse == 0 { 1 } else { -1 };
-        let offered = u64::try_from(self.nodes[start as usize].surplus.abs()).unwrap_or(u64::MAX);
-        self.path.push(Frame { node: start, arrived_by: NONE, offered, sent: 0 });
-        while let Some(frame) = self.path.last_mut() {
-            let node = &mut self.nodes[frame.node as usize];
-            if node.open {
-                node.surplus += sign * i128::from(frame.offered);
-                frame.sent = frame.offered;
+    /// Sends up to `wanted` from `start` to `end` over free moves that follow the search's order, and says
+    /// how much. Walking back from `end` meets no dead ends but those that the flow itself makes.
+    fn send(&mut self, start: u32, end: u32, wanted: u64) -> u64 {
+        let mut frame = Frame { node: end, step: NONE, wanted, sent: 0 };
+        loop {
+            if frame.node == start {
+                frame.sent = frame.wanted;
             }
-            let (id, left) = (frame.node, frame.offered - frame.sent);
-            if let Some((step, room)) = (left > 0).then(|| self.next_move(id)).flatten() {
-                let node = self.network.head(step);
-                self.path.push(Frame { node, arrived_by: step, offered: left.min(room), sent: 0 });
+            let left = frame.wanted - frame.sent;
+            if let Some((step, room)) = (left > 0).then(|| self.next_move(frame.node)).flatten() {
+                let next =
+                    Frame { node: self.network.head(step), step: step ^ 1, wanted: left.min(room), sent: 0 };
+                self.path.push(std::mem::replace(&mut frame, next));
                 continue;
             }
-            let Some(done) = self.path.pop() else { break };
-            let Some(parent) = self.path.last_mut() else {
-                self.nodes[start as usize].surplus -= sign * i128::from(done.sent);
-                break;
-            };
-            self.network.apply(done.arrived_by ^ self.reverse, done.sent);
-            parent.sent += done.sent;
-            if done.sent < done.offered {
-                self.nodes[done.node as usize].rank = NONE;
+            let Some(mut parent) = self.path.pop() else { return frame.sent };
+            self.network.apply(frame.step ^ self.reverse, frame.sent);
+            if left > 0 {
+                self.nodes[frame.node as usize].rank = NONE;
             }
+            parent.sent += frame.sent;
+            frame = parent;
         }
     }
 
+    /// A move to a node settled earlier, from which flow can come here for free, and how much can.
     fn next_move(&mut self, id: u32) -> Option<(Move, u64)> {
-        let Node { rank, cursor, .. } = self.nodes[id as usize];
-        let onward = rank + 1..NONE;
-        for (&step, position) in self.network.moves.get(id)[cursor as usize..].iter().zip(cursor..) {
-            if onward.contains(&self.nodes[self.network.head(step) as usize].rank) {
-                let room = self.network.free_room(step ^ self.reverse);
+        let Node { rank, arrived_by, cursor, .. } = self.nodes[id as usize];
+        let way_back = [arrived_by ^ 1];
+        let moves = match self.network.moves.get(id) {
+            _ if rank == NONE => return None,
+            // Many small searches may end at one hub, and they cannot each afford to read it.
+            moves if moves.len() > HUB_DEGREE * self.touched.len() => &way_back,
+            moves => moves,
+        };
+        for (&step, position) in moves[cursor as usize..].iter().zip(cursor..) {
+            if self.nodes[self.network.head(step) as usize].rank < rank {
+                let room = self.network.free_room(step ^ 1 ^ self.reverse);
                 if room > 0 {
                     self.nodes[id as usize].cursor = position;
                     return Some((step, room));

@@ -1,7 +1,8 @@
 //! What merging two chains of blocks adds to the ext-TSP score.
 //!
-//! Scoring the jumps between the chains is cheap, since there are few. Scoring what a cut does to the
-//! jumps inside a chain is not, so each cut keeps an upper bound on that, which rules most cuts out.
+//! Scoring the jumps between the chains is cheap, since there are few. What a cut does to the jumps inside
+//! a chain is worked out once for all cuts, by prefix sums: exactly if the parts change places, and as a
+//! bound, which rules most cuts out, if the other chain comes between them.
 
 use super::ExtTsp;
 use super::chains::{Chains, Member, Shape};
@@ -16,6 +17,9 @@ const MAX_LEN_FOR_ALL_CUTS: u32 = 128;
 /// Chains whose densities differ by more than this factor stay apart.
 const MAX_DENSITY_RATIO: f64 = 100.0;
 
+/// Up to this many inserted bytes, `Cut::loss_per_byte` holds.
+const LINEAR_BYTES: i64 = 96;
+
 /// A jump that was taken, between two different blocks.
 pub(super) struct Link {
     pub(super) from: u32,
@@ -25,12 +29,14 @@ pub(super) struct Link {
 }
 
 /// The place after a block, where its chain might be cut.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Cut {
-    /// The most that the chain's own jumps gain if the two parts change places.
-    rotation_bound: f64,
-    /// The least that they lose if something comes between the parts.
+    /// What the chain's own jumps gain if the two parts change places.
+    rotation_gain: f64,
+    /// What a fall-through here loses if something comes between the parts.
     insertion_loss: f64,
+    /// The least that the jumps across the cut lose besides, for each byte inserted.
+    loss_per_byte: f64,
     /// The chain's next cut that severs no fall-through.
     next_loose: u32,
     forbidden: bool,
@@ -40,7 +46,7 @@ struct Cut {
 /// A summary of the cuts of one chain.
 #[derive(Clone)]
 struct Survey {
-    rotation_bound: f64,
+    best_rotation: f64,
     first_loose: u32,
 }
 
@@ -56,20 +62,14 @@ pub(super) struct Gains<'a> {
 impl<'a> Gains<'a> {
     /// The blocks that `chains` has already joined will never be parted.
     pub(super) fn new(chains: &Chains, links: &'a [Link], model: &ExtTsp) -> Self {
-        let cut = |member: &Member| Cut {
-            rotation_bound: 0.0,
-            insertion_loss: 0.0,
-            next_loose: NONE,
-            forbidden: member.next != NONE,
-            falls_through: false,
-        };
+        let cut = |member: &Member| Cut { forbidden: member.next != NONE, ..Cut::default() };
         Gains {
             links,
             scorer: Scorer::new(model),
             forward: model.forward,
             best_jump: model.forward.max(model.backward),
             cuts: chains.members.iter().map(cut).collect(),
-            surveys: vec![Survey { rotation_bound: 0.0, first_loose: NONE }; chains.chains.len()],
+            surveys: vec![Survey { best_rotation: 0.0, first_loose: NONE }; chains.chains.len()],
         }
     }
 
@@ -82,40 +82,45 @@ impl<'a> Gains<'a> {
         link.count * self.scorer.worth(gap, link.fall_through)
     }
 
-    /// Works out the bounds for the cuts of a chain that has changed.
+    /// Works out the cuts of a chain that has changed.
     pub(super) fn survey(&mut self, chains: &Chains, pairs: &Pairs, id: u32) {
         let chain = chains.chain(id);
         for block in chains.nodes_from(chain.head) {
             let cut = &mut self.cuts[block as usize];
-            (cut.rotation_bound, cut.insertion_loss, cut.falls_through) = (0.0, 0.0, false);
+            *cut = Cut { forbidden: cut.forbidden, ..Cut::default() };
         }
-        // A jump's headroom counts at every cut that it spans: add it at one end, take it off at the other.
+        // A jump counts at every cut that it spans: add it at one end and take it off at the other.
         for link in pairs.inner_edges(id).map(|edge| &self.links[edge as usize]) {
             let gap = chains.member(link.to).start - chains.member(link.from).end();
-            let wraps = link.from == chain.tail && link.to == chain.head;
-            let best = if wraps { self.best_worth(link) } else { link.count * self.best_jump };
+            let direction = if gap < 0 { -1 } else { 1 };
             let worth = self.worth(link, gap);
-            let headroom = if gap < 0 { worth - best } else { best - worth };
-            self.cuts[link.to as usize].rotation_bound -= headroom;
+            // Wherever the cut is, rotation moves the ends of a jump across it by the chain's size.
+            let rotation_gain = direction as f64 * (self.worth(link, gap - direction * chain.bytes) - worth);
+            let loss_per_byte = -link.count * self.scorer.slope_up_to(gap + direction * LINEAR_BYTES);
+            let target = &mut self.cuts[link.to as usize];
+            target.rotation_gain -= rotation_gain;
+            target.loss_per_byte -= loss_per_byte;
             let cut = &mut self.cuts[link.from as usize];
-            cut.rotation_bound += headroom;
+            cut.rotation_gain += rotation_gain;
+            cut.loss_per_byte += loss_per_byte;
             if gap == 0 {
                 cut.falls_through = true;
                 cut.insertion_loss += worth - link.count * self.forward;
             }
         }
-        let mut survey = Survey { rotation_bound: 0.0, first_loose: NONE };
+        let mut survey = Survey { best_rotation: 0.0, first_loose: NONE };
         let mut last_loose = NONE;
-        let mut spanning = 0.0;
+        let (mut rotation_gain, mut loss_per_byte) = (0.0, 0.0);
         for block in chains.nodes_from(chain.head).take_while(|&block| block != chain.tail) {
             let cut = &mut self.cuts[block as usize];
-            spanning += cut.rotation_bound;
-            (cut.rotation_bound, cut.next_loose) = (spanning, NONE);
+            rotation_gain += cut.rotation_gain;
+            loss_per_byte += cut.loss_per_byte;
+            (cut.rotation_gain, cut.loss_per_byte, cut.next_loose) = (rotation_gain, loss_per_byte, NONE);
             if cut.forbidden {
                 continue;
             }
-            if spanning > survey.rotation_bound && chain.head != 0 {
-                survey.rotation_bound = spanning;
+            if rotation_gain > survey.best_rotation && chain.head != 0 {
+                survey.best_rotation = rotation_gain;
             }
             if !cut.falls_through && chain.len <= MAX_LEN_FOR_ALL_CUTS {
                 let before = self.cuts.get_mut(last_loose as usize);
@@ -138,7 +143,7 @@ impl<'a> Gains<'a> {
         {
             return Some(0.0);
         }
-        let [x, y] = pair.chains.map(|chain| self.surveys[chain as usize].rotation_bound);
+        let [x, y] = pair.chains.map(|chain| self.surveys[chain as usize].best_rotation);
         Some(pair.worth + x.max(y))
     }
 
@@ -152,11 +157,10 @@ impl<'a> Gains<'a> {
         self.bound(chains, pairs.get(pair)).filter(|&bound| bound > 0.0)?;
         let mut ids = pairs.get(pair).chains;
         ids.sort_unstable_by_key(|&chain| chains.chain(chain).head);
-        let mut trial =
-            Trial { gains: self, chains, pairs, pair, x: ids[0], y: ids[1], best_gain: 0.0, best: None };
-        trial.try_all();
-        (trial.x, trial.y) = (trial.y, trial.x);
-        trial.try_all();
+        let mut trial = Trial { gains: self, chains, pairs, pair, best_gain: 0.0, best: None };
+        let ways = [ids, [ids[1], ids[0]]];
+        ways.into_iter().for_each(|way| trial.try_shape(way, Shape::Append, f64::INFINITY));
+        ways.into_iter().filter(|way| chains.chain(way[0]).len > 1).for_each(|way| trial.try_cuts(way));
         let (x, y, shape) = trial.best?;
         Some(Merge {
             gain: trial.best_gain,
@@ -172,8 +176,6 @@ struct Trial<'a> {
     chains: &'a Chains,
     pairs: &'a Pairs,
     pair: u32,
-    x: u32,
-    y: u32,
     best_gain: f64,
     best: Option<(u32, u32, Shape)>,
 }
@@ -184,34 +186,35 @@ impl<'a> Trial<'a> {
         self.pairs.edges(self.pair).map(|edge| &links[edge as usize])
     }
 
-    fn try_all(&mut self) {
-        let (x, y) = (self.chains.chain(self.x), self.chains.chain(self.y));
-        self.try_shape(Shape::Append);
-        if x.len == 1 {
-            return;
-        }
+    /// Tries the shapes that cut the first of the two chains.
+    fn try_cuts(&mut self, ids: [u32; 2]) {
+        let [x, y] = ids.map(|chain| self.chains.chain(chain));
+        let worth = self.pairs.worth(self.pair);
         for link in self.links().filter(|link| link.to == y.head && link.from != x.tail) {
-            self.try_shape(Shape::Insert(link.from));
-            self.try_shape(Shape::RotateThenAppend(link.from));
+            self.try_shape(ids, Shape::Insert(link.from), worth);
+            self.try_shape(ids, Shape::RotateThenAppend(link.from), worth);
         }
         for link in self.links().filter(|link| link.from == y.tail && link.to != x.head) {
             let cut = self.chains.member(link.to).previous;
-            self.try_shape(Shape::Insert(cut));
-            self.try_shape(Shape::RotateThenPrepend(cut));
+            self.try_shape(ids, Shape::Insert(cut), worth);
+            self.try_shape(ids, Shape::RotateThenPrepend(cut), worth);
         }
-        let mut cut = self.gains.surveys[self.x as usize].first_loose;
-        while cut != NONE {
-            self.try_shape(Shape::Insert(cut));
-            self.try_shape(Shape::RotateThenPrepend(cut));
-            self.try_shape(Shape::RotateThenAppend(cut));
+        // No shape that is left makes a fall-through between the chains.
+        let worth = self.links().map(|link| link.count).sum::<f64>() * self.gains.best_jump;
+        let Survey { best_rotation, first_loose: mut cut } = self.gains.surveys[ids[0] as usize];
+        while cut != NONE && worth + best_rotation > self.best_gain {
+            self.try_shape(ids, Shape::Insert(cut), worth);
+            self.try_shape(ids, Shape::RotateThenPrepend(cut), worth);
+            self.try_shape(ids, Shape::RotateThenAppend(cut), worth);
             cut = self.gains.cuts[cut as usize].next_loose;
         }
     }
 
+    /// `most_worth` bounds what the jumps between the chains are worth in this shape.
     #[inline(always)]
-    fn try_shape(&mut self, shape: Shape) {
+    fn try_shape(&mut self, ids: [u32; 2], shape: Shape, most_worth: f64) {
         let Trial { gains, chains, .. } = *self;
-        let (x, y) = (chains.chain(self.x), chains.chain(self.y));
+        let [x, y] = ids.map(|chain| chains.chain(chain));
         let (block, keeps_entry_first) = match shape {
             Shape::Append => (x.tail, y.head != 0),
             Shape::Insert(block) => (block, y.head != 0),
@@ -226,16 +229,18 @@ impl<'a> Trial<'a> {
         let at = chains.member(block).end();
         let (shifts, inner_bound) = match shape {
             Shape::Append => ([0, 0, at], 0.0),
-            Shape::Insert(_) => ([0, y.bytes, at], -cut.insertion_loss),
-            Shape::RotateThenAppend(_) => ([x.bytes - at, -at, x.bytes], cut.rotation_bound),
-            Shape::RotateThenPrepend(_) => ([y.bytes + x.bytes - at, y.bytes - at, 0], cut.rotation_bound),
+            Shape::Insert(_) => {
+                ([0, y.bytes, at], -cut.insertion_loss - cut.loss_per_byte * y.bytes.min(LINEAR_BYTES) as f64)
+            }
+            Shape::RotateThenAppend(_) => ([x.bytes - at, -at, x.bytes], cut.rotation_gain),
+            Shape::RotateThenPrepend(_) => ([y.bytes + x.bytes - at, y.bytes - at, 0], cut.rotation_gain),
         };
         let to_beat = self.best_gain + LEAST_GAIN;
-        if self.pairs.worth(self.pair) + inner_bound <= to_beat {
+        if most_worth + inner_bound <= to_beat {
             return;
         }
         let shift = |member: &Member| {
-            shifts[if member.chain == self.y { 2 } else { usize::from(member.start >= at) }]
+            shifts[if member.chain == ids[1] { 2 } else { usize::from(member.start >= at) }]
         };
         let gap_and_change = |link: &Link| {
             let (from, to) = (chains.member(link.from), chains.member(link.to));
@@ -249,16 +254,18 @@ impl<'a> Trial<'a> {
         if gain + inner_bound <= to_beat {
             return;
         }
-        if !matches!(shape, Shape::Append) {
-            for link in self.pairs.inner_edges(self.x).map(|edge| &gains.links[edge as usize]) {
+        if let Shape::Insert(_) = shape {
+            for link in self.pairs.inner_edges(ids[0]).map(|edge| &gains.links[edge as usize]) {
                 let (gap, change) = gap_and_change(link);
                 if change != 0 {
                     gain += gains.worth(link, gap + change) - gains.worth(link, gap);
                 }
             }
+        } else {
+            gain += inner_bound;
         }
         if gain > to_beat {
-            (self.best_gain, self.best) = (gain, Some((self.x, self.y, shape)));
+            (self.best_gain, self.best) = (gain, Some((ids[0], ids[1], shape)));
         }
     }
 }

@@ -77,6 +77,13 @@ impl Scorer {
         Scorer { lines: [forward, (model.backward, slope(model.backward, model.backward_distance))] }
     }
 
+    /// The change in worth for each byte of gap, if it is the same all the way out to this one, or else 0.
+    #[inline]
+    pub(super) fn slope_up_to(&self, gap: i64) -> f64 {
+        let (weight, slope) = self.lines[usize::from(gap < 0)];
+        if weight + slope * gap as f64 >= 0.0 { slope } else { 0.0 }
+    }
+
     /// The worth of taking a jump once, whose target starts `gap` bytes after its source ends.
     #[inline]
     pub(super) fn worth(&self, gap: i64, fall_through: f64) -> f64 {
