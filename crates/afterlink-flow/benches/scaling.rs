@@ -23,8 +23,8 @@ fn main() {
     println!("{:8}{:>8}{}", "shape", "blocks", columns.map(|column| format!("{column:>12}")).concat());
     for (name, shape) in SHAPES.into_iter().filter(|&(name, _)| wanted(name)) {
         for count in [1_000, 10_000, 100_000] {
-            // Small graphs differ a lot, so each row averages the same number of blocks or more.
-            let graphs = (30_000 / count).max(1);
+            // Small graphs differ a lot, so a row is the mean of several.
+            let graphs = (100_000 / count).max(2);
             let mut sums = [0.0; 7];
             for seed in 0..graphs as u64 {
                 let rng = &mut Rng::with_seed(seed);

@@ -21,6 +21,7 @@ mod islands;
 mod network;
 mod regions;
 mod solver;
+mod turns;
 
 pub use crate::FlowError as Error;
 use crate::{Cfg, Flow};
@@ -98,6 +99,7 @@ pub(crate) fn infer_fitting(cfg: &Cfg, observed: &Observed, costs: &Costs) -> Fl
     if costs.even_distribution {
         even::distribute(&mut network, cfg);
     }
+    debug_assert!(network.is_optimal());
     let mut flow = network.to_flow(cfg);
     islands::join(cfg, observed, &mut flow);
     if costs.rebalance_unknown {

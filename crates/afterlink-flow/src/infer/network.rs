@@ -135,6 +135,11 @@ impl Network {
         self.slopes[step as usize] + potential(step ^ 1) - potential(step)
     }
 
+    /// Whether the potentials prove that no cycle of moves lowers the cost.
+    pub(super) fn is_optimal(&self) -> bool {
+        (0..self.heads.len() as Move).all(|step| self.price(step) >= 0)
+    }
+
     /// How many units the move can take for nothing. Cycles of such moves keep a solution optimal.
     #[inline]
     pub(super) fn free_room(&self, step: Move) -> u64 {

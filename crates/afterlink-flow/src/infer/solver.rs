@@ -9,13 +9,16 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::network::{BLOCKED, Move, Network};
+use super::turns::balancing_order;
 use crate::NONE;
-use crate::union_find::UnionFind;
 
 /// The distance of a node that the search has not found. A blocked move leads farther still.
 const FAR: i64 = BLOCKED / 2;
 /// A node with more moves than this is too costly to read again for each path through it.
 const HUB_DEGREE: usize = 16;
+/// After this many free paths in a row, searches prefer wide paths to short ones. A tangle has a great
+/// many narrow ones.
+const PATIENCE: u32 = 3;
 
 /// Makes the flow of the network a circulation of least cost.
 pub(super) fn solve(network: &mut Network) {
@@ -32,6 +35,8 @@ pub(super) fn solve(network: &mut Network) {
         nodes,
         surpluses,
         found: Vec::new(),
+        narrow: Vec::new(),
+        least_room: 0,
         reverse: 0,
         touched: Vec::new(),
         level: Vec::new(),
@@ -39,47 +44,6 @@ pub(super) fn solve(network: &mut Network) {
         path: Vec::new(),
     };
     order.into_iter().for_each(|node| solver.balance(node));
-}
-
-/// Orders the nodes by the size of the closed region that each one's turn completes, smallest first.
-fn balancing_order(network: &Network) -> Vec<u32> {
-    let count = network.node_count();
-    let mut regions = UnionFind::new(count);
-    // The moves in a region, kept at its representative; 0 while a node is open.
-    let mut sizes = vec![0_usize; count];
-    let mut counted_for = vec![NONE; count];
-    let mut order = Vec::with_capacity(count);
-    let mut waiting: Vec<u32> = (0..count as u32).collect();
-    let mut limit = 4;
-    while !waiting.is_empty() {
-        waiting.retain(|&node| {
-            let moves = network.moves.get(node);
-            let mut size = moves.len();
-            if size > limit {
-                return true;
-            }
-            for &step in moves {
-                let region = regions.find(network.head(step)) as usize;
-                if std::mem::replace(&mut counted_for[region], node) != node {
-                    size += sizes[region];
-                }
-            }
-            for &step in moves {
-                let region = regions.find(network.head(step));
-                counted_for[region as usize] = NONE;
-                if size <= limit && sizes[region as usize] > 0 {
-                    regions.attach(region, node);
-                }
-            }
-            if size <= limit {
-                sizes[node as usize] = size;
-                order.push(node);
-            }
-            size > limit
-        });
-        limit *= 2;
-    }
-    order
 }
 
 /// What the current search knows about a node.
@@ -120,6 +84,9 @@ struct Solver<'a> {
     /// Nodes at the distance being settled. Taking them in turn makes ties go to the fewest arcs.
     level: Vec<u32>,
     farther: BinaryHeap<Reverse<(i64, u32)>>,
+    /// Free moves with less room than `least_room`, which wait until the level has nothing better.
+    narrow: Vec<Move>,
+    least_room: u64,
     path: Vec<Frame>,
 }
 
@@ -128,16 +95,18 @@ impl Solver<'_> {
         self.open[start as usize] = false;
         let sign = self.surpluses[start as usize].signum();
         self.reverse = u32::from(sign < 0);
+        let mut free_searches = 0;
         while self.surpluses[start as usize] != 0 {
+            self.least_room = if free_searches < PATIENCE { 0 } else { self.unsent(start) };
             let reach = self.search(start);
+            free_searches = if reach == 0 { free_searches + 1 } else { 0 };
             for &id in &self.touched {
                 self.network.potentials[id as usize] +=
                     sign as i64 * (self.nodes[id as usize].distance - reach).min(0);
             }
             for position in 0..self.found.len() {
                 let end = self.found[position];
-                let wanted = u64::try_from(self.surpluses[start as usize].abs()).unwrap_or(u64::MAX);
-                let sent = sign * i128::from(self.send(start, end, wanted));
+                let sent = sign * i128::from(self.send(start, end, self.unsent(start)));
                 self.surpluses[start as usize] -= sent;
                 self.surpluses[end as usize] += sent;
             }
@@ -147,6 +116,10 @@ impl Solver<'_> {
         }
     }
 
+    fn unsent(&self, start: u32) -> u64 {
+        u64::try_from(self.surpluses[start as usize].abs()).unwrap_or(u64::MAX)
+    }
+
     /// Dijkstra's search for the distance to the nearest open node.
     ///
     /// One is always in reach: the zero flow is balanced, so what `start` has too much of came from a
@@ -154,6 +127,7 @@ impl Solver<'_> {
     fn search(&mut self, start: u32) -> i64 {
         self.farther.clear();
         self.found.clear();
+        self.narrow.clear();
         self.level.clear();
         self.level.push(start);
         self.touched.push(start);
@@ -182,6 +156,14 @@ impl Solver<'_> {
                 return distance;
             }
             self.level.clear();
+            if !self.narrow.is_empty() {
+                let mut narrow = std::mem::take(&mut self.narrow);
+                narrow.retain(|&step| self.nodes[self.network.head(step) as usize].distance > distance);
+                let widest = narrow.iter().map(|&step| self.network.free_room(step ^ self.reverse)).max();
+                self.least_room = widest.map_or(self.least_room, |room| room / 4);
+                narrow.into_iter().for_each(|step| self.offer(step, distance));
+                continue;
+            }
             distance = self.farther.peek().expect("an open node is in reach").0.0;
             while let Some(&Reverse((_, id))) = self.farther.peek().filter(|next| next.0.0 == distance) {
                 self.farther.pop();
@@ -195,25 +177,33 @@ impl Solver<'_> {
     /// Offers the node's neighbours a path through it, and returns their number.
     #[inline]
     fn relax(&mut self, id: u32, distance: i64) -> usize {
-        let moves = self.network.moves.get(id);
-        for &step in moves {
-            let head = self.network.head(step);
-            let node = &mut self.nodes[head as usize];
-            let price = self.network.price(step ^ self.reverse);
-            if distance + price >= node.distance {
-                continue;
-            }
-            if node.distance == FAR {
-                self.touched.push(head);
-            }
-            (node.distance, node.arrived_by) = (distance + price, step);
-            if price == 0 {
-                self.level.push(head);
-            } else {
-                self.farther.push(Reverse((node.distance, head)));
-            }
+        let degree = self.network.moves.get(id).len();
+        (0..degree).for_each(|position| self.offer(self.network.moves.get(id)[position], distance));
+        degree
+    }
+
+    /// Offers a path to the end of a move that starts at the given distance.
+    #[inline(always)]
+    fn offer(&mut self, step: Move, distance: i64) {
+        let head = self.network.head(step);
+        let node = &mut self.nodes[head as usize];
+        let price = self.network.price(step ^ self.reverse);
+        if distance + price >= node.distance {
+            return;
         }
-        moves.len()
+        if price == 0 && self.least_room > 1 && self.network.free_room(step ^ self.reverse) < self.least_room
+        {
+            return self.narrow.push(step);
+        }
+        if node.distance == FAR {
+            self.touched.push(head);
+        }
+        (node.distance, node.arrived_by) = (distance + price, step);
+        if price == 0 {
+            self.level.push(head);
+        } else {
+            self.farther.push(Reverse((node.distance, head)));
+        }
     }
 
     /// Sends up to `wanted` from `start` to `end` over free moves that follow the search's order, and says
