@@ -94,7 +94,7 @@ pub(crate) fn infer_fitting(cfg: &Cfg, observed: &Observed, costs: &Costs) -> Fl
         return flow;
     }
     let mut network = Network::new(cfg, observed, costs);
-    solver::solve(&mut network);
+    network.solve_shortened(solver::solve);
     even::cancel_idle_cycles(&mut network);
     if costs.even_distribution {
         even::distribute(&mut network, cfg);

@@ -19,6 +19,7 @@ mod functions;
 mod gain;
 mod model;
 mod pairs;
+mod queue;
 
 pub use blocks::order_blocks;
 pub use functions::order_functions;

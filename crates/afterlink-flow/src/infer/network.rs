@@ -87,13 +87,36 @@ impl Network {
             add(block, [2 * block + 1, outside], Weight::Unknown, costs.edge, 0, 0);
         }
 
-        let usable = (0..heads.len()).filter(|&step| heads[step] != heads[step ^ 1]);
-        let moves = Groups::new(outside as usize + 1, usable.map(|step| (heads[step ^ 1], step as Move)));
+        let moves = moves_by_node(outside as usize + 1, &heads);
         let potentials = vec![0; outside as usize + 1];
         let mut network =
             Network { arcs, moves, potentials, heads, slopes: Vec::new(), erase: costs.erase.into() };
         network.slopes = (0..network.heads.len() as Move).map(|step| network.segment(step).0).collect();
         network
+    }
+
+    /// Runs a solver on the network without the free arcs that only continue a block, which is most
+    /// edges when just blocks were measured. Each such block reaches to the far end of that arc instead.
+    pub(super) fn solve_shortened(&mut self, solve: impl FnOnce(&mut Network)) {
+        let heads = self.heads.clone();
+        let mut bypassed = Vec::new();
+        for node in 0..self.node_count() as u32 - 1 {
+            let &[block, other] = self.moves.get(node) else { continue };
+            let (arc, far_end) = (&self.arcs[other as usize / 2], self.head(other));
+            if arc.observed == 0 && arc.slopes.increase == 0 && far_end != node {
+                self.heads[block as usize ^ 1] = far_end;
+                self.heads[other as usize ^ 1] = far_end;
+                bypassed.push((node, far_end, block, other));
+            }
+        }
+        let shortened = moves_by_node(self.node_count(), &self.heads);
+        let moves = std::mem::replace(&mut self.moves, shortened);
+        solve(self);
+        (self.heads, self.moves) = (heads, moves);
+        for (node, far_end, block, other) in bypassed {
+            self.potentials[node as usize] = self.potentials[far_end as usize];
+            self.apply(other & !1, self.arcs[block as usize / 2].flow);
+        }
     }
 
     pub(super) fn node_count(&self) -> usize {
@@ -164,4 +187,10 @@ impl Network {
             entries: take(cfg.entries().len()),
         }
     }
+}
+
+/// Leaves out arcs from a node to itself, which stay at their observed counts.
+fn moves_by_node(node_count: usize, heads: &[u32]) -> Groups {
+    let usable = (0..heads.len()).filter(|&step| heads[step] != heads[step ^ 1]);
+    Groups::new(node_count, usable.map(|step| (heads[step ^ 1], step as Move)))
 }

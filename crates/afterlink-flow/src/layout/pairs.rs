@@ -4,8 +4,7 @@
 //! under a cheap upper bound and is scored only when it comes to the front. The merges are the same as
 //! if every pair were scored after every change.
 
-use std::collections::BinaryHeap;
-
+use super::queue::Queue;
 use crate::NONE;
 
 /// Gains up to this are rounding errors.
@@ -85,7 +84,7 @@ pub(super) struct Pairs {
     chains: Vec<Chain>,
     next_edge: Vec<u32>,
     next_side: Vec<u32>,
-    queue: BinaryHeap<(Priority, u32)>,
+    queue: Queue<(Priority, u32)>,
     round: u32,
 }
 
@@ -105,7 +104,7 @@ impl Pairs {
             ],
             next_edge: vec![NONE; edges.len()],
             next_side: vec![NONE; 2 * edges.len()],
-            queue: BinaryHeap::with_capacity(edges.len()),
+            queue: Queue::with_capacity(edges.len()),
             round: 0,
         };
         for ((chains, worth), id) in edges.zip(0..) {
@@ -219,13 +218,13 @@ impl Pairs {
         score: impl Fn(&mut Self, u32) -> Option<Merge<Plan>>,
     ) -> Option<Plan> {
         loop {
-            self.front()?;
-            let (_, id) = self.queue.pop()?;
+            let (_, id) = self.front()?;
+            self.queue.remove_peeked();
             self.get(id).queued = Priority::default();
             if let Some(Merge { gain, ids, plan }) = score(self, id).filter(|merge| merge.gain > LEAST_GAIN) {
                 let tie = !(u64::from(ids[0]) << 32 | u64::from(ids[1]));
                 let priority = Priority { gain: gain.to_bits(), tie };
-                if Some(priority) >= self.front() {
+                if self.front().is_none_or(|(next, _)| priority >= next) {
                     return Some(plan);
                 }
                 self.raise(id, priority);
@@ -233,14 +232,7 @@ impl Pairs {
         }
     }
 
-    /// The highest priority in the queue, after dropping what is out of date.
-    fn front(&mut self) -> Option<Priority> {
-        loop {
-            let &(priority, id) = self.queue.peek()?;
-            if self.get(id).queued == priority {
-                return Some(priority);
-            }
-            self.queue.pop();
-        }
+    fn front(&mut self) -> Option<(Priority, u32)> {
+        self.queue.peek(|&(priority, id)| self.pairs[id as usize].queued == priority)
     }
 }
