@@ -1,7 +1,7 @@
 //! Keeping a function's branch profile consistent while it is read, merged and cleared.
 //!
 //! [`Records`] gathers raw counts, and a record that does not fit the graph costs only itself.
-//! [`Records::finish`] hands them to [`infer`], which supplies block counts and missing fall-throughs
+//! [`Records::finish`] hands them to [`crate::infer`], which supplies block counts and missing fall-throughs
 //! and is the one step that restores conservation. The resulting [`Profile`] stays conserved.
 //!
 //! Put every way of leaving a block into the graph: an edge from each thrower to its landing pad, and an

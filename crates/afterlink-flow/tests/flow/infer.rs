@@ -269,3 +269,15 @@ fn faults_are_named() {
     let island = Flow { blocks: vec![0, 5, 0], edges: vec![0, 5, 0], entries: vec![0] };
     assert_eq!(island.check(&cfg), Err(Error::Isolated(1)));
 }
+
+#[test]
+fn wild_counts_on_large_graphs_come_out_conserved() {
+    for (_, shape) in SHAPES {
+        let rng = &mut Rng::with_seed(7);
+        let cfg = shape(1_500, rng).cfg;
+        for costs in &PRESETS {
+            let observed = random_weights(&cfg, rng, |rng| rng.u64(..) >> (16 * rng.u32(..4)));
+            assert_eq!(infer(&cfg, &observed, costs).unwrap().check(&cfg), Ok(()));
+        }
+    }
+}

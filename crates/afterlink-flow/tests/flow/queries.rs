@@ -1,8 +1,9 @@
 use afterlink_flow::components::Components;
 use afterlink_flow::dominators::Dominators;
+use afterlink_flow::infer::{Costs, Observed, infer};
 use afterlink_flow::loops::LoopForest;
 use afterlink_flow::reach::{Point, Reachability};
-use afterlink_flow::{Cfg, Graph, GraphError};
+use afterlink_flow::{Cfg, Flow, Graph, GraphError};
 use fastrand::Rng;
 
 use crate::{closure, for_seeds, random_cfg};
@@ -244,4 +245,14 @@ fn depth_is_no_limit() {
     assert_eq!(Dominators::new(&cfg).immediate(count - 1), Some(count - 2));
     assert_eq!(LoopForest::new(&cfg).depth(count - 1), count - 1);
     assert!(!Reachability::new(&cfg).blocks(&[0], &[count - 1], &[count - 2]));
+}
+
+#[test]
+fn graphs_without_blocks_or_entries_are_valid() {
+    for cfg in [Cfg::from_lists(&[], &[[]; 0]), Cfg::from_lists(&[], &[[0]])] {
+        assert_eq!(Components::new(&cfg).count(), cfg.block_count());
+        assert!(LoopForest::new(&cfg).loops().is_empty() && cfg.back_edges().is_empty());
+        assert!(cfg.blocks().all(|block| !Dominators::new(&cfg).is_reachable(block)));
+        assert_eq!(infer(&cfg, &Observed::unknown(&cfg), &Costs::SAMPLES), Ok(Flow::zero(&cfg)));
+    }
 }
