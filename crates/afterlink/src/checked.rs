@@ -65,7 +65,7 @@ impl Rewriter<'_> {
             };
             (self.progress)(Stage::Checking);
             let input = self.binary;
-            let output = Binary::parse(&bytes).map_err(|cause| Error::Malformed { path: path(), cause })?;
+            let output = parse_output(&bytes).map_err(|cause| Error::Malformed { path: path(), cause })?;
             let (verdict, draft) =
                 rayon::join(|| afterlink_verify::verify(input, &output), || destination.draft(&bytes, 0o600));
             let draft = draft?;
@@ -86,6 +86,12 @@ impl Rewriter<'_> {
         }
         Err(Error::Unsound { path: path(), faults })
     }
+}
+
+fn parse_output(bytes: &[u8]) -> Result<Binary<'_>, afterlink_binary::Error> {
+    let _span = tracing::info_span!("parse output").entered();
+    // The parser's own span would pass for the reading of an input.
+    tracing::dispatcher::with_default(&tracing::Dispatch::none(), || Binary::parse(bytes))
 }
 
 /// The addresses to leave alone next time, or `None` if another round would not help.

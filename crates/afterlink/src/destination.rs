@@ -37,6 +37,11 @@ impl Destination {
         Ok(destination)
     }
 
+    /// A file that is known to the user as `given`, but waits at `resolved` for others to be finished.
+    pub fn waiting(given: PathBuf, resolved: PathBuf) -> Self {
+        Self { given, resolved }
+    }
+
     pub fn absolute_path(&self) -> &Path {
         &self.resolved
     }

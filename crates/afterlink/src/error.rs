@@ -5,7 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use crate::Fault;
+use crate::together::list_skips;
+use crate::{Fault, Skip};
 
 /// Why a step failed. Its output path is as it was before.
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +31,24 @@ pub enum Error {
     /// The path names a directory, a device, a pipe or a socket.
     #[error("{0} is not a regular file; give the path of a file")]
     NotRegularFile(PathBuf),
+    /// The place for several outputs is not a directory.
+    #[error("{0} is not a directory; with several files to tune, give a directory for the results")]
+    NotDirectory(PathBuf),
+    /// Two inputs are one file.
+    #[error("{0} and {1} are the same file; list it once")]
+    ListedTwice(PathBuf, PathBuf),
+    /// Two inputs share a file name or a soname.
+    #[error(
+        "{} and {} would both be {name} in the output directory; tune them separately",
+        files[0].display(),
+        files[1].display()
+    )]
+    NameClash {
+        /// The name.
+        name: PathBuf,
+        /// The inputs.
+        files: [PathBuf; 2],
+    },
     /// Writing an output would destroy another file of the same step.
     #[error("{path} is the same file as the {role} {other}; choose another path")]
     SameFile {
@@ -102,6 +121,15 @@ pub enum Error {
          or use `afterlink instrument` if something else, such as systemd, starts it"
     )]
     NeverRan(PathBuf),
+    /// Every one of several files was skipped.
+    #[error(
+        "none of the files could be tuned; list those that the training command runs{}",
+        list_skips(.0)
+    )]
+    AllSkipped(Vec<(PathBuf, Skip)>),
+    /// A file's control flow could not be shown.
+    #[error(transparent)]
+    Cfg(#[from] crate::cfg::Error),
     /// The checker refused what the rewriter made. This is a bug in afterlink.
     #[error(
         "the rewritten {path} failed its check, so it was not written; \

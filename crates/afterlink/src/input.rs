@@ -26,6 +26,10 @@ impl Input {
         Ok(Self { path: path.into(), metadata, file, bytes })
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub fn parse(&self) -> Result<Binary<'_>, Error> {
         Binary::parse(&self.bytes).map_err(|cause| Error::Binary { path: self.path.clone(), cause })
     }

@@ -21,19 +21,27 @@
 //! # Ok::<(), afterlink::Error>(())
 //! ```
 //!
+//! [`tune_together`] tunes a program and its libraries in one training run, and [`mod@cfg`] shows the
+//! control flow of functions.
+//!
 //! The work runs on the current `rayon` thread pool, and gives the same bytes for any number of
 //! threads. Each phase opens a `tracing` span.
 
+pub mod cfg;
 mod checked;
 mod cleanup;
 mod descendants;
 mod destination;
+mod directory;
 mod error;
 mod input;
+mod names;
 mod options;
 mod profiles;
 mod steps;
+mod together;
 mod training;
+mod tuning;
 
 pub use afterlink_binary::Pin;
 pub use afterlink_rewrite::{
@@ -44,6 +52,9 @@ pub use afterlink_verify::{Fault, Report};
 pub use checked::Outcome;
 pub use cleanup::supervise_process;
 pub use error::Error;
+pub use names::demangle;
 pub use options::{InstrumentOptions, OptimizeOptions, Stage, StressOptions, TuneOptions};
 pub use profiles::{reset_profile, save_profile};
 pub use steps::{instrument, optimize, stress, tune, verify};
+pub use together::{TunedFile, tune_together};
+pub use tuning::Skip;

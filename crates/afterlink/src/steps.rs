@@ -8,10 +8,10 @@ use afterlink_profile::Profile;
 use crate::checked::{Checked, Rewriter};
 use crate::destination::Destination;
 use crate::input::Input;
-use crate::training::Training;
+use crate::tuning::{self, Job};
 use crate::{
-    Error, InstrumentOptions, OptimizeOptions, Outcome, Report, RewriteOptions, Selection, Stage,
-    StressOptions, TuneOptions, profiles,
+    Error, InstrumentOptions, OptimizeOptions, Outcome, Report, RewriteOptions, Stage, StressOptions,
+    TuneOptions, profiles,
 };
 
 /// Instruments a binary, trains it with a command, and writes the optimized and checked result.
@@ -23,37 +23,9 @@ pub fn tune(options: &TuneOptions, progress: impl Fn(Stage)) -> Result<Outcome, 
     let destination = Destination::check(&options.output, &protected[..1])?;
     let saved = options.save_profile.as_ref().map(|path| Destination::check(path, &protected)).transpose()?;
     let binary = input.parse()?;
-    let training = Training::prepare(&options.binary, &options.command)?;
-    let program = scan(&binary, &progress);
-    let rewriter = Rewriter { input: &input, binary: &binary, progress: &progress };
-
-    // Everything that may be optimized is counted, so that coverage is a share of the whole run.
-    let selection = Selection { skip: options.rewrite.selection.skip.clone(), ..Selection::default() };
-    let counted = RewriteOptions { selection, ..options.rewrite.clone() };
-    let copy = Destination::check(training.copy(), &[])?;
-    let instrumented = rewriter.run(Stage::Instrumenting, &counted, &copy, |options| {
-        afterlink_rewrite::instrument(&program, training.live_profile(), options)
-    })?;
-    training.install(instrumented.draft, &instrumented.extra, &input.metadata)?;
-
-    progress(Stage::Training);
-    let processes_stopped = training.run(options.command_output_to_stderr)?;
-    progress(Stage::ReadingProfile);
-    input.require_unchanged()?;
-    let profile = profiles::read(training.live_profile())?;
-    drop(training);
-    if profile.is_empty() {
-        return Err(Error::NeverRan(options.binary.clone()));
-    }
-    if let Some(saved) = &saved {
-        profiles::store(&profile, saved)?;
-    }
-
-    let mut outcome = write_optimized(&rewriter, &program, &profile, &options.rewrite, &destination)?;
-    outcome.checker_rejections.extend(instrumented.outcome.checker_rejections);
-    outcome.checker_rejections.sort_unstable();
-    outcome.checker_rejections.dedup();
-    Ok(Outcome { processes_stopped, ..outcome })
+    let job = Job { input: &input, binary: &binary, output: destination, saved_profile: saved };
+    let result = tuning::run(&[job], options, &progress)?.remove(0);
+    result.map_err(|skip| skip.into_error(&options.binary))
 }
 
 /// Writes a copy of a binary that counts what it executes, and the live profile that it counts into.
@@ -146,12 +118,12 @@ pub fn verify(input: &Path, output: &Path) -> Result<Report, Error> {
     })
 }
 
-fn scan<'a>(binary: &'a Binary<'a>, progress: &dyn Fn(Stage)) -> Program<'a> {
+pub(crate) fn scan<'a>(binary: &'a Binary<'a>, progress: &dyn Fn(Stage)) -> Program<'a> {
     progress(Stage::Scanning);
     Program::scan(binary)
 }
 
-fn write_optimized(
+pub(crate) fn write_optimized(
     rewriter: &Rewriter<'_>,
     program: &Program<'_>,
     profile: &Profile,

@@ -47,7 +47,18 @@ fn the_summary_is_short_and_progress_stays_out_of_pipes() {
         assert!(summary.contains(label), "{summary}");
     }
     assert_eq!(sandbox.run("cat log"), "");
-    assert!(sandbox.run(&format!("{OPTIMIZE} -o fast --timings 2>&1")).contains(" s  read profile"));
+}
+
+#[test]
+fn timings_name_each_phase_once() {
+    let timings = Sandbox::new().run("afterlink tune subject -o fast --timings -- {} 2>&1 >/dev/null");
+    let phases: Vec<&str> =
+        timings.lines().filter_map(|line| line.split_once(" s  ")?.1.split(" (").next()).collect();
+    let place = |phase: &str| phases.iter().position(|&it| it == phase).expect(&timings);
+    let order = ["read", "scan", "parse output", "write", "train", "read profile"];
+    assert!(timings.contains(" s  read\n") && timings.contains(" times)\n"), "{timings}");
+    assert!(order.map(place).is_sorted(), "{timings}");
+    assert!(phases.iter().enumerate().all(|(index, phase)| place(phase) == index), "{timings}");
 }
 
 #[test]

@@ -16,21 +16,17 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{PASSAGE, set_mode};
+use super::{PASSAGE, StandIn, set_mode};
 
 /// The place of the absolute `path` in the mirror at `root`.
 pub(super) fn image(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }
 
-/// Fills `root`, leaving a gap for the copy at the image of `real`.
-///
-/// `real` is the binary's canonical path. `named` is the same, or a symbolic link to it in a canonical
-/// directory. Both matter: the loader looks beside the first, and `argv[0]` comes from the second.
-pub(super) fn build(root: &Path, named: &Path, real: &Path) -> io::Result<()> {
-    let copy = image(root, real);
-    let directories: BTreeSet<&Path> =
-        [named, real].iter().flat_map(|path| path.ancestors().skip(1)).collect();
+/// Fills `root`, leaving a gap for each copy at the image of its original.
+pub(super) fn build(root: &Path, copies: &[StandIn]) -> io::Result<()> {
+    let originals: BTreeSet<&Path> = copies.iter().flat_map(|copy| [&*copy.named, &copy.real]).collect();
+    let directories: BTreeSet<&Path> = originals.iter().flat_map(|path| path.ancestors().skip(1)).collect();
     for &directory in &directories {
         let mirrored = image(root, directory);
         fs::create_dir_all(&mirrored)?;
@@ -39,16 +35,17 @@ pub(super) fn build(root: &Path, named: &Path, real: &Path) -> io::Result<()> {
         // A directory that we may not list is mirrored with only the way to the binary in it.
         for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
             let path = entry.path();
-            if path == named || path == real || directories.contains(path.as_path()) {
+            if originals.contains(path.as_path()) || directories.contains(path.as_path()) {
                 continue;
             }
-            let is_alias = entry.file_type().is_ok_and(|kind| kind.is_symlink())
-                && fs::canonicalize(&path).is_ok_and(|target| target == real);
-            symlink(if is_alias { &copy } else { &path }, image(root, &path))?;
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
+            let target = is_link.then(|| fs::canonicalize(&path).ok()).flatten();
+            let aliased = copies.iter().find(|copy| Some(&copy.real) == target.as_ref());
+            symlink(aliased.map_or(&path, |copy| &copy.path), image(root, &path))?;
         }
     }
-    if named != real {
-        symlink(&copy, image(root, named))?;
+    for copy in copies.iter().filter(|copy| copy.named != copy.real) {
+        symlink(&copy.path, image(root, &copy.named))?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
-//! Running the user's command on the instrumented copy.
+//! Running the user's command on the instrumented copies.
 //!
-//! The copy and its live profile lie in a temporary directory:
+//! Each copy and its live profile lie in a temporary directory:
 //!
 //! ```text
 //! /tmp/.afterlink-XXXXXX/SECRET/usr/bin/program    the copy, in a mirror of its surroundings
@@ -17,7 +17,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, Metadata, Permissions};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -31,88 +31,146 @@ use crate::cleanup::{self, Temporary};
 use crate::destination::{Draft, resolve_directory_of};
 
 const PLACEHOLDER: &[u8] = b"{}";
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 
 /// The mode of a directory that others can pass through but not list.
 const PASSAGE: u32 = 0o711;
+
+/// The instrumented copy of one file.
+pub(crate) struct StandIn {
+    /// The original's canonical path. The loader looks beside it.
+    real: PathBuf,
+    /// The same, or a symbolic link to it in a canonical directory. `argv[0]` comes from this.
+    named: PathBuf,
+    /// Where the copy must be written.
+    pub path: PathBuf,
+    pub live_profile: PathBuf,
+}
+
+impl StandIn {
+    /// Frees the space of the copy and its counters early. What fails here goes with the whole directory.
+    pub fn discard(&self) {
+        let _ = (fs::remove_file(&self.path), fs::remove_file(&self.live_profile));
+    }
+}
 
 /// A training command and the temporary files that it runs on.
 pub(crate) struct Training {
     directory: Temporary,
     /// The program and its arguments, with `{}` replaced.
     words: Vec<OsString>,
-    /// The path to bind the copy over, for a command with no `{}`.
-    disguise: Option<PathBuf>,
-    copy: PathBuf,
-    live_profile: PathBuf,
+    /// The root of the mirror, for a command with `{}`.
+    mirror: Option<PathBuf>,
+    copies: Vec<StandIn>,
 }
 
 impl Training {
-    pub fn prepare(binary: &Path, command: &[OsString]) -> Result<Self, Error> {
+    /// `{}` in the command stands for the first of `binaries`.
+    pub fn prepare(binaries: &[&Path], command: &[OsString]) -> Result<Self, Error> {
         if command.is_empty() {
             return Err(Error::NoCommand);
         }
-        let real = fs::canonicalize(binary).map_err(Error::reading(binary))?;
-        let named = resolve_directory_of(binary).map_err(Error::reading(binary))?;
         let parent = temporary_parent();
         let failed = Error::writing(&parent);
         let directory = Temporary::directory(&parent).map_err(&failed)?;
         set_mode(directory.path(), PASSAGE).map_err(&failed)?;
         let secret_directory =
             || directory.fill(|| create_secret_directory(directory.path())).map_err(&failed);
-        let (root, live_profile) = (secret_directory()?, secret_directory()?.join("counters"));
+        let root = secret_directory()?;
+        let mirrored = command.iter().any(|word| memmem::find(word.as_bytes(), PLACEHOLDER).is_some());
 
-        if !command.iter().any(|word| memmem::find(word.as_bytes(), PLACEHOLDER).is_some()) {
-            let copy = root.join("instrumented");
-            return Ok(Self { directory, words: command.to_vec(), disguise: Some(real), copy, live_profile });
+        let mut copies = Vec::new();
+        for (index, binary) in binaries.iter().enumerate() {
+            let real = fs::canonicalize(binary).map_err(Error::reading(binary))?;
+            let named = resolve_directory_of(binary).map_err(Error::reading(binary))?;
+            let path = if mirrored { mirror::image(&root, &real) } else { root.join(index.to_string()) };
+            copies.push(StandIn { real, named, path, live_profile: secret_directory()?.join("counters") });
         }
-        directory.fill(|| mirror::build(&root, &named, &real)).map_err(&failed)?;
-        let alias = mirror::image(&root, &named);
+        if !mirrored {
+            return Ok(Self { directory, words: command.to_vec(), mirror: None, copies });
+        }
+        directory.fill(|| mirror::build(&root, &copies)).map_err(&failed)?;
+        let alias = mirror::image(&root, &copies[0].named);
         let words = command.iter().map(|word| substitute(word, &alias)).collect();
-        Ok(Self { directory, words, disguise: None, copy: mirror::image(&root, &real), live_profile })
+        Ok(Self { directory, words, mirror: Some(root), copies })
     }
 
-    /// Where the instrumented copy must be written.
-    pub fn copy(&self) -> &Path {
-        &self.copy
+    /// One for each of the binaries, in order.
+    pub fn copies(&self) -> &[StandIn] {
+        &self.copies
     }
 
-    pub fn live_profile(&self) -> &Path {
-        &self.live_profile
-    }
-
-    /// Puts the copy and its live profile in place, for the use of whoever can run the `original`.
-    pub fn install(&self, copy: Draft<'_>, layout: &Layout, original: &Metadata) -> Result<(), Error> {
-        let live = self.live_profile();
+    /// Puts a copy and its live profile in place, for the use of whoever can run the `original`.
+    pub fn install(
+        &self,
+        copy: &StandIn,
+        draft: Draft<'_>,
+        layout: &Layout,
+        original: &Metadata,
+    ) -> Result<(), Error> {
+        let live = &copy.live_profile;
         self.directory.fill(|| layout.create(live))?;
         set_mode(live, 0o666).map_err(Error::writing(live))?;
         // Only root can give a file away, and only root's commands change user unaided.
-        copy.copy_owner(original);
-        copy.set_mode(original.mode() & 0o555)?;
-        copy.publish()
+        draft.copy_owner(original);
+        draft.set_mode(original.mode() & 0o555)?;
+        draft.publish()
+    }
+
+    /// Lets the original take the place of a copy that could not be made.
+    pub fn keep_original(&self, copy: &StandIn) -> Result<(), Error> {
+        self.directory.fill(|| symlink(&copy.real, &copy.path)).map_err(Error::writing(&copy.path))
     }
 
     /// Runs the command, and returns how many processes it left behind.
+    ///
+    /// Only the command sees the copies. This process keeps the originals, even of its own C library.
     pub fn run(&self, output_to_stderr: bool) -> Result<usize, Error> {
         let _span = tracing::info_span!("train").entered();
+        let unnamed = &self.copies[usize::from(self.mirror.is_some())..];
+        let hidden: Vec<&StandIn> = unnamed.iter().filter(|copy| !copy.path.is_symlink()).collect();
+        let mut command = self.command(output_to_stderr)?;
+        if !hidden.is_empty() {
+            namespace::bind_privately(&mut command, &hidden).map_err(Error::Namespace)?;
+        }
+        match (run_to_end(&mut command), &self.mirror) {
+            // The command has not started, and the loader can still be led to most libraries.
+            (Err(Error::Namespace(refusal)), Some(root)) => {
+                let search_path = library_path(root, &hidden).ok_or(Error::Namespace(refusal))?;
+                run_to_end(self.command(output_to_stderr)?.env(LIBRARY_PATH, search_path))
+            }
+            (result, _) => result,
+        }
+    }
+
+    fn command(&self, output_to_stderr: bool) -> Result<Command, Error> {
         let (program, arguments) = self.words.split_first().ok_or(Error::NoCommand)?;
         let mut command = Command::new(program);
         command.args(arguments);
         if output_to_stderr {
             command.stdout(io::stderr());
         }
-        if let Some(original) = &self.disguise {
-            namespace::bind_privately(&mut command, &self.copy, original).map_err(Error::Namespace)?;
-        }
-        let (status, stopped) =
-            cleanup::run(&mut command).map_err(|cause| match namespace::refusal(&cause) {
-                Some(refusal) => Error::Namespace(refusal),
-                None => Error::Launch { program: program.into(), cause },
-            })?;
-        if !status.success() {
-            return Err(Error::TrainingFailed(status));
-        }
-        Ok(stopped)
+        Ok(command)
     }
+}
+
+fn run_to_end(command: &mut Command) -> Result<usize, Error> {
+    let (status, stopped) = cleanup::run(command).map_err(|cause| match namespace::refusal(&cause) {
+        Some(refusal) => Error::Namespace(refusal),
+        None => Error::Launch { program: command.get_program().into(), cause },
+    })?;
+    if !status.success() {
+        return Err(Error::TrainingFailed(status));
+    }
+    Ok(stopped)
+}
+
+/// The loader's search path with the mirrored directories of `copies` first, unless one has a colon.
+fn library_path(root: &Path, copies: &[&StandIn]) -> Option<OsString> {
+    let homes = copies.iter().flat_map(|copy| [&copy.named, &copy.real]).filter_map(|path| path.parent());
+    let inherited = std::env::var_os(LIBRARY_PATH).filter(|value| !value.is_empty());
+    let inherited = inherited.iter().flat_map(std::env::split_paths);
+    std::env::join_paths(homes.map(|home| mirror::image(root, home)).chain(inherited)).ok()
 }
 
 /// `word` with each `{}` replaced by `path`.

@@ -1,4 +1,4 @@
-//! Showing one command, and nobody else, the instrumented copy at the original's path.
+//! Showing one command, and nobody else, instrumented copies at the originals' paths.
 
 use std::ffi::{CStr, CString};
 use std::io;
@@ -12,14 +12,17 @@ use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
+use super::StandIn;
+
 /// Only an error number gets from a child to `spawn`. This bit marks ours apart from those of `exec`.
 const REFUSED: i32 = 1 << 16;
 
-/// Makes `command` start in a mount namespace of its own, with `copy` bound over `original`.
-pub(super) fn bind_privately(command: &mut Command, copy: &Path, original: &Path) -> io::Result<()> {
+/// Makes `command` start in a mount namespace of its own, with each copy bound over its original.
+pub(super) fn bind_privately(command: &mut Command, copies: &[&StandIn]) -> io::Result<()> {
+    let text = |path: &Path| CString::new(path.as_os_str().as_bytes());
+    let mounts = copies.iter().map(|copy| Ok((text(&copy.path)?, text(&copy.real)?)));
     let binding = Binding {
-        copy: CString::new(copy.as_os_str().as_bytes())?,
-        original: CString::new(original.as_os_str().as_bytes())?,
+        mounts: mounts.collect::<io::Result<_>>()?,
         user_map: format!("{0} {0} 1", geteuid().as_raw()),
         group_map: format!("{0} {0} 1", getegid().as_raw()),
     };
@@ -38,8 +41,8 @@ pub(super) fn refusal(error: &io::Error) -> Option<io::Error> {
 
 /// All that the child needs, prepared before the fork.
 struct Binding {
-    copy: CString,
-    original: CString,
+    /// Each copy, and the original that it covers.
+    mounts: Vec<(CString, CString)>,
     user_map: String,
     group_map: String,
 }
@@ -55,7 +58,7 @@ impl Binding {
         }
         // Without this, a shared mount would carry the binding back to the rest of the system.
         mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
-        mount_bind(self.copy.as_c_str(), self.original.as_c_str())
+        self.mounts.iter().try_for_each(|(copy, original)| mount_bind(copy.as_c_str(), original.as_c_str()))
     }
 }
 

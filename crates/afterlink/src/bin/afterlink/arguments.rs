@@ -28,11 +28,15 @@ pub enum Command {
     /// Instrument, train, optimize and check, all in one
     #[command(after_help = "Examples:\n  \
         afterlink tune ./app -o app.fast -- {} --input typical.dat\n  \
-        afterlink tune \"$(cc -print-prog-name=cc1)\" -o cc1.fast -- make -B")]
+        afterlink tune \"$(cc -print-prog-name=cc1)\" -o cc1.fast -- make -B\n  \
+        afterlink tune ./app lib/libcore.so -o fast/ -- {} --input typical.dat")]
     Tune {
         #[command(flatten)]
         rewrite: Rewrite,
-        /// Also keep the profile, for later use with `optimize`
+        /// More files to tune in the same run. OUT is then a directory
+        #[arg(value_name = "LIBRARY")]
+        others: Vec<PathBuf>,
+        /// Also keep the profile, for later use with `optimize`. With several files, a directory
         #[arg(long, value_name = "FILE")]
         save_profile: Option<PathBuf>,
         /// The training command. `{}` stands for the instrumented copy of BINARY. With no `{}`, the
@@ -72,6 +76,8 @@ pub enum Command {
         #[arg(long, value_name = "N", default_value_t = 1)]
         seed: u64,
     },
+    /// Show the blocks, edges, loops and frequencies of functions, from an ELF file or LLVM IR text
+    Cfg(crate::cfg::Arguments),
     /// Work on a profile, also while programs count into it
     #[command(subcommand)]
     Profile(ProfileCommand),

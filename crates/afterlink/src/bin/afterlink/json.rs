@@ -1,6 +1,6 @@
 //! Reports for programs. `docs/commands.md` describes every key.
 
-use afterlink::Outcome;
+use afterlink::{Outcome, TunedFile};
 use serde_json::{Map, Value, json};
 
 use crate::reply::{Reply, by_reason};
@@ -8,6 +8,7 @@ use crate::reply::{Reply, by_reason};
 pub fn reply(reply: &Reply<'_>) -> Value {
     match reply {
         Reply::Rewritten { outcome, list, .. } => rewritten(outcome, *list),
+        Reply::Several { files, list } => several(files, *list),
         Reply::Verified { report, .. } => json!({
             "pieces": report.pieces,
             "instructions": report.instructions,
@@ -20,6 +21,24 @@ pub fn reply(reply: &Reply<'_>) -> Value {
 
 pub fn error(message: &str) -> Value {
     json!({ "error": message })
+}
+
+fn several(files: &[TunedFile], list: bool) -> Value {
+    let (mut written, mut skipped) = (Vec::new(), Vec::new());
+    for TunedFile { input, output, result, .. } in files {
+        match result {
+            Ok(outcome) => {
+                let mut report = rewritten(outcome, list);
+                report["input"] = input.to_string_lossy().into();
+                report["output"] = output.to_string_lossy().into();
+                written.push(report);
+            }
+            Err(why) => skipped.push(json!({ "input": input.to_string_lossy(), "reason": why.to_string() })),
+        }
+    }
+    let outcomes = files.iter().flat_map(|file| &file.result);
+    let moved: usize = outcomes.map(|outcome| outcome.summary.moved.len()).sum();
+    json!({ "files": written, "skipped": skipped, "functions_moved": moved })
 }
 
 fn rewritten(outcome: &Outcome, list: bool) -> Value {

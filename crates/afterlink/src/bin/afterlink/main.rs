@@ -1,6 +1,7 @@
 //! The `afterlink` command: arguments in, one call of the library, a report out.
 
 mod arguments;
+mod cfg;
 mod json;
 mod progress;
 mod reply;
@@ -22,8 +23,11 @@ fn main() -> ExitCode {
     if arguments.timings {
         timings::enable();
     }
-    let reply = match run(&arguments) {
-        Ok(reply) => reply,
+    let result = run(&arguments);
+    timings::print();
+    let reply = match result {
+        Ok(Some(reply)) => reply,
+        Ok(None) => return ExitCode::SUCCESS,
         Err(error) => return fail(&error.to_string(), arguments.json),
     };
     let mut out = BufWriter::new(io::stdout().lock());
@@ -38,13 +42,13 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(arguments: &Arguments) -> Result<Reply<'_>, Error> {
+/// Returns no reply for a command that prints as it goes.
+fn run(arguments: &Arguments) -> Result<Option<Reply<'_>>, Error> {
     afterlink::supervise_process()?;
-    // Timings are printed as they come, and a spinner would garble them.
-    let display = Progress::new(!arguments.timings);
+    let display = Progress::new();
     let progress = |stage| display.show(stage);
-    match &arguments.command {
-        Command::Tune { rewrite, save_profile, command } => {
+    let reply = match &arguments.command {
+        Command::Tune { rewrite, others, save_profile, command } => {
             let options = TuneOptions {
                 binary: rewrite.binary.clone(),
                 output: rewrite.output.clone(),
@@ -53,7 +57,11 @@ fn run(arguments: &Arguments) -> Result<Reply<'_>, Error> {
                 save_profile: save_profile.clone(),
                 rewrite: rewrite.options(),
             };
-            Ok(Reply::rewritten(rewrite, afterlink::tune(&options, progress)?))
+            Ok(if others.is_empty() {
+                Reply::rewritten(rewrite, afterlink::tune(&options, progress)?)
+            } else {
+                Reply::several(rewrite, afterlink::tune_together(&options, others, progress)?)
+            })
         }
         Command::Instrument { rewrite, profile } => {
             let options = InstrumentOptions {
@@ -86,13 +94,15 @@ fn run(arguments: &Arguments) -> Result<Reply<'_>, Error> {
             progress(afterlink::Stage::Checking);
             Ok(Reply::Verified { output, report: afterlink::verify(binary, output)? })
         }
+        Command::Cfg(wanted) => return cfg::print(wanted, arguments.json).map(|()| None),
         Command::Profile(ProfileCommand::Reset { file }) => {
             afterlink::reset_profile(file).map(|()| Reply::ProfileReset(file))
         }
         Command::Profile(ProfileCommand::Save { file, output }) => {
             afterlink::save_profile(file, output).map(|()| Reply::ProfileSaved(output))
         }
-    }
+    };
+    reply.map(Some)
 }
 
 fn fail(message: &str, json: bool) -> ExitCode {

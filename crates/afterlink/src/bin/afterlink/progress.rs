@@ -14,8 +14,8 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(wanted: bool) -> Self {
-        Self { visible: wanted && io::stderr().is_terminal(), spinner: RefCell::default() }
+    pub fn new() -> Self {
+        Self { visible: io::stderr().is_terminal(), spinner: RefCell::default() }
     }
 
     pub fn show(&self, stage: Stage) {

@@ -4,23 +4,33 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use afterlink::{LeftAlone, Outcome, Pin, Report};
+use afterlink::{LeftAlone, Outcome, Pin, Report, TunedFile};
 
 use crate::arguments::Rewrite;
 
 pub enum Reply<'a> {
     Rewritten { output: &'a Path, outcome: Outcome, list: bool },
+    Several { files: Vec<TunedFile>, list: bool },
     Verified { output: &'a Path, report: Report },
     ProfileReset(&'a Path),
     ProfileSaved(&'a Path),
 }
 
 impl<'a> Reply<'a> {
-    /// Also puts the functions left alone in the order of reports: hottest first, then by address.
     pub fn rewritten(arguments: &'a Rewrite, mut outcome: Outcome) -> Self {
-        outcome.summary.left_alone.sort_by_key(|function| (Reverse(function.executed), function.address));
+        sort_left_alone(&mut outcome);
         Self::Rewritten { output: &arguments.output, outcome, list: arguments.list }
     }
+
+    pub fn several(arguments: &Rewrite, mut files: Vec<TunedFile>) -> Self {
+        files.iter_mut().flat_map(|file| &mut file.result).for_each(sort_left_alone);
+        Self::Several { files, list: arguments.list }
+    }
+}
+
+/// Puts the functions left alone in the order of reports: hottest first, then by address.
+fn sort_left_alone(outcome: &mut Outcome) {
+    outcome.summary.left_alone.sort_by_key(|function| (Reverse(function.executed), function.address));
 }
 
 /// How much code was left alone for one reason.

@@ -3,20 +3,18 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use afterlink::{Outcome, Summary};
+use afterlink::{Outcome, Summary, demangle};
 use indicatif::{DecimalBytes, HumanCount};
 
 use crate::reply::{Reply, by_reason};
 
 pub fn reply(out: &mut impl Write, reply: &Reply<'_>) -> io::Result<()> {
     match reply {
-        Reply::Rewritten { output, outcome, list } => {
-            if *list {
-                functions(out, &outcome.summary)?;
-            }
-            writeln!(out, "Wrote and checked {}", path(output))?;
-            summary(out, outcome)
-        }
+        Reply::Rewritten { output, outcome, list } => rewritten(out, output, outcome, *list),
+        Reply::Several { files, list } => files.iter().try_for_each(|file| match &file.result {
+            Ok(outcome) => rewritten(out, &file.output, outcome, *list),
+            Err(reason) => writeln!(out, "Skipped {}: {reason}", path(&file.input)),
+        }),
         Reply::Verified { output, report } => writeln!(
             out,
             "{} matches its input: checked {} instructions in {} pieces, {} patches and {} tables",
@@ -29,6 +27,14 @@ pub fn reply(out: &mut impl Write, reply: &Reply<'_>) -> io::Result<()> {
         Reply::ProfileReset(profile) => writeln!(out, "Reset {}", path(profile)),
         Reply::ProfileSaved(profile) => writeln!(out, "Wrote {}", path(profile)),
     }
+}
+
+fn rewritten(out: &mut impl Write, output: &Path, outcome: &Outcome, list: bool) -> io::Result<()> {
+    if list {
+        functions(out, &outcome.summary)?;
+    }
+    writeln!(out, "Wrote and checked {}", path(output))?;
+    summary(out, outcome)
 }
 
 fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
@@ -112,18 +118,9 @@ fn path(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }
 
-fn name(symbol: Option<&str>) -> String {
+pub fn name(symbol: Option<&str>) -> String {
     let symbol = symbol.unwrap_or_default();
     printable(demangle(symbol).as_deref().unwrap_or(symbol))
-}
-
-fn demangle(symbol: &str) -> Option<String> {
-    // Rust comes first, since its older scheme also parses as C++.
-    if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
-        return Some(format!("{rust:#}"));
-    }
-    // Without the prefix, a C function named `f` would parse as the type `float`.
-    symbol.starts_with("_Z").then(|| cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok())?
 }
 
 /// Escapes control characters, so that a name in an untrusted file cannot command the terminal.
