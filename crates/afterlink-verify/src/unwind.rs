@@ -3,8 +3,8 @@
 //! What the new records say is checked instruction by instruction, in [`crate::walk`].
 
 use afterlink_binary::Binary;
-use afterlink_binary::unwind::Fde;
-use gimli::{DW_EH_PE_datarel, DW_EH_PE_pcrel, DW_EH_PE_sdata4, DW_EH_PE_udata4};
+use afterlink_binary::unwind::{Encoding, ExceptionTable, Fde, PointerField};
+use gimli::{DW_EH_PE_datarel, DW_EH_PE_pcrel, DW_EH_PE_sdata4, DW_EH_PE_udata4, DwEhPe};
 use object::elf;
 
 use crate::fault::{Fault, Problem, require};
@@ -15,13 +15,30 @@ const SEARCH_FORMAT: [u8; 4] =
 
 pub fn check(input: &Binary, output: &Binary) -> Result<(), Fault> {
     keeps_old_records(input, output).ok_or(Problem::OldRecords.in_file())?;
+    require(output.fixed_address || output.unwind.pointers().all(is_movable), Problem::Absolute.in_file())?;
     let mut floor = input.image().end;
     for fde in output.unwind.fdes.iter().filter(|fde| fde.offset as usize >= input.unwind.records.len()) {
         require(fde.range.start >= floor, Problem::NewRecord.at(fde.range.start))?;
+        require(
+            output.fixed_address || has_movable_table(output, fde),
+            Problem::Absolute.at(fde.range.start),
+        )?;
         floor = fde.range.end;
     }
     let nothing_to_find = output.unwind.fdes.iter().all(|fde| fde.range.is_empty());
     require(nothing_to_find || lists_every_record(output).is_some(), Problem::SearchTable.in_file())
+}
+
+/// Whether the pointer is right at any load address. Nothing relocates the new tables.
+fn is_movable(field: PointerField) -> bool {
+    field.target == 0 || field.encoding.is_relative()
+}
+
+fn has_movable_table(output: &Binary, fde: &Fde) -> bool {
+    fde.exceptions.zip(ExceptionTable::read(output, fde)).is_none_or(|(field, table)| {
+        let pad_base = output.bytes_from(field.target).first().and_then(|&byte| Encoding::new(DwEhPe(byte)));
+        pad_base.is_none_or(Encoding::is_relative) && table.pointers().all(is_movable)
+    })
 }
 
 fn keeps_old_records(input: &Binary, output: &Binary) -> Option<()> {

@@ -163,9 +163,6 @@ impl Walker<'_> {
         let base = pending.dispatch.base;
         if pending.target.is_none() && is_sum(copy, pending.entry, base) {
             pending.target = Some(copy.op0_register());
-            if copy.code() != Code::Lea_r64_m {
-                self.clobber(copy, self.state.old, ALL_FLAGS)?;
-            }
         } else {
             let mut usage = |register| Usage::of(&mut self.liveness.factory, copy, register);
             let held = usage(pending.target.unwrap_or(pending.entry));

@@ -5,13 +5,11 @@ use std::ops::Range;
 use afterlink_binary::Binary;
 use afterlink_binary::unwind::{CallSite, Cfa, ExceptionTable, Fde, FrameRule, Row, STACK_POINTER};
 use gimli::DwEhPe;
+use rustc_hash::FxHashMap;
 
 use crate::context::{Context, Original};
 use crate::fault::{Problem, require};
 use crate::tables::PadEdge;
-
-/// How many decoded FDEs are kept for each file. A copy draws on its function's hot and cold parts.
-const KEPT_RECORDS: usize = 4;
 
 /// A decoded FDE.
 struct Record<'a> {
@@ -24,28 +22,33 @@ struct Record<'a> {
 /// The unwind information of one file, positioned at one address.
 struct Cursor<'a> {
     binary: &'a Binary<'a>,
-    /// The most recently used first.
+    /// Every FDE met so far. A cursor lasts for one task, which bounds their number.
     records: Vec<Record<'a>>,
+    /// The index in `records`, by the FDE's offset.
+    indices: FxHashMap<u32, usize>,
     /// The addresses around the position for which everything below is the same.
     span: Range<u64>,
-    /// Whether the first of `records` covers the position.
-    is_covered: bool,
+    /// The index of the record that covers the position.
+    current: Option<usize>,
     row: usize,
     site: Option<CallSite>,
 }
 
 impl<'a> Cursor<'a> {
     fn new(binary: &'a Binary<'a>) -> Self {
-        Self { binary, records: Vec::new(), span: 0..0, is_covered: false, row: 0, site: None }
+        let (records, indices) = Default::default();
+        Self { binary, records, indices, span: 0..0, current: None, row: 0, site: None }
     }
 
     fn seek(&mut self, address: u64) {
         if self.span.contains(&address) {
             return;
         }
-        self.is_covered = self.select_record(address);
+        if !self.record().is_some_and(|record| record.fde.range.contains(&address)) {
+            self.current = self.binary.unwind.fde_at(address).map(|fde| self.decode(fde));
+        }
         (self.span, self.site) = (address..address.saturating_add(1), None);
-        let Some(record) = self.records.first().filter(|_| self.is_covered) else { return };
+        let Some(record) = self.current.map(|index| &self.records[index]) else { return };
         let after = record.rows.partition_point(|row| row.start <= address);
         self.row = after.saturating_sub(1);
         let mut start = record.rows.get(self.row).map_or(address, |row| row.start);
@@ -64,21 +67,16 @@ impl<'a> Cursor<'a> {
         self.span = start..end;
     }
 
-    /// Brings the record that covers `address` to the front. Returns whether there is one.
-    fn select_record(&mut self, address: u64) -> bool {
-        if let Some(index) = self.records.iter().position(|record| record.fde.range.contains(&address)) {
-            self.records[..=index].rotate_right(1);
-            return true;
-        }
-        let Some(fde) = self.binary.unwind.fde_at(address) else { return false };
-        let rows = self.binary.unwind.rows(fde).unwrap_or_default();
-        self.records.truncate(KEPT_RECORDS - 1);
-        self.records.insert(0, Record { fde, rows, table: ExceptionTable::read(self.binary, fde) });
-        true
+    fn decode(&mut self, fde: &'a Fde) -> usize {
+        *self.indices.entry(fde.offset).or_insert_with(|| {
+            let rows = self.binary.unwind.rows(fde).unwrap_or_default();
+            self.records.push(Record { fde, rows, table: ExceptionTable::read(self.binary, fde) });
+            self.records.len() - 1
+        })
     }
 
     fn record(&self) -> Option<&Record<'a>> {
-        self.records.first().filter(|_| self.is_covered)
+        self.current.map(|index| &self.records[index])
     }
 
     fn rule(&self) -> Option<&FrameRule<'a>> {
@@ -158,7 +156,7 @@ impl<'a> Frames<'a> {
         self.new.seek(new);
         self.old.seek(old);
         let Some((new, old)) = self.new.rule().zip(self.old.rule()) else {
-            return !self.new.is_covered && !self.old.is_covered;
+            return self.new.current.is_none() && self.old.current.is_none();
         };
         let cfa = match old.cfa {
             Cfa::Register(STACK_POINTER, offset) => {
