@@ -28,7 +28,9 @@ pub(super) fn inspect<T: Send>(input: &Input, walk: Walk<'_, T>) -> Result<Vec<S
         let name = binary.name_at(address).unwrap_or_else(|| format!("{address:#x}"));
         let function = match Function::recover(&program, outline) {
             Ok(function) => function,
-            Err(reason) => return Ok(Visit::Skipped(Skipped { name, address, reason })),
+            Err(reason) => {
+                return Ok(Visit::Skipped(Skipped { name, address, reason: outline.pin.unwrap_or(reason) }));
+            }
         };
         let cfg = function.cfg();
         let weights = estimate::branch_probabilities(&function, &cfg);

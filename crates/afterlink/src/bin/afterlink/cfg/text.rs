@@ -59,10 +59,7 @@ fn function(out: &mut Vec<u8>, graph: &FunctionGraph<'_>) -> io::Result<()> {
 }
 
 fn heading(out: &mut Vec<u8>, graph: &FunctionGraph<'_>) -> io::Result<()> {
-    write!(out, "function {}", name(Some(graph.name)))?;
-    if let Some(address) = graph.address {
-        write!(out, " at {address:#x}")?;
-    }
+    write!(out, "function {}", title(graph.name, graph.address))?;
     let (cfg, loops) = (graph.cfg, graph.loops.loops().len());
     write!(out, " (blocks: {}, edges: {}, loops: {loops}", cfg.block_count(), cfg.edge_count())?;
     if let Some(counts) = &graph.counts {
@@ -115,7 +112,15 @@ fn closing(out: &mut dyn Write, skipped: &[Skipped]) -> io::Result<()> {
 }
 
 pub fn skip_note(function: &Skipped) -> String {
-    format!("skipped {} at {:#x}: {}", name(Some(&function.name)), function.address, function.reason)
+    format!("skipped {}: {}", title(&function.name, Some(function.address)), function.reason)
+}
+
+/// A function's name and address, or only the address where that stands in for the name.
+fn title(symbol: &str, address: Option<u64>) -> String {
+    match address.map(|address| format!("{address:#x}")).filter(|address| address != symbol) {
+        Some(address) => format!("{} at {address}", name(Some(symbol))),
+        None => name(Some(symbol)),
+    }
 }
 
 /// Shows about five significant digits, and no trailing zeros.
