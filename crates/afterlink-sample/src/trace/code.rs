@@ -1,0 +1,70 @@
+//! Decoded code, in straight runs that count their own executions.
+
+use std::ops::Range;
+
+use afterlink_binary::x86::{self, Control};
+use iced_x86::{FlowControl, Instruction};
+use rustc_hash::FxHashMap;
+
+/// The bytes that are decoded for one run, at most.
+pub const WINDOW: usize = 256;
+const LONGEST_INSTRUCTION: usize = 15;
+
+/// An index into [`Code::runs`].
+pub type RunId = u32;
+
+/// Instructions up to and including a transfer of control. Runs may overlap.
+pub struct Run {
+    pub start: u64,
+    /// Its place in [`Code::instructions`]; never empty.
+    pub instructions: Range<u32>,
+    /// How often its last instruction went on to the next one, and how often elsewhere.
+    pub exits: [u64; 2],
+    /// The runs that came next, the last time that each exit was used. They are only hints.
+    pub successors: [RunId; 2],
+}
+
+#[derive(Default)]
+pub struct Code {
+    pub runs: Vec<Run>,
+    pub instructions: Vec<Instruction>,
+    by_start: FxHashMap<u64, RunId>,
+}
+
+impl Code {
+    /// The run at `start`, which may be `hint`. `read` fills a buffer with its bytes and returns their number.
+    #[inline]
+    pub fn run_at(&mut self, start: u64, hint: RunId, read: impl FnOnce(&mut [u8]) -> usize) -> RunId {
+        if self.runs.get(hint as usize).is_some_and(|run| run.start == start) {
+            return hint;
+        }
+        *self.by_start.entry(start).or_insert_with(|| {
+            let mut bytes = [0; WINDOW];
+            let size = read(&mut bytes);
+            let (mut decoder, first) = (x86::decoder(&bytes[..size], start), self.instructions.len() as u32);
+            loop {
+                let instruction = decoder.decode();
+                self.instructions.push(instruction);
+                let goes_on = instruction.flow_control() == FlowControl::Next
+                    && Control::of(&instruction) == Control::Next;
+                if !goes_on || decoder.position() + LONGEST_INSTRUCTION > WINDOW {
+                    break;
+                }
+            }
+            let instructions = first..self.instructions.len() as u32;
+            self.runs.push(Run { start, instructions, exits: [0; 2], successors: [0; 2] });
+            self.runs.len() as RunId - 1
+        })
+    }
+
+    #[inline]
+    pub fn body(&self, run: &Run) -> &[Instruction] {
+        &self.instructions[run.instructions.start as usize..run.instructions.end as usize]
+    }
+
+    pub fn clear(&mut self) {
+        self.runs.clear();
+        self.instructions.clear();
+        self.by_start.clear();
+    }
+}
