@@ -6,7 +6,7 @@ use std::ops::Range;
 use afterlink_binary::Binary;
 use afterlink_binary::elf::Stored;
 use afterlink_binary::map::{EXCEPTION_SECTION, TABLE_SECTION};
-use iced_x86::{ConstantOffsets, Instruction};
+use iced_x86::{ConstantOffsets, Instruction, Mnemonic, RflagsBits};
 use object::{LittleEndian as LE, elf};
 
 use crate::good::{Good, Handling, decoder};
@@ -14,13 +14,14 @@ use crate::good::{Good, Handling, decoder};
 /// Returns `None` if this draw found nothing to corrupt.
 type Draw = fn(&Good, &mut Random) -> Option<Mutant>;
 
-pub const KINDS: [(&str, Draw); 18] = [
+pub const KINDS: [(&str, Draw); 19] = [
     ("branch target", branch_target),
     ("endless jump", endless_jump),
     ("condition", condition),
     ("displacement", displacement),
     ("immediate", immediate),
     ("dropped instruction", dropped_instruction),
+    ("misplaced counter", misplaced_counter),
     ("table entry", table_entry),
     ("guard bound", guard_bound),
     ("frame rule", frame_rule),
@@ -170,6 +171,22 @@ fn dropped_instruction(good: &Good, random: &mut Random) -> Option<Mutant> {
         &vec![0x90; instruction.len()],
         !is_needless && !good.only_counts(instruction),
     )
+}
+
+/// Moves a counter's `inc` to the end of its block, between a comparison and the branch that reads the flags.
+fn misplaced_counter(good: &Good, random: &mut Random) -> Option<Mutant> {
+    let is_counter = |it: &&Instruction| it.mnemonic() == Mnemonic::Inc && good.only_counts(it);
+    let counter = random.pick(good.code.iter().filter(is_counter))?;
+    let branch = decoder(good.output, counter.next_ip())
+        .into_iter()
+        .find(|it| it.near_branch_target() != 0 || it.is_ip_rel_memory_operand() || it.is_invalid())?;
+    let is_one_piece = good.origins.range(counter.ip() + 1..=branch.ip()).next().is_none();
+    (is_one_piece && branch.rflags_read() & !RflagsBits::CF != 0).then_some(())?;
+    let mut bytes = good.output.bytes_in(counter.ip()..branch.ip())?.to_vec();
+    bytes.rotate_left(counter.len());
+    let distance = counter.ip_rel_memory_address().wrapping_sub(branch.ip()) as u32;
+    *bytes.last_chunk_mut()? = distance.to_le_bytes();
+    Mutant::at(good, counter.ip(), &bytes, true)
 }
 
 /// Replaces an entry, or the low half of one, with a neighbour's or with a nearby value. Zeros may be padding.
