@@ -1,18 +1,16 @@
-//! What all checks share, and the relation that they rest on: which output addresses stand for which input
-//! addresses.
+//! What all checks share.
 
 use std::ops::Range;
 
 use afterlink_binary::{AddressSet, Binary};
 use iced_x86::{Code, Instruction};
 
-use crate::decode::{Reader, Shape};
+use crate::decode::Shape;
 use crate::old::Patch;
+use crate::original::Position;
 use crate::pieces::Pieces;
 use crate::probes::ProbeSections;
-
-/// The longest chain of idle instructions and jumps that is followed. A page of one-byte `nop`s fits.
-pub const MAX_CHAIN: usize = 5000;
+use crate::twins::Twins;
 
 /// The two files and the tables made from them.
 pub struct Context<'a> {
@@ -21,10 +19,11 @@ pub struct Context<'a> {
     pub pieces: Pieces,
     /// Present in an instrumented file.
     pub probes: Option<ProbeSections>,
-    /// The pieces that old code or a call leads to, where nothing is known of the registers.
+    /// The pieces that old code, a call or a pointer leads to, where nothing is known of the registers.
     pub entries: AddressSet,
     /// Where the input's FDEs start.
     pub fde_starts: AddressSet,
+    pub twins: Twins,
     inside_patches: AddressSet,
     old_code: Vec<Range<u64>>,
 }
@@ -42,6 +41,7 @@ impl<'a> Context<'a> {
             entries: AddressSet::new(pieces.code.clone()),
             pieces,
             fde_starts,
+            twins: Twins::default(),
             inside_patches,
             old_code: input.code_sections().iter().map(|section| section.range()).collect(),
         }
@@ -53,73 +53,32 @@ impl<'a> Context<'a> {
         self.old_code.get(index).is_some_and(|range| range.contains(&address))
     }
 
-    /// The input address that arriving at the output's `address` stands for, if control may arrive there.
-    pub fn origin_of(&self, address: u64) -> Option<u64> {
+    /// The position that arriving at the output's `address` stands for, if control may arrive there.
+    #[inline]
+    pub fn position_of(&self, address: u64) -> Option<Position> {
         if self.pieces.code.contains(&address) {
-            self.pieces.starting_at(address).map(|index| self.pieces.get(index).origin)
+            self.pieces.starting_at(address).map(|index| self.pieces.get(index).into())
         } else {
-            (!self.inside_patches.contains(address)).then_some(address)
+            (!self.inside_patches.contains(address)).then(|| address.into())
         }
     }
 
-    /// Where a call or jump leads on every run: a direct one, or one through a constant pointer to code.
-    pub fn known_target(&self, branch: &Instruction) -> Option<u64> {
+    /// Where a call or jump of `binary` leads on every run: a direct one, or one through a constant pointer.
+    #[inline]
+    pub fn known_target(&self, binary: &Binary, branch: &Instruction) -> Option<u64> {
         branch.direct_target().or_else(|| {
-            self.input.constant_pointer(branch.slot()?).filter(|&target| self.is_old_code(target))
+            let slot = branch.slot()?;
+            self.input.constant_pointer(slot).filter(|&target| self.is_old_code(target))?;
+            binary.constant_pointer(slot)
         })
     }
 
-    /// Where control goes next, if `instruction` does nothing else.
-    pub fn skip(&self, instruction: &Instruction) -> Option<u64> {
+    /// Where control goes next in `binary`, if `instruction` does nothing else.
+    #[inline]
+    pub fn skip(&self, binary: &Binary, instruction: &Instruction) -> Option<u64> {
         match instruction.code() {
-            Code::Jmp_rel8_64 | Code::Jmp_rel32_64 | Code::Jmp_rm64 => self.known_target(instruction),
+            Code::Jmp_rel8_64 | Code::Jmp_rel32_64 | Code::Jmp_rm64 => self.known_target(binary, instruction),
             _ => instruction.is_idle().then(|| instruction.next_ip()),
         }
-    }
-}
-
-/// One thread's view of the input's code.
-pub struct Original<'a> {
-    pub context: &'a Context<'a>,
-    pub code: Reader<'a>,
-}
-
-impl<'a> Original<'a> {
-    pub fn new(context: &'a Context<'a>) -> Self {
-        Self { context, code: Reader::new(context.input) }
-    }
-
-    /// The idle instructions and jumps from `address` on, and then the first instruction that does work.
-    pub fn chain(&mut self, address: u64) -> impl Iterator<Item = Instruction> {
-        let (context, code) = (self.context, &mut self.code);
-        let mut next = Some(address);
-        let steps = std::iter::from_fn(move || {
-            let instruction = code.at(next?);
-            next = context.skip(&instruction);
-            Some(instruction)
-        });
-        steps.take(MAX_CHAIN)
-    }
-
-    /// The first instruction from `address` on that does work; `None` if the original spins.
-    pub fn settle(&mut self, address: u64) -> Option<Instruction> {
-        let context = self.context;
-        self.chain(address).last().filter(|last| context.skip(last).is_none())
-    }
-
-    /// Whether the chain from `address` ends in, or passes, `jmp [rip+slot]`.
-    pub fn reaches_slot_jump(&mut self, address: u64, slot: u64) -> bool {
-        self.chain(address).any(|step| step.code() == Code::Jmp_rm64 && step.slot() == Some(slot))
-    }
-
-    /// Whether arriving at the output's `new` means the same as arriving at the input's `old`.
-    pub fn is_equivalent(&mut self, new: u64, old: u64) -> bool {
-        self.context.origin_of(new).is_some_and(|origin| origin == old || self.chains_meet(origin, old))
-    }
-
-    fn chains_meet(&mut self, first: u64, second: u64) -> bool {
-        // If the first chain is a cycle, its last step lies on the cycle, and so on any chain that joins it.
-        let end = self.chain(first).last().map(|last| last.ip());
-        self.chain(second).any(|step| Some(step.ip()) == end)
     }
 }

@@ -78,9 +78,20 @@ pub trait Shape {
     fn slot(&self) -> Option<u64>;
     /// Whether both name the same memory, the displacement aside.
     fn has_addressing_of(&self, other: &Instruction) -> bool;
+    /// Whether operand `index` is the register or the memory address that `other` has as its first.
+    fn has_operand_of(&self, index: u32, other: &Instruction) -> bool;
+    /// Whether it is a direct or indirect `call` of the usual kind.
+    fn is_near_call(&self) -> bool;
+    /// Whether it is a 64-bit `cmp` with an immediate.
+    fn compares_with_immediate(&self) -> bool;
+    /// The address that it puts in its first operand. Only at a fixed address is an immediate one.
+    fn loaded_address(&self, fixed_address: bool) -> Option<u64>;
+    /// The addresses of its bytes.
+    fn extent(&self) -> Range<u64>;
 }
 
 impl Shape for Instruction {
+    #[inline]
     fn is_idle(&self) -> bool {
         matches!(self.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64)
     }
@@ -89,6 +100,7 @@ impl Shape for Instruction {
         matches!(self.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
     }
 
+    #[inline]
     fn is_final(&self) -> bool {
         use FlowControl::*;
         matches!(self.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception)
@@ -100,14 +112,17 @@ impl Shape for Instruction {
             || self.code() == Code::Int_imm8
     }
 
+    #[inline]
     fn direct_target(&self) -> Option<u64> {
         (self.op0_kind() == OpKind::NearBranch64).then(|| self.near_branch64())
     }
 
+    #[inline]
     fn jump_target(&self) -> Option<u64> {
         matches!(self.code(), Code::Jmp_rel8_64 | Code::Jmp_rel32_64).then(|| self.near_branch64())
     }
 
+    #[inline]
     fn slot(&self) -> Option<u64> {
         let through_slot = matches!(self.code(), Code::Jmp_rm64 | Code::Call_rm64)
             && self.memory_base() == Register::RIP
@@ -122,11 +137,49 @@ impl Shape for Instruction {
         };
         parts(self) == parts(other)
     }
+
+    fn has_operand_of(&self, index: u32, other: &Instruction) -> bool {
+        self.op_kind(index) == other.op0_kind()
+            && if other.op0_kind() == OpKind::Memory {
+                self.has_addressing_of(other) && self.memory_displacement64() == other.memory_displacement64()
+            } else {
+                self.op_register(index) == other.op0_register()
+            }
+    }
+
+    #[inline]
+    fn is_near_call(&self) -> bool {
+        matches!(self.code(), Code::Call_rel32_64 | Code::Call_rm64)
+    }
+
+    fn compares_with_immediate(&self) -> bool {
+        matches!(self.code(), Code::Cmp_rm64_imm8 | Code::Cmp_rm64_imm32 | Code::Cmp_RAX_imm32)
+    }
+
+    fn loaded_address(&self, fixed_address: bool) -> Option<u64> {
+        match self.code() {
+            Code::Lea_r64_m if self.memory_base() == Register::RIP => Some(self.memory_displacement64()),
+            Code::Mov_r32_imm32 | Code::Mov_r64_imm64 | Code::Mov_rm64_imm32 if fixed_address => {
+                Some(self.immediate(1))
+            }
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn extent(&self) -> Range<u64> {
+        self.ip()..self.next_ip()
+    }
 }
 
 /// Whether the memory operand is relative to `fs` or `gs`. Other segment prefixes move nothing.
 pub fn is_thread_local(instruction: &Instruction) -> bool {
     matches!(instruction.segment_prefix(), Register::FS | Register::GS)
+}
+
+/// Whether `register` is a general one of 32 or 64 bits, so that a write to it leaves nothing of the old value.
+pub fn is_wide(register: Register) -> bool {
+    register.is_gpr32() || register.is_gpr64()
 }
 
 /// Whether a call keeps the 64-bit `register`.
@@ -164,6 +217,9 @@ impl Usage {
 
 /// Whether `register` may hold another value after `instruction`, or after the call that it makes.
 pub fn clobbers(factory: &mut InstructionInfoFactory, instruction: &Instruction, register: Register) -> bool {
-    (instruction.is_call_like() && !is_callee_saved(register))
-        || Usage::of(factory, instruction, register).may_write
+    let is_lost = match instruction.code() {
+        Code::Syscall => matches!(register, Register::RAX | Register::RCX | Register::R11),
+        _ => instruction.is_call_like() && !is_callee_saved(register),
+    };
+    is_lost || Usage::of(factory, instruction, register).may_write
 }

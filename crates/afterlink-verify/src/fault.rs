@@ -9,7 +9,7 @@ pub struct Fault {
     /// `None` for a fault of the file as a whole.
     pub origin: Option<u64>,
     /// The output address concerned.
-    address: Option<u64>,
+    pub address: Option<u64>,
     problem: Problem,
 }
 
@@ -93,6 +93,18 @@ pub(crate) enum Problem {
     TablePlace,
     #[error("an entry of a private table is not equivalent to the original entry")]
     TableEntry,
+    #[error("a promoted case is not what the original table holds")]
+    Case,
+    #[error("a promoted call needs the register that its test overwrites")]
+    LiveScratch,
+    #[error("an inlined instruction needs a frame of its own")]
+    Inlined,
+    #[error("a move of the original's is missing, and its register may be seen")]
+    StaleRegister,
+    #[error("the relocations are not those of the input")]
+    Relocations,
+    #[error("a redirected pointer {0}")]
+    Pointer(&'static str),
 }
 
 impl Problem {
@@ -107,6 +119,7 @@ impl Problem {
     }
 
     /// A fault at an output address, in the treatment of the input's `origin`.
+    #[inline]
     pub fn between(self, address: u64, origin: u64) -> Fault {
         Fault { origin: Some(origin), address: Some(address), problem: self }
     }

@@ -10,6 +10,7 @@ use afterlink_binary::map::{
 use object::{LittleEndian as LE, elf, pod};
 
 use crate::fault::{Fault, Problem, require};
+use crate::pointers::Pointers;
 
 const PAGE: u64 = 4096;
 const READ: u32 = elf::PF_R.0;
@@ -18,11 +19,11 @@ const EXECUTE: u32 = elf::PF_X.0;
 
 /// Checks all but the contents of code sections. Returns the addresses of the sections that the program
 /// headers grew over, which no code may refer to.
-pub fn check(input: &Binary, output: &Binary) -> Result<Vec<Range<u64>>, Fault> {
+pub fn check(input: &Binary, output: &Binary, pointers: &Pointers) -> Result<Vec<Range<u64>>, Fault> {
     check_header(input, output)?;
     check_loads(input, output)?;
     check_new_sections(input, output)?;
-    let moves = Moves::find(input, output)?;
+    let moves = Moves::find(input, output, pointers)?;
     check_other_segments(input, output, &moves)?;
     let dynamic = check_dynamic(input, output, &moves)?;
     require(input.payload() == output.payload(), Problem::Payload.in_file())?;
@@ -40,7 +41,7 @@ pub fn check(input: &Binary, output: &Binary) -> Result<Vec<Range<u64>>, Fault> 
     let mut exempt: Vec<_> = input.code_sections().iter().map(|section| section.range()).collect();
     exempt.extend(moves.0.iter().map(|(range, _)| range.clone()));
     exempt.extend([headers, header_range(input), dynamic, build_id_range(input)]);
-    check_bytes(input, output, exempt)?;
+    check_bytes(input, output, pointers, exempt)?;
     Ok(overwritten)
 }
 
@@ -50,6 +51,17 @@ pub fn first_difference(left: &[u8], right: &[u8]) -> Option<usize> {
     let strides = left.as_chunks::<STRIDE>().0.iter().zip(right.as_chunks::<STRIDE>().0);
     let same = STRIDE * strides.take_while(|(left, right)| left == right).count();
     left[same..].iter().zip(&right[same..]).position(|(left, right)| left != right).map(|at| same + at)
+}
+
+/// The address of the first change in bytes that lie at `start`. For an address that may change, `excused`
+/// gives the end of its field.
+fn first_change(start: u64, old: &[u8], new: &[u8], excused: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+    let mut offset = 0;
+    loop {
+        let address = start + (offset + first_difference(old.get(offset..)?, new.get(offset..)?)?) as u64;
+        let Some(end) = excused(address) else { return Some(address) };
+        offset = (end - start) as usize;
+    }
 }
 
 fn table_size(binary: &Binary) -> u64 {
@@ -93,8 +105,10 @@ fn check_loads(input: &Binary, output: &Binary) -> Result<(), Fault> {
     for (index, (old, new)) in input.loads().iter().zip(kept).enumerate() {
         let grew_down = index == 0 && input.fixed_address && new.p_vaddr + PAGE == old.p_vaddr;
         let ends = |load: &ProgramHeader| (load.p_vaddr + load.p_filesz, load.p_vaddr + load.p_memsz);
+        // A short first segment grows to hold the program headers.
+        let least = if index == 0 { header_range(output).end } else { 0 };
         let same = (new.p_vaddr == old.p_vaddr || grew_down)
-            && ends(new) == ends(old)
+            && ends(new) == (ends(old).0.max(least), ends(old).1.max(least))
             && new.p_flags == old.p_flags
             && (new.p_align == old.p_align || (input.fixed_address && new.p_align == PAGE))
             && is_mappable(new) == is_mappable(old);
@@ -141,7 +155,7 @@ fn check_new_sections(input: &Binary, output: &Binary) -> Result<(), Fault> {
 struct Moves(Vec<(Range<u64>, u64)>);
 
 impl Moves {
-    fn find(input: &Binary, output: &Binary) -> Result<Self, Fault> {
+    fn find(input: &Binary, output: &Binary, pointers: &Pointers) -> Result<Self, Fault> {
         let build_id = build_id_range(input);
         let mut moves = Vec::new();
         for (old, new) in input.sections.iter().zip(&output.sections) {
@@ -150,10 +164,9 @@ impl Moves {
             if !old.is_loaded() || old.data.is_empty() || from == to || old.name.starts_with(b".eh_frame") {
                 continue;
             }
-            let same_bytes = old.data.len() == new.data.len()
-                && (from..)
-                    .zip(old.data.iter().zip(new.data))
-                    .all(|(at, (a, b))| a == b || build_id.contains(&at));
+            let excused = |at| pointers.end_of_word_at(at).or(build_id.contains(&at).then_some(build_id.end));
+            let same_bytes =
+                old.data.len() == new.data.len() && first_change(from, old.data, new.data, excused).is_none();
             let intact = same_bytes
                 && new.is_loaded()
                 && old.name == new.name
@@ -226,7 +239,12 @@ fn check_dynamic(input: &Binary, output: &Binary, moves: &Moves) -> Result<Range
     Ok(range)
 }
 
-fn check_bytes(input: &Binary, output: &Binary, mut exempt: Vec<Range<u64>>) -> Result<(), Fault> {
+fn check_bytes(
+    input: &Binary,
+    output: &Binary,
+    pointers: &Pointers,
+    mut exempt: Vec<Range<u64>>,
+) -> Result<(), Fault> {
     exempt.push(u64::MAX..u64::MAX);
     exempt.sort_by_key(|range| range.start);
     for load in input.loads() {
@@ -235,8 +253,11 @@ fn check_bytes(input: &Binary, output: &Binary, mut exempt: Vec<Range<u64>>) -> 
             let range = start..skipped.start.min(end);
             if !range.is_empty() {
                 let bytes = input.bytes_in(range.clone()).zip(output.bytes_in(range));
-                if let Some(offset) = bytes.map_or(Some(0), |(old, new)| first_difference(old, new)) {
-                    return Err(Problem::ChangedByte.at(start + offset as u64));
+                let excused = |at| pointers.end_of_word_at(at);
+                if let Some(at) =
+                    bytes.map_or(Some(start), |(old, new)| first_change(start, old, new, excused))
+                {
+                    return Err(Problem::ChangedByte.at(at));
                 }
             }
             start = start.max(skipped.end);

@@ -7,14 +7,18 @@
 
 mod context;
 mod decode;
+mod facts;
 mod fault;
 mod image;
 mod liveness;
 mod old;
+mod original;
 mod pieces;
+mod pointers;
 mod probes;
 mod progress;
 mod tables;
+mod twins;
 mod unwind;
 mod walk;
 
@@ -23,6 +27,7 @@ use afterlink_binary::Binary;
 use crate::context::Context;
 pub use crate::fault::Fault;
 use crate::pieces::Pieces;
+use crate::pointers::Pointers;
 
 /// The most faults that one run returns.
 const MAX_FAULTS: usize = 10_000;
@@ -48,14 +53,19 @@ pub struct Report {
 pub fn verify(input: &Binary, output: &Binary) -> Result<Report, Vec<Fault>> {
     let _phase = tracing::info_span!("verify").entered();
     let (frame, (pieces, scan)) = rayon::join(
-        || image::check(input, output).and_then(|freed| unwind::check(input, output).map(|()| freed)),
+        || {
+            let pointers = Pointers::find(input, output)?;
+            let overwritten = image::check(input, output, &pointers)?;
+            unwind::check(input, output).map(|()| (pointers, overwritten))
+        },
         || rayon::join(|| Pieces::read(output), || old::Scan::run(input, output)),
     );
-    let (overwritten, pieces) = frame.and_then(|it| Ok((it, pieces?))).map_err(|fault| vec![fault])?;
+    let ((pointers, overwritten), pieces) =
+        frame.and_then(|it| Ok((it, pieces?))).map_err(|fault| vec![fault])?;
 
     let context = Context::new(input, output, pieces, &scan.edits.patches);
     let patches = scan.edits.patches.len();
-    let mut faults = old::check(&context, scan, &overwritten);
+    let mut faults = old::check(&context, scan, &pointers, &overwritten);
     let mut walked = walk::run(&context);
     faults.append(&mut walked.faults);
     let (instructions, tables) = (walked.instructions, walked.dispatches.len());

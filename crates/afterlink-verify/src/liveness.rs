@@ -6,8 +6,8 @@ use iced_x86::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::context::Original;
 use crate::decode::{Shape, Usage, is_callee_saved};
+use crate::original::Original;
 
 /// The status flags.
 pub const ALL_FLAGS: u32 =
@@ -17,6 +17,9 @@ pub const ALL_BUT_CARRY: u32 = ALL_FLAGS & !RflagsBits::CF;
 
 /// The most branch targets that one search visits before it gives up.
 const MAX_VISITS: usize = 1 << 18;
+
+/// A search for flags that visits more branch targets than this is remembered.
+const LONG_SEARCH: usize = 16;
 
 /// The targets of the original's indirect jumps that have a private table, by the jump's address.
 pub type KnownTables = FxHashMap<u64, Vec<u64>>;
@@ -30,17 +33,20 @@ pub enum Flags {
     Live,
 }
 
-/// Scratch space for searches.
+/// Scratch space for searches. All searches for flags must be given the same tables.
 pub struct Liveness {
     /// Addresses, each with the flags that still hold the value in question.
     pending: Vec<(u64, u32)>,
     seen: FxHashSet<(u64, u32)>,
+    /// What long searches found, so that the next one in a giant function stops early.
+    settled: FxHashMap<(u64, u32), Flags>,
     pub factory: InstructionInfoFactory,
 }
 
 impl Liveness {
     pub fn new() -> Self {
-        Self { pending: Vec::new(), seen: FxHashSet::default(), factory: InstructionInfoFactory::new() }
+        let (pending, seen, settled) = Default::default();
+        Self { pending, seen, settled, factory: InstructionInfoFactory::new() }
     }
 
     fn restart(&mut self) {
@@ -62,6 +68,14 @@ impl Liveness {
         self.pending.push((start, flags));
         let mut verdict = Flags::Dead;
         while let Some((mut address, mut flags)) = self.pending.pop() {
+            match self.settled.get(&(address, flags)) {
+                Some(Flags::Dead) => continue,
+                Some(&earlier) => {
+                    verdict = earlier;
+                    continue;
+                }
+                None => {}
+            }
             loop {
                 let instruction = original.code.at(address);
                 if instruction.is_call_like() && instruction.code() != Code::Syscall {
@@ -91,7 +105,14 @@ impl Liveness {
                     break;
                 }
                 address = instruction.next_ip();
+                if instruction.direct_target().is_some() {
+                    self.follow(address, flags);
+                    break;
+                }
             }
+        }
+        if self.seen.len() > LONG_SEARCH {
+            self.settled.extend(self.seen.iter().map(|&point| (point, verdict)));
         }
         verdict
     }
@@ -119,7 +140,7 @@ impl Liveness {
                 if usage.always_writes {
                     break;
                 }
-                if matches!(instruction.code(), Code::Call_rel32_64 | Code::Call_rm64) {
+                if instruction.is_near_call() {
                     if is_callee_saved(register) {
                         after_call(original, &instruction).for_each(|next| self.follow(next, 0));
                     }

@@ -10,19 +10,22 @@ use afterlink_binary::unwind::ExceptionTable;
 use rayon::prelude::*;
 
 pub use self::edits::Patch;
-use self::references::References;
+pub use self::references::References;
 pub use self::scan::Scan;
-use crate::context::{Context, Original};
+use crate::context::Context;
 use crate::decode::{Reader, Shape};
 use crate::fault::{Fault, Problem, require};
+use crate::original::Original;
+use crate::pointers::Pointers;
 
-/// Checks the patches and the retargeted branches, and marks the pieces that they lead to as entries.
+/// Checks the patches, retargeted branches and pointers, and marks the pieces that they lead to as entries.
 /// `overwritten` holds the sections that are no longer at their old addresses.
-pub fn check(context: &Context, scan: Scan, overwritten: &[Range<u64>]) -> Vec<Fault> {
+pub fn check(context: &Context, scan: Scan, pointers: &Pointers, overwritten: &[Range<u64>]) -> Vec<Fault> {
     let _phase = tracing::info_span!("verify old code").entered();
     let Scan { edits, references } = scan;
     let mut faults = edits.faults;
     references.add_data(context);
+    faults.extend(pointers.check(context, &references));
     let patches = edits.patches.par_iter().map_init(
         || Reader::new(context.input),
         |code, patch| {

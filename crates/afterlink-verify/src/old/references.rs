@@ -23,7 +23,7 @@ pub struct References {
     /// Static probes.
     pub probes: AddressSet,
     /// The targets of `lea`, where a table of offsets may start.
-    taken: AddressSet,
+    pub taken: AddressSet,
     /// From the first byte of code to the last.
     code: std::ops::Range<u64>,
     fixed_address: bool,

@@ -110,6 +110,9 @@ impl<'a> Graph<'a> {
         seen: &mut FxHashSet<Point>,
         wanted: impl Fn(Source) -> bool,
     ) -> Option<Source> {
+        if register == Register::None {
+            return Some(Source::Constant(0)).filter(|&source| wanted(source));
+        }
         let piece = self.context.pieces.containing(address)?;
         let mut pending = vec![Point { piece, end: address, register }];
         while let Some(point) = pending.pop() {
@@ -133,7 +136,9 @@ impl<'a> Graph<'a> {
                         Some(other) => register = other,
                         None => {
                             return Some(
-                                self.constant(instruction).map_or(Source::Unknown, Source::Constant),
+                                instruction
+                                    .loaded_address(self.context.input.fixed_address)
+                                    .map_or(Source::Unknown, Source::Constant),
                             );
                         }
                     }
@@ -196,21 +201,6 @@ impl<'a> Graph<'a> {
 
     fn instructions(&mut self, range: Range<u64>) -> Vec<Instruction> {
         without_probes(self.context.probes.as_ref(), &mut self.copy, range)
-    }
-
-    /// The address that `instruction` puts in its first operand.
-    fn constant(&self, instruction: &Instruction) -> Option<u64> {
-        match instruction.code() {
-            Code::Lea_r64_m if instruction.memory_base() == Register::RIP => {
-                Some(instruction.memory_displacement64())
-            }
-            Code::Mov_r32_imm32 | Code::Mov_r64_imm64 | Code::Mov_rm64_imm32
-                if self.context.input.fixed_address =>
-            {
-                Some(instruction.immediate(1))
-            }
-            _ => None,
-        }
     }
 }
 

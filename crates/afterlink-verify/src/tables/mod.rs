@@ -3,6 +3,7 @@
 //! A table's address depends on its base register, and the proof of the base depends on the edges of all
 //! tables. So each base is first guessed from one path, and all are proved once the graph is complete.
 
+mod cases;
 mod graph;
 
 use afterlink_binary::Binary;
@@ -10,11 +11,13 @@ use afterlink_binary::map::TABLE_SECTION;
 use iced_x86::Register;
 use rayon::prelude::*;
 
+pub use self::cases::{Case, Entry};
 pub use self::graph::{Edge, PadEdge};
 use self::graph::{Graph, Source};
-use crate::context::{Context, Original};
+use crate::context::Context;
 use crate::fault::{Fault, Problem, require};
 use crate::liveness::{Flags, KnownTables, Liveness};
+use crate::original::Original;
 use crate::walk::Walked;
 
 /// How the entries of a private table and of its original are stored.
@@ -62,27 +65,25 @@ impl Dispatch {
 
     /// Reads both tables, given the value of the base register.
     fn read(&self, context: &Context, base: u64) -> Option<Table<'_>> {
-        let (old, new) = (base.wrapping_add(self.old_displacement), base.wrapping_add(self.new_displacement));
-        let span = |start: u64, size: u64| Some(start..start.checked_add(self.length.checked_mul(size)?)?);
-        let private = span(new, if self.form == Form::Absolute { 8 } else { 4 })?;
+        let new = base.wrapping_add(self.new_displacement);
+        let bytes = self.length.checked_mul(if self.form == Form::Absolute { 8 } else { 4 })?;
+        let private = new..new.checked_add(bytes)?;
         let section = context.output.section(TABLE_SECTION)?.range();
         if private.start < section.start || private.end > section.end {
             return None;
         }
-        if self.form == Form::Relative {
-            let entries = span(old, 4)?;
-            let is_constant = context.input.is_read_only(entries.clone());
-            (is_constant && context.input.relocations_in(entries).is_empty()).then_some(())?;
-        }
-        let pointer = |index: u64| context.input.constant_pointer(old.checked_add(index * 8)?);
-        let pair = |index| match self.form {
-            Form::Relative => {
-                offset(context.output, new, index, base).zip(offset(context.input, old, index, base))
-            }
-            Form::Absolute => context.output.word(new + index * 8).zip(pointer(index)),
-            Form::Narrowed { anchor } => offset(context.output, new, index, anchor).zip(pointer(index)),
+        let (is_relative, size) = if self.form == Form::Relative { (true, 4) } else { (false, 8) };
+        let original = |index: u64| {
+            Entry { offset: self.old_displacement.wrapping_add(index * size), is_relative }
+                .target(context.input, base)
         };
-        let mut targets = (0..self.length).map(pair).collect::<Option<Vec<_>>>()?;
+        let target = |index| match self.form {
+            Form::Relative => offset(context.output, new, index, base),
+            Form::Absolute => context.output.word(new + index * 8),
+            Form::Narrowed { anchor } => offset(context.output, new, index, anchor),
+        };
+        let mut targets =
+            (0..self.length).map(|it| target(it).zip(original(it))).collect::<Option<Vec<_>>>()?;
         targets.sort_unstable();
         targets.dedup();
         Some(Table { dispatch: self, base, targets })
@@ -101,10 +102,11 @@ pub fn check(context: &Context, walked: Walked) -> Vec<Fault> {
     let mut graph = Graph::new(context, walked.edges, walked.pad_edges);
     let (tables, mut faults) = locate(context, &mut graph, &walked.dispatches);
     for Table { dispatch, base, .. } in &tables {
-        if dispatch.base != Register::None && !graph.prove(dispatch.load, dispatch.base, *base) {
+        if !graph.prove(dispatch.load, dispatch.base, *base) {
             faults.push(dispatch.fault(Problem::TableBase));
         }
     }
+    faults.extend(walked.cases.iter().filter_map(|case| case.check(context, &mut graph).err()));
 
     let scratch = || (Original::new(context), Liveness::new());
     let entries = tables.par_iter().map_init(scratch, |(original, liveness), table| {
@@ -133,10 +135,7 @@ fn locate<'a>(
     loop {
         let before = unreached.len();
         unreached.retain(|dispatch| {
-            let source = match dispatch.base {
-                Register::None => Some(Source::Constant(0)),
-                register => graph.guess(dispatch.load, register),
-            };
+            let source = graph.guess(dispatch.load, dispatch.base);
             match source {
                 Some(Source::Constant(base)) => match dispatch.read(context, base) {
                     Some(table) => {

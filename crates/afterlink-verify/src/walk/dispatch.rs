@@ -2,14 +2,13 @@
 //!
 //! The tables themselves are checked in [`crate::tables`], once the whole copy is known.
 
-use iced_x86::{Code, FlowControl, Instruction, OpKind, Register};
+use iced_x86::{Code, FlowControl, Instruction, Register};
 
-use super::{Outcome, Step, Walker, extent};
-use crate::decode::{Usage, clobbers, is_thread_local};
+use super::{Outcome, Step, Walker};
+use crate::decode::{Shape, Usage, clobbers, is_thread_local};
 use crate::fault::{Problem, require};
 use crate::liveness::ALL_FLAGS;
 use crate::probes::without_probes;
-use crate::progress::first_work;
 use crate::tables::{Dispatch, Form};
 
 /// Proof that `index` is below `bound`.
@@ -31,28 +30,18 @@ pub struct Pending {
 impl Walker<'_> {
     /// `cmp index, bound; jae old_load`.
     pub(super) fn table_guard(&mut self, compare: &Instruction) -> Step {
-        let is_compare =
-            matches!(compare.code(), Code::Cmp_rm64_imm8 | Code::Cmp_rm64_imm32 | Code::Cmp_RAX_imm32)
-                && compare.op0_kind() == OpKind::Register;
         let exit = self.copy.at(compare.next_ip());
         let load = self.expected()?;
-        let is_guard = is_compare
+        let is_guard = compare.compares_with_immediate()
             && matches!(exit.code(), Code::Jae_rel8_64 | Code::Jae_rel32_64)
-            && load.memory_index() == compare.op0_register()
-            && matches!(load.code(), Code::Movsxd_r64_rm32 | Code::Mov_r64_rm64 | Code::Jmp_rm64);
+            && is_table_load(&load, compare.op0_register());
         if !is_guard {
             return Ok(Outcome::Declined);
         }
-        self.clobber(compare, load.ip(), ALL_FLAGS)?;
-        self.leave(&exit, exit.near_branch64(), load.ip())?;
-        // An index that is out of bounds must reach a real load, and not this guard or another.
-        let beyond = first_work(self.context, &mut self.copy, exit.near_branch64());
-        require(beyond.is_some_and(|it| it.code() == load.code()), Problem::NoProgress)?;
-        self.added(compare.ip(), 0)?;
-        self.added(exit.ip(), 0)?;
-        self.found.instructions += 2;
+        self.added_test(compare, &exit)?;
+        self.clobber(compare.ip(), load.ip(), ALL_FLAGS)?;
+        self.leave(&exit, exit.near_branch64(), load.position())?;
         self.state.guard = Some(Guard { index: compare.op0_register(), bound: compare.immediate(1) });
-        self.state.new = exit.next_ip();
         Ok(Outcome::Continues)
     }
 
@@ -60,13 +49,15 @@ impl Walker<'_> {
     pub(super) fn table_load(&mut self, copy: &Instruction) -> Step {
         let old = self.expected()?;
         let Some(form) = self.table_form(copy, &old) else { return Ok(Outcome::Declined) };
+        require(old.call.is_none(), Problem::Inlined)?;
+        require(self.state.stale.is_empty(), Problem::StaleRegister)?;
         let index = old.memory_index();
         let guard = self.state.guard.filter(|guard| guard.index == index).map(|guard| guard.bound);
         let length = guard.or_else(|| self.mask_bound(copy.ip(), index)).ok_or(Problem::Unbounded)?;
         let entry = old.op0_register();
         let dispatch = Dispatch {
             form,
-            origin: self.context.pieces.get(self.state.piece).origin,
+            origin: self.culprit(),
             load: copy.ip(),
             jump: copy.ip(),
             old_jump: old.ip(),
@@ -79,12 +70,12 @@ impl Walker<'_> {
         if let Form::Narrowed { .. } = form {
             // The `add` that follows is part of the load.
             let add = self.copy.at(copy.next_ip());
-            self.clobber(&add, old.next_ip(), ALL_FLAGS)?;
+            self.clobber(add.ip(), old.next_ip(), ALL_FLAGS)?;
             self.added(add.ip(), 0)?;
             self.found.instructions += 1;
             self.state.new = add.next_ip();
         }
-        self.matched(copy, extent(&old), old.next_ip())?;
+        self.matched(copy, &old, old.next_ip())?;
         require(self.state.pending.is_none(), Problem::LiveEntry)?;
         if copy.code() == Code::Jmp_rm64 {
             self.found.dispatches.push(dispatch);
@@ -117,7 +108,7 @@ impl Walker<'_> {
                     && add.op0_register() == copy.op0_register()
                     && add.memory_base() == Register::RIP
                     && !is_thread_local(&add);
-                let anchor = self.context.input.constant_pointer(add.memory_displacement64());
+                let anchor = self.context.output.constant_pointer(add.memory_displacement64());
                 anchor.filter(|_| adds_anchor).map(|anchor| Form::Narrowed { anchor })
             }
             _ => None,
@@ -181,8 +172,15 @@ impl Walker<'_> {
     }
 }
 
+/// Whether `instruction` may load an entry of a jump table, at `index`.
+pub fn is_table_load(instruction: &Instruction, index: Register) -> bool {
+    matches!(instruction.code(), Code::Movsxd_r64_rm32 | Code::Mov_r64_rm64 | Code::Jmp_rm64)
+        && index.is_gpr64()
+        && instruction.memory_index() == index
+}
+
 /// Whether `instruction` puts the sum of the two registers in its first operand.
-fn is_sum(instruction: &Instruction, first: Register, second: Register) -> bool {
+pub fn is_sum(instruction: &Instruction, first: Register, second: Register) -> bool {
     let terms = match instruction.code() {
         Code::Add_r64_rm64 | Code::Add_rm64_r64 => (instruction.op0_register(), instruction.op1_register()),
         Code::Lea_r64_m

@@ -5,10 +5,12 @@ use std::ops::Range;
 use afterlink_binary::Binary;
 use afterlink_binary::unwind::{CallSite, Cfa, ExceptionTable, Fde, FrameRule, Row, STACK_POINTER};
 use gimli::DwEhPe;
+use iced_x86::Register;
 use rustc_hash::FxHashMap;
 
-use crate::context::{Context, Original};
+use crate::context::Context;
 use crate::fault::{Problem, require};
+use crate::original::Original;
 use crate::tables::PadEdge;
 
 /// A decoded FDE.
@@ -118,6 +120,8 @@ impl Spans {
 pub struct Frames<'a> {
     old: Cursor<'a>,
     new: Cursor<'a>,
+    /// In the input, at inlined instructions.
+    callee: Cursor<'a>,
     /// The spans that were last found to agree in everything. Most instructions lie within them.
     agreed: Spans,
     /// The call sites met so far whose landing pads are pieces.
@@ -127,7 +131,7 @@ pub struct Frames<'a> {
 impl<'a> Frames<'a> {
     pub fn new(context: &Context<'a>) -> Self {
         let (old, new) = (Cursor::new(context.input), Cursor::new(context.output));
-        Self { old, new, agreed: Spans::default(), pad_edges: Vec::new() }
+        Self { old, new, callee: Cursor::new(context.input), agreed: Spans::default(), pad_edges: Vec::new() }
     }
 
     /// Checks a copied instruction. A signal handler unwinds from its first byte, and a callee from its last.
@@ -169,6 +173,30 @@ impl<'a> Frames<'a> {
             && new.args_size == old.args_size
             && self.new.frame_kind() == self.old.frame_kind()
             && !old.depends_on_address()
+    }
+
+    /// Whether the input has no frame and no exception table at `old`.
+    pub fn is_bare(&mut self, old: u64) -> bool {
+        self.callee.seek(old);
+        self.callee.rule().is_some_and(FrameRule::is_frameless) && !self.callee.has_table()
+    }
+
+    /// Whether an exception at `new` may lead to a landing pad.
+    pub fn has_landing_pad(&mut self, new: u64) -> bool {
+        self.new.seek(new);
+        self.new.site.as_ref().is_some_and(|site| site.landing_pad.is_some())
+    }
+
+    /// The register that gives the frame address at `new`; `None` if an expression does.
+    pub fn frame_register(&mut self, new: u64) -> Option<Register> {
+        use Register::{R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+        let by_number = [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15];
+        self.new.seek(new);
+        match self.new.rule().map(|rule| rule.cfa) {
+            Some(Cfa::Register(number, _)) => by_number.get(usize::from(number)).copied(),
+            Some(Cfa::Expression(_)) => None,
+            None => Some(RSP),
+        }
     }
 
     /// Compares what happens to an exception at the two cursors.

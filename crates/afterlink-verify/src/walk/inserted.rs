@@ -26,10 +26,11 @@ impl Walker<'_> {
         };
         match &probe.effect {
             Effect::None => {}
-            Effect::ClobbersFlags => self.clobber(first, self.state.old, ALL_BUT_CARRY)?,
+            Effect::ClobbersFlags => self.clobber(first.ip(), self.state.old.address, ALL_BUT_CARRY)?,
             // Any other operand might fault.
             Effect::Reads(push) => require(
-                reads_operand_of(push, &self.copy.at(probe.end)) || reads_operand_of(push, &self.expected()?),
+                reads_operand_of(push, &self.copy.at(probe.end))
+                    || reads_operand_of(push, &*self.expected()?),
                 Problem::ProbeOperand,
             )?,
         }

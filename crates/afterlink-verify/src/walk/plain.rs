@@ -7,16 +7,21 @@ use crate::decode::Shape;
 
 impl Walker<'_> {
     /// The same bytes, or the same instruction with a RIP-relative operand that reaches the same address.
+    #[inline]
     pub(super) fn plain(&mut self, copy: &Instruction) -> Step {
-        let mut old = self.state.old;
-        if !self.is_same(copy, old) {
-            old = self.expected()?.ip();
-            if !self.is_same(copy, old) {
+        let old = self.state.old;
+        // Most instructions take this way, which need not decode the original.
+        if old.call.is_none() && self.is_same(copy, old.address) {
+            let bytes = old.address..old.address + copy.len() as u64;
+            self.ran(bytes.clone())?;
+            self.stands_for(copy, bytes.clone(), bytes.end.into())?;
+        } else {
+            let old = self.expected()?;
+            if !self.is_same(copy, old.ip()) {
                 return Ok(Outcome::Declined);
             }
+            self.matched(copy, &old, old.next_ip())?;
         }
-        let end = old + copy.len() as u64;
-        self.matched(copy, old..end, end)?;
         Ok(if copy.is_final() { Outcome::Ends } else { Outcome::Continues })
     }
 
