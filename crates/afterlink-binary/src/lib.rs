@@ -12,6 +12,7 @@ mod address_set;
 pub mod elf;
 mod error;
 pub mod function;
+pub mod limits;
 pub mod map;
 pub mod program;
 pub mod unwind;

@@ -15,19 +15,30 @@ use xxhash_rust::xxh3::Xxh3;
 pub use self::notes::{Note, PROBE_SECTION};
 pub use self::relocations::{Relocation, Stored};
 pub use self::symbols::Symbol;
-use crate::Error;
+use crate::limits::{Budget, MAX_CODE_GAPS, MAX_SECTIONS, MAX_SEGMENTS, MAX_SPAN};
 use crate::unwind::UnwindTable;
+use crate::{Error, map};
 
-/// The most address space that a file's contents may span: the reach of a 32-bit displacement.
-pub const MAX_SPAN: u64 = 1 << 31;
-/// The most program headers that a file may have.
-const MAX_SEGMENTS: usize = 256;
-/// The most sections that a file may have. Further on, ELF needs extended section numbers.
-const MAX_SECTIONS: usize = 0xf000;
 /// The end of user space with five-level paging.
 const MAX_ADDRESS: u64 = 1 << 56;
 
 type Sections<'a> = SectionTable<'a, FileHeader64<LE>>;
+
+/// Counts the bytes of names. Any number of records may share one name, of any length.
+struct Names(Budget);
+
+impl Names {
+    /// Allows `factor` times the size of `file`.
+    fn new(file: &[u8], factor: usize) -> Self {
+        Self(Budget::new(1 << 20, factor, file.len()))
+    }
+
+    fn admit<'a>(&mut self, name: object::read::Result<&'a [u8]>) -> Result<&'a [u8], Error> {
+        let name = name?;
+        self.0.spend(name.len()).ok_or_else(|| Error::damaged("its names run into one another"))?;
+        Ok(name)
+    }
+}
 
 /// A section and its contents.
 pub struct Section<'a> {
@@ -96,8 +107,9 @@ impl<'a> Binary<'a> {
             )));
         }
         let segments: Vec<_> = segments.iter().map(|raw| ProgramHeader::from_raw(LE, raw)).collect();
+        let mut names = Names::new(bytes, 1);
         let sections = table.iter().map(|raw| {
-            let (name, data) = (table.section_name(LE, raw)?, raw.data(LE, bytes)?);
+            let (name, data) = (names.admit(table.section_name(LE, raw))?, raw.data(LE, bytes)?);
             Ok(Section { name, header: SectionHeader::from_raw(LE, raw), data })
         });
         // The loader protects whole pages only, and rounds the end down.
@@ -116,6 +128,7 @@ impl<'a> Binary<'a> {
         };
         binary.check_segments()?;
         binary.check_sections()?;
+        binary.check_code_span()?;
         let (unwind, (relocations, symbols)) = rayon::join(
             || UnwindTable::read(&binary),
             || (relocations::read(&binary, &table), symbols::read(&binary, &table)),
@@ -174,6 +187,20 @@ impl<'a> Binary<'a> {
             ))),
             None => Ok(()),
         }
+    }
+
+    fn check_code_span(&self) -> Result<(), Error> {
+        let mut code = self.code_sections();
+        // Copies lie above the zero-filled data, however large that is.
+        code.retain(|it| {
+            ![map::CODE_SECTION, map::RUNTIME_SECTION].iter().any(|name| it.name == name.as_bytes())
+        });
+        if code.array_windows().map(|[a, b]| b.range().start - a.range().end).sum::<u64>() > MAX_CODE_GAPS {
+            return Err(Error::Unsupported(
+                "the code sections lie more than 256 MiB apart; link them next to one another".into(),
+            ));
+        }
+        Ok(())
     }
 
     /// The loaded segments, by rising address. There is at least one.

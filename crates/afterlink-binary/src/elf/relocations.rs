@@ -5,7 +5,7 @@ use std::ops::Range;
 use object::read::elf::{Rela as _, SectionHeader as _};
 use object::{LittleEndian as LE, SymbolIndex, elf};
 
-use super::{Binary, Sections};
+use super::{Binary, Names, Sections};
 use crate::Error;
 
 /// A word that the loader fills in.
@@ -36,7 +36,7 @@ pub enum Stored<'a> {
 }
 
 pub(super) fn read<'a>(binary: &Binary<'a>, table: &Sections<'a>) -> Result<Vec<Relocation<'a>>, Error> {
-    let mut relocations = Vec::new();
+    let (mut relocations, mut names) = (Vec::new(), Names::new(binary.bytes, 64));
     let symbols = table.symbols(LE, binary.bytes, elf::SHT_DYNSYM)?;
     for (raw, section) in table.iter().zip(&binary.sections).filter(|(_, section)| section.is_loaded()) {
         if let Some((records, _)) = raw.rela(LE, binary.bytes)? {
@@ -53,7 +53,7 @@ pub(super) fn read<'a>(binary: &Binary<'a>, table: &Sections<'a>) -> Result<Vec<
                         let symbol = symbols.symbol(SymbolIndex(record.r_sym(LE, false) as usize))?;
                         let defined = symbol.st_shndx.get(LE) != elf::SHN_UNDEF;
                         let own = if defined { symbol.st_value.get(LE).wrapping_add(addend) } else { 0 };
-                        Stored::Symbol { name: symbols.symbol_name(LE, symbol)?, own }
+                        Stored::Symbol { name: names.admit(symbols.symbol_name(LE, symbol))?, own }
                     }
                     _ => Stored::Other,
                 };

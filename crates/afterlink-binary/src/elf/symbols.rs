@@ -2,7 +2,7 @@
 
 use object::{LittleEndian as LE, elf};
 
-use super::{Binary, Sections};
+use super::{Binary, Names, Sections};
 use crate::Error;
 
 /// A named address in code.
@@ -21,7 +21,7 @@ pub struct Symbol<'a> {
 }
 
 pub(super) fn read<'a>(binary: &Binary<'a>, table: &Sections<'a>) -> Result<Vec<Symbol<'a>>, Error> {
-    let mut symbols = Vec::new();
+    let (mut symbols, mut names) = (Vec::new(), Names::new(binary.bytes, 4));
     for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
         let entries = table.symbols(LE, binary.bytes, kind)?;
         // Globals come last in a table and make the better names.
@@ -34,7 +34,7 @@ pub(super) fn read<'a>(binary: &Binary<'a>, table: &Sections<'a>) -> Result<Vec<
                 symbols.push(Symbol {
                     address,
                     size: entry.st_size.get(LE),
-                    name: entries.symbol_name(LE, entry)?,
+                    name: names.admit(entries.symbol_name(LE, entry))?,
                     is_function: [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&entry.st_type()),
                     is_exported: kind == elf::SHT_DYNSYM,
                 });

@@ -18,6 +18,17 @@ impl Registers {
         }
     }
 
+    /// What both agree on.
+    fn meet(&self, other: &Self) -> Self {
+        Self(std::array::from_fn(|at| if self.0[at] == other.0[at] { self.0[at] } else { 0 }))
+    }
+
+    /// Weakens `state` to hold for `self` too, and returns whether that changed it.
+    fn meet_into(&self, state: &mut Option<Self>) -> bool {
+        let met = state.map_or(*self, |old| old.meet(self));
+        state.replace(met) != Some(met)
+    }
+
     fn step(&mut self, instruction: &Instruction, fixed_address: bool) {
         let moved = || x86::register_move(instruction).map(|(to, from)| (to, self.0[from.number()]));
         if let Some((register, value)) = x86::loaded_address(instruction, fixed_address).or_else(moved) {
@@ -45,11 +56,7 @@ struct Worklist {
 
 impl Worklist {
     fn arrive(&mut self, block: BlockId, with: &Registers) {
-        let state = &mut self.states[block as usize];
-        let met = state.map_or(*with, |old| {
-            Registers(std::array::from_fn(|at| if old.0[at] == with.0[at] { old.0[at] } else { 0 }))
-        });
-        if state.replace(met) != Some(met) {
+        if with.meet_into(&mut self.states[block as usize]) {
             self.pending.insert(block);
         }
     }
@@ -90,7 +97,7 @@ impl Bases {
             open_tables.flat_map(|table| &table.targets).filter_map(|&label| function.block_at(label));
         called.chain(labels).for_each(|block| work.arrive(block, &Registers::default()));
         // What each table's targets have been told, so that its many jumps need not each tell them again.
-        let mut sent: FxHashMap<u64, Registers> = FxHashMap::default();
+        let mut sent: FxHashMap<u64, Option<Registers>> = FxHashMap::default();
         while let Some(id) = work.pending.pop_first() {
             let (block, mut registers) = (function.block(id), work.states[id as usize].unwrap_or_default());
             let exceptions = function.parts[block.part as usize].exceptions.as_ref();
@@ -109,13 +116,9 @@ impl Bases {
                 registers.step(instruction, fixed_address);
             }
             if let Some(table) = load.and_then(|_| table_of(id, bases[&id])) {
-                let known = sent.get(&table.address);
-                if known
-                    .is_none_or(|known| (0..16).any(|at| known.0[at] != 0 && known.0[at] != registers.0[at]))
-                {
+                if registers.meet_into(sent.entry(table.address).or_default()) {
                     let targets = table.targets.iter().filter_map(|&target| function.block_at(target));
                     targets.for_each(|target| work.arrive(target, &registers));
-                    sent.insert(table.address, registers);
                 }
             } else if !matches!(block.end, super::End::Dispatch(_)) {
                 block.successors().for_each(|next| work.arrive(next, &registers));

@@ -72,7 +72,7 @@ pub(super) fn divide(function: &mut Function, labels: &Labels) -> Result<(), Pin
             }),
         };
         let next = || {
-            if after < part.instructions.end {
+            if after < part.instructions.end && function.instructions[after as usize].ip() == last.next_ip() {
                 Some(after as usize)
             } else {
                 function.instruction_at(last.next_ip())
@@ -113,7 +113,8 @@ fn mark_starts(function: &Function, labels: &Labels) -> Result<(Vec<u8>, Vec<Opt
         let is_pointed_to = (targets.taken.contains(range.start) || targets.guessed.contains(range.start))
             && part.rule_at(range.start).is_none_or(|it| it.is_frameless());
         mark(range.start, if is_pointed_to { CALLED } else { TARGET })?;
-        targets.entered.within(range.clone()).try_for_each(|address| mark(address, CALLED).map(drop))?;
+        // Data elsewhere can decode as a branch into an instruction. If it is one, the original serves it.
+        targets.entered.within(range.clone()).for_each(|address| _ = mark(address, CALLED));
         let others = targets.taken.within(range.clone()).chain(function.program.probes.within(range.clone()));
         others.into_iter().try_for_each(|address| mark(address, TARGET).map(drop))?;
         part.call_sites()
@@ -123,7 +124,11 @@ fn mark_starts(function: &Function, labels: &Labels) -> Result<(Vec<u8>, Vec<Opt
         for index in part.instructions.clone() {
             let instruction = &function.instructions[index as usize];
             let ends_block = match Control::of(instruction) {
-                Control::Next => false,
+                // An instruction without its `lock` prefix rejoins the one with it.
+                Control::Next => {
+                    let before = &function.instructions[index.saturating_sub(1) as usize];
+                    before.next_ip() == instruction.next_ip() && index > 0
+                }
                 Control::Jump(target) | Control::Branch(target) => {
                     direct_targets.push(mark(target, TARGET)?);
                     true

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use super::Function;
+use crate::limits::MAX_FUNCTION_SIZE;
 use crate::program::{Outline, Region};
 use crate::unwind::{CallSite, ExceptionTable, Fde, FrameRule, Row};
 use crate::x86::{self, Control, Instruction};
-use crate::{Pin, Program};
+use crate::{Binary, Pin, Program};
 
 /// One region of a function.
 pub struct Part<'a> {
@@ -48,17 +49,21 @@ impl<'a> Part<'a> {
 
 /// Returns the function with its parts and instructions, but no blocks yet.
 pub(super) fn decode<'a>(program: &'a Program<'a>, outline: &Outline) -> Result<Function<'a>, Pin> {
+    if outline.size > MAX_FUNCTION_SIZE {
+        return Err(Pin::TooLarge);
+    }
     let binary = program.binary;
     let mut instructions: Vec<Instruction> = Vec::new();
     let mut parts = Vec::with_capacity(outline.regions.len());
     for region in outline.regions.iter().map(|&index| &program.regions[index as usize]) {
-        if region.pin == Some(Pin::TooLarge) {
-            return Err(Pin::TooLarge);
-        }
         let bytes = binary.bytes_in(region.range.clone()).ok_or(Pin::Undecodable)?;
         let first = instructions.len();
         instructions.reserve(bytes.len() / 3);
-        instructions.extend(x86::decoder(bytes, region.range.start));
+        for instruction in x86::decoder(bytes, region.range.start) {
+            let unlocked = instructions[first..].last().and_then(|it| without_lock(it, &instruction, binary));
+            instructions.push(instruction);
+            instructions.extend(unlocked);
+        }
         if instructions[first..]
             .iter()
             .any(|it| it.is_invalid() || it.memory_base() == iced_x86::Register::EIP)
@@ -73,7 +78,9 @@ pub(super) fn decode<'a>(program: &'a Program<'a>, outline: &Outline) -> Result<
         }
         let exceptions = match fde {
             Some(fde) if fde.exceptions.is_some() => {
-                Some(ExceptionTable::read(binary, fde).ok_or(Pin::OddExceptionTable)?)
+                // Each copy repeats the tail, which many functions may share.
+                let is_modest = |table: &ExceptionTable| table.tail.len() <= 4096 + 16 * bytes.len();
+                Some(ExceptionTable::read(binary, fde).filter(is_modest).ok_or(Pin::OddExceptionTable)?)
             }
             _ => None,
         };
@@ -98,6 +105,17 @@ pub(super) fn decode<'a>(program: &'a Program<'a>, outline: &Outline) -> Result<
     };
     function.check_unwind_boundaries()?;
     Ok(function)
+}
+
+/// glibc's allocator jumps over a `lock` prefix while the process has one thread. The instruction without
+/// the prefix becomes a block of its own, which overlaps the locked one and ends where that ends.
+#[inline]
+fn without_lock(branch: &Instruction, locked: &Instruction, binary: &Binary) -> Option<Instruction> {
+    const LOCK: u8 = 0xf0;
+    let is_skipped = locked.has_lock_prefix()
+        && Control::of(branch) == Control::Branch(locked.ip() + 1)
+        && binary.bytes_from(locked.ip()).first() == Some(&LOCK);
+    is_skipped.then(|| x86::instructions_at(binary, locked.ip() + 1).next())?
 }
 
 impl Function<'_> {

@@ -10,12 +10,17 @@
 //! Every other jump keeps its original table and so arrives in original code, where a patch at the label
 //! can lead back to the copy. Such jumps share the open junction.
 
-use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::bases::Bases;
 use super::tables::Labels;
 use super::{Block, BlockId, End, Function, Liveness, Table, TableKind};
 use crate::x86::{self, Control, Effect, Mask};
+
+/// After this many rounds that each open more tables, all are opened.
+const MAX_ROUNDS: usize = 8;
+/// The most entries, summed over the jumps of a function, that get private forms. The checker reads them all.
+const MAX_PRIVATE_ENTRIES: usize = 1 << 22;
 
 /// An indirect jump within a function.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,10 +64,12 @@ pub(super) fn resolve(function: &mut Function, labels: &Labels) {
     // Patched labels are entries where nothing is known, which may undo proofs and so open more tables.
     let first_junction = function.blocks.len();
     let mut open = vec![false; function.tables.len()];
-    loop {
+    for round in 1.. {
         function.blocks.truncate(first_junction);
         let tables = identify(function, &jumps, &open);
-        let mut now_open = open.clone();
+        let entries: usize = tables.iter().flatten().map(|&table| function.tables[table].targets.len()).sum();
+        let gives_up = round > MAX_ROUNDS || entries > MAX_PRIVATE_ENTRIES;
+        let mut now_open = if gives_up { vec![true; open.len()] } else { open.clone() };
         let unknown = || jumps.iter().zip(&tables).filter(|(_, table)| table.is_none()).map(|(jump, _)| jump);
         let has_unknown = unknown().next().is_some();
         let unknown_stays = unknown().any(|jump| !may_be_tail_call(function, jump));
@@ -97,10 +104,13 @@ fn find_load(function: &Function, block: &Block) -> Option<(u32, TableKind)> {
     };
     let found = |at: usize, kind: TableKind| {
         let load = &body[at];
-        let is_indexed = load.memory_index().is_gpr64()
+        // A callee or the kernel could see the loaded value.
+        let is_indexed = body[at..jump].iter().all(|it| it.flow_control() == FlowControl::Next)
+            && load.memory_index().is_gpr64()
             && u64::from(load.memory_index_scale()) == kind.entry_size()
             && !matches!(load.segment_prefix(), Register::FS | Register::GS);
-        is_indexed.then_some((block.instructions.start + at as u32, kind))
+        let is_straight = body[at..jump].iter().all(|it| it.flow_control() == iced_x86::FlowControl::Next);
+        (is_indexed && is_straight).then_some((block.instructions.start + at as u32, kind))
     };
     if body[jump].op0_kind() == OpKind::Memory {
         return found(jump, TableKind::Absolute);
@@ -191,7 +201,11 @@ fn link(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open:
 /// Gives each dispatch through a closed table its private form, or opens the table.
 fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open: &mut [bool]) {
     let binary = function.program.binary;
-    let (mut flags, mut values) = (None, None);
+    let (mut flags, mut values, mut operands) = (None, None, None);
+    let sum_of = |function: &Function, jump: &Jump| {
+        function.body(function.block(jump.block)).last().map_or(0, |it| x86::mask(it.op0_register()))
+    };
+    let sums = jumps.iter().fold(0, |set, jump| set | sum_of(function, jump));
     for (jump, table) in jumps.iter().zip(tables) {
         let (Some(index), Some((load, kind))) = (*table, jump.load) else { continue };
         let (table, instruction) = (&function.tables[index], &function.instructions[load as usize]);
@@ -200,7 +214,13 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
         let is_sound = !open[index]
             && binary.is_read_only(bytes.clone())
             && match (kind, instruction.mnemonic()) {
-                (TableKind::Relative, _) => binary.relocations_in(bytes).is_empty(),
+                // Hand-written code may go on to compute another label from the sum.
+                (TableKind::Relative, _) => {
+                    let used = operands
+                        .get_or_insert_with(|| Liveness::of_operands(function, sums))
+                        .at_start(dispatch.junction);
+                    used & sum_of(function, jump) == 0 && binary.relocations_in(bytes).is_empty()
+                }
                 (TableKind::Absolute, Mnemonic::Jmp) => binary.fixed_address,
                 // A label is a value that the program can see. The copy's must not stand in for it.
                 (TableKind::Absolute, _) => {
@@ -211,8 +231,12 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
                         && (binary.fixed_address || instruction.memory_displacement64() == 0)
                 }
             }
-            && flags.get_or_insert_with(|| Liveness::of_flags(function)).before(function, jump.block, load)
-                == 0;
+            && !needs_flags(
+                function,
+                flags.get_or_insert_with(|| Liveness::of_flags(function)),
+                jump.block,
+                load,
+            );
         if !is_sound {
             open[index] = true;
             continue;
@@ -225,6 +249,16 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
             dispatch.private = Some(PrivateForm { table: index as u32, load, is_bounded });
         }
     }
+}
+
+/// Whether flags are live where a private table changes them: at the guard before `load`, or at the sum of
+/// the entry and its base.
+fn needs_flags(function: &Function, flags: &Liveness, block: BlockId, load: u32) -> bool {
+    let entry = x86::mask(function.instructions[load as usize].op0_register());
+    let uses_entry = |&at: &u32| Effect::on_registers(&function.instructions[at as usize]).touches(entry);
+    let sum = (load + 1..function.block(block).instructions.end).find(uses_entry);
+    let sum = sum.filter(|&at| function.instructions[at as usize].mnemonic() == Mnemonic::Add);
+    [Some(load), sum.map(|at| at + 1)].into_iter().flatten().any(|at| flags.before(function, block, at) != 0)
 }
 
 /// The highest value that `index` can have after `instructions`, if they show one.

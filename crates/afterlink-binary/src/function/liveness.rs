@@ -1,5 +1,7 @@
 //! Which flags or registers hold a value that may still be read.
 
+use iced_x86::Mnemonic;
+
 use super::{BlockId, End, Function};
 use crate::x86::{self, Control, Effect, Instruction, Mask};
 
@@ -40,6 +42,27 @@ impl Liveness {
                 _ => {}
             }
             effect
+        })
+    }
+
+    /// Those of the registers in `set` that an instruction computes with, other than to jump.
+    ///
+    /// Compilers push a dead register to align the stack, and leave one in place across a call or a return.
+    pub(super) fn of_operands(function: &Function, set: Mask) -> Self {
+        Self::solve(function, set, 0, |instruction| {
+            let effect = Effect::on_registers(instruction);
+            match Control::of(instruction) {
+                control if control.is_call() => Effect { always_writes: !x86::CALLEE_SAVED, ..effect },
+                Control::IndirectJump if instruction.op0_register().is_gpr() => Effect::default(),
+                // `sbb r, r` and `or r, -1` set a register whatever it held.
+                _ => match instruction.mnemonic() {
+                    Mnemonic::Push | Mnemonic::Syscall => Effect { reads: 0, ..effect },
+                    Mnemonic::Sbb | Mnemonic::Or | Mnemonic::And => {
+                        Effect { reads: effect.reads & !effect.always_writes, ..effect }
+                    }
+                    _ => effect,
+                },
+            }
         })
     }
 

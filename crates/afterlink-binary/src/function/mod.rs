@@ -101,7 +101,7 @@ pub struct Function<'a> {
     pub program: &'a Program<'a>,
     /// Its regions, the one with the main entry first.
     pub parts: Vec<Part<'a>>,
-    /// Its instructions, part by part.
+    /// Its instructions, part by part. Where a branch skips a `lock` prefix, both readings are listed.
     pub instructions: Vec<Instruction>,
     /// Its blocks: first those with code, in the order of their instructions. Block 0 is the main entry.
     pub blocks: Vec<Block>,
@@ -121,7 +121,7 @@ impl<'a> Function<'a> {
     /// A function that the scan has pinned may still be recovered, to be looked at.
     pub fn recover(program: &'a Program<'a>, outline: &Outline) -> Result<Self, Pin> {
         let mut function = body::decode(program, outline)?;
-        let labels = tables::find(&mut function);
+        let labels = tables::find(&mut function).ok_or(Pin::TooLarge)?;
         blocks::divide(&mut function, &labels)?;
         dispatch::resolve(&mut function, &labels);
         Ok(function)

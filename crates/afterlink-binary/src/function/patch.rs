@@ -24,12 +24,20 @@ impl Function<'_> {
         {
             return None;
         }
+        // What nothing is known to enter may be a hash before a function, or a part with landing pads.
+        let is_entered = targets.entered.contains(block.address) || targets.taken.contains(block.address);
+        let is_plausible = part
+            .rule_at(block.address)
+            .map_or(targets.guessed.contains(block.address), |rule| rule.is_frameless());
+        if (block.address == part.region.range.start && !is_entered && !is_plausible)
+            || targets.entered.first_in(site + 1..end).is_some()
+        {
+            return None;
+        }
         let padding = part.region.range.end..end;
         let padding_is_free = end <= part.region.padded_end
             && !Control::of(covered.last()?).continues()
-            && [&targets.entered, &targets.taken, &targets.guessed]
-                .iter()
-                .all(|set| set.first_in(padding.clone()).is_none());
+            && [&targets.taken, &targets.guessed].iter().all(|set| set.first_in(padding.clone()).is_none());
         let binary = self.program.binary;
         let next_symbol = binary.symbols.get(binary.symbols.partition_point(|symbol| symbol.address <= site));
         ((padding.is_empty() || padding_is_free) && next_symbol.is_none_or(|symbol| symbol.address >= end))

@@ -8,7 +8,8 @@ use iced_x86::Mnemonic;
 
 use super::Function;
 use crate::elf::{Relocation, Stored};
-use crate::program::pointers::{self, MAX_TABLE};
+use crate::limits::{Budget, MAX_TABLE};
+use crate::program::pointers;
 use crate::x86::{self, Control};
 
 /// After this many entries that all lead elsewhere, the data is taken for a list of functions.
@@ -53,13 +54,13 @@ pub(super) struct Labels {
     pub stray: Vec<u64>,
 }
 
-/// Fills `function.tables`, by rising address.
-pub(super) fn find(function: &mut Function) -> Labels {
+/// Fills `function.tables`, by rising address. Returns `None` if they run into one another without end.
+pub(super) fn find(function: &mut Function) -> Option<Labels> {
     let mut labels = Labels::default();
     let jumps =
         |it: &x86::Instruction| Control::of(it) == Control::IndirectJump && x86::branch_slot(it).is_none();
     if !function.instructions.iter().any(jumps) {
-        return labels;
+        return Some(labels);
     }
     let fixed_address = function.program.binary.fixed_address;
     let mut named = Vec::new();
@@ -80,12 +81,14 @@ pub(super) fn find(function: &mut Function) -> Labels {
     }
     named.sort_unstable();
     named.dedup();
+    let mut strays = Budget::new(MAX_TABLE as usize, 16, function.instructions.len());
     for address in named.into_iter().filter(|address| address % 4 == 0) {
-        let kinds = [TableKind::Relative, TableKind::Absolute];
+        let (kinds, known) = ([TableKind::Relative, TableKind::Absolute], labels.stray.len());
         let table = kinds.into_iter().find_map(|kind| read(function, address, kind, &mut labels.stray));
         function.tables.extend(table);
+        strays.spend(labels.stray.len() - known)?;
     }
-    labels
+    Some(labels)
 }
 
 fn read(function: &Function, address: u64, kind: TableKind, stray: &mut Vec<u64>) -> Option<Table> {

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use memchr::memmem;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::imports::Behaviour;
@@ -20,48 +19,8 @@ const RSEQ_START_TO_ABORT: u64 = 16;
 /// The size of one record of `xray_instr_map`, which opens with the self-relative address of a sled.
 const XRAY_RECORD: usize = 32;
 
-/// How much of a file belongs to a runtime that finds frames or code through tables of addresses.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Managed {
-    Nothing,
-    /// Go and V8 write no unwind entries for their own code. C code beside it has them.
-    CodeWithoutUnwindEntries,
-    /// The code of OCaml and Haskell cannot be told from C.
-    Everything,
-}
-
-impl Managed {
-    pub fn detect(binary: &Binary) -> Self {
-        let strings = binary.section(".rodata").map_or(&[][..], |section| section.data);
-        // The terminator is added here, or this program would match itself.
-        let has_string = |text: &str| memmem::find(strings, &[text.as_bytes(), &[0]].concat()).is_some();
-        let has_symbol = |prefix: &[u8]| binary.symbols.iter().any(|symbol| symbol.name.starts_with(prefix));
-        let go_sections = [".gopclntab", ".data.rel.ro.gopclntab", ".go.buildinfo", ".note.go.buildid"];
-        if has_string("OCAMLRUNPARAM") && has_string("Out_of_memory")
-            || has_string("GHCRTS")
-            || binary.section(".svm_heap").is_some()
-            || binary.relocations.iter().any(
-                |it| matches!(it.value, crate::elf::Stored::Symbol { name, .. } if imports_runtime(name)),
-            )
-        {
-            Self::Everything
-        } else if go_sections.iter().any(|name| binary.section(name).is_some())
-            || has_symbol(b"_ZN2v88internal")
-        {
-            Self::CodeWithoutUnwindEntries
-        } else {
-            Self::Nothing
-        }
-    }
-}
-
-/// Whether only code compiled by OCaml or GHC would refer to `name`.
-fn imports_runtime(name: &[u8]) -> bool {
-    matches!(name, b"caml_call_gc" | b"stg_upd_frame_info" | b"stg_gc_unpt_r1" | b"stg_gc_noregs")
-}
-
 /// Pins the regions that overlap any of `ranges`, counting padding as part of the region before it.
-fn pin_ranges(regions: &mut [Region], mut ranges: Vec<(Range<u64>, Pin)>) {
+pub(super) fn pin_ranges(regions: &mut [Region], mut ranges: Vec<(Range<u64>, Pin)>) {
     ranges.sort_by_key(|(range, reason)| (range.start, *reason));
     let mut done = 0;
     for (range, reason) in ranges {
@@ -87,13 +46,24 @@ pub(super) fn pin_regions(
     let at = |address: u64, reason| (address..address.saturating_add(1), reason);
     let mut ranges = found.pinned_ranges.clone();
 
-    let fetchers = regions.iter().zip(&found.facts).filter(|(_, facts)| facts.fetches_return_address);
+    // `vfork` only holds its return address in a register while the child uses the stack.
+    let fetchers = regions
+        .iter()
+        .zip(&found.facts)
+        .filter(|(_, facts)| facts.fetches_return_address && !facts.has_system_call);
     let fetchers: FxHashSet<u64> = fetchers.map(|(region, _)| region.range.start).collect();
     for call in found.branches.iter().filter(|branch| branch.is_call) {
         if fetchers.contains(&call.target) {
             ranges.push(at(call.site, Pin::UsesReturnAddress));
         } else if behaviours.get(&call.target) == Some(&Behaviour::Profiles) {
             ranges.push(at(call.site, Pin::PatchSite));
+        }
+    }
+
+    // Flags read after a call come from the callee, unless it never returns and a label follows.
+    for &(site, callee) in &found.calls_before_flag_reads {
+        if regions::containing(regions, callee).is_some_and(|it| found.facts[it].last_return >= callee) {
+            ranges.extend([site, callee].map(|address| at(address, Pin::PrivateConvention)));
         }
     }
 
@@ -105,7 +75,7 @@ pub(super) fn pin_regions(
             let next = regions.get(regions.partition_point(|region| region.range.end <= target));
             ranges.extend(next.map(|region| (target..region.range.start.max(target) + 1, Pin::PatchSite)));
         } else if let Some(start) =
-            pointers[..index].last().filter(|it| it.site + RSEQ_START_TO_ABORT == site)
+            pointers[..index].last().filter(|it| it.site.wrapping_add(RSEQ_START_TO_ABORT) == site)
             && binary.bytes_from(target.wrapping_sub(4)).starts_with(&RSEQ_SIGNATURE)
         {
             ranges.extend([start.target, target].map(|address| at(address, Pin::RestartableSequence)));

@@ -2,6 +2,7 @@
 
 mod hazards;
 mod imports;
+mod managed;
 mod outlines;
 mod pin;
 pub(crate) mod pointers;
@@ -16,8 +17,8 @@ use object::LittleEndian as LE;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use self::hazards::Managed;
 pub use self::imports::Behaviour;
+use self::managed::Managed;
 pub use self::outlines::Outline;
 pub use self::pin::Pin;
 pub use self::regions::Region;
@@ -164,10 +165,16 @@ impl<'a> Program<'a> {
             });
             regions = divided.collect();
         } else {
-            let reason = if managed == Managed::Nothing { Pin::NoUnwindEntry } else { Pin::ManagedRuntime };
-            let unknown =
-                regions.iter_mut().filter(|region| region.fde.is_none() || managed == Managed::Everything);
-            unknown.for_each(|region| region.pin(reason));
+            let reason = match managed {
+                Managed::Nothing => Pin::NoUnwindEntry,
+                Managed::CodeWithoutUnwindEntries => Pin::ManagedRuntime,
+                Managed::Ranges(ranges) => {
+                    let ranges = ranges.into_iter().map(|range| (range, Pin::ManagedRuntime));
+                    hazards::pin_ranges(&mut regions, ranges.collect());
+                    Pin::NoUnwindEntry
+                }
+            };
+            regions.iter_mut().filter(|region| region.fde.is_none()).for_each(|region| region.pin(reason));
         }
         let (targets, found) = scan(&regions);
         hazards::pin_regions(binary, &mut regions, &found, &pointers, &behaviours);
@@ -236,7 +243,8 @@ impl<'a> Program<'a> {
 
     /// Whether `address` is in a linker stub.
     pub fn is_stub(&self, address: u64) -> bool {
-        self.code.stubs.iter().any(|section| section.contains(&address))
+        let stubs = &self.code.stubs;
+        stubs.get(stubs.partition_point(|it| it.end <= address)).is_some_and(|it| it.start <= address)
     }
 
     /// Whether a static probe names the instruction at `address`.

@@ -47,7 +47,7 @@ reasons! {
     RestartableSequence "restartable-sequence" "holds a restartable sequence",
     PatchSite "patch-site" "has a site for tracers or profilers",
     TextRelocation "text-relocation" "the loader changes its bytes",
-    TooLarge "too-large" "is larger than 16 MiB",
+    TooLarge "too-large" "is larger than 4 MiB, or has too many table entries",
     Excluded "excluded" "left out by an option",
     Rejected "rejected" "the checker refused its copy",
 }

@@ -6,10 +6,11 @@ use rayon::prelude::*;
 use super::CodeRanges;
 use super::scan::Reference;
 use crate::elf::Stored;
+use crate::limits::MAX_TABLE;
 use crate::{AddressSet, Binary};
 
-/// The most entries that are read from one table.
-pub(crate) const MAX_TABLE: u64 = 1 << 16;
+/// For how many of the regions that name it a table is read. A jump table belongs to one function.
+const MAX_READERS: usize = 8;
 
 /// A word of data that holds an address of code.
 #[derive(Clone, Copy)]
@@ -58,7 +59,14 @@ pub(super) fn table_targets(
     data_references: &AddressSet,
     guesses: &[Reference],
 ) -> Vec<Reference> {
-    let per_table = guesses.par_iter().flat_map_iter(|&Reference { region, target: table }| {
+    let starts_table =
+        |guess: &&Reference| offsets_from(binary, guess.target).next().is_some_and(|it| code.touches(it));
+    let mut guesses: Vec<_> =
+        guesses.par_iter().filter(starts_table).map(|it| (it.target, it.region)).collect();
+    guesses.sort_unstable();
+    guesses.dedup();
+    let readers = guesses.par_chunk_by(|a, b| a.0 == b.0).flat_map_iter(|same| same.iter().take(MAX_READERS));
+    let per_table = readers.flat_map_iter(|&(table, region)| {
         let entries = offsets_from(binary, table).zip((table..).step_by(4));
         entries
             .take_while(move |&(target, site)| {

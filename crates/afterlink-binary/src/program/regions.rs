@@ -9,11 +9,9 @@ use iced_x86::Mnemonic;
 
 use super::Pin;
 use crate::elf::Section;
+use crate::limits::MAX_FUNCTION_SIZE;
 use crate::x86::{self, Control};
 use crate::{AddressSet, Binary};
-
-/// The largest region that is analysed. Real functions stay under a megabyte or two.
-const MAX_SIZE: u64 = 16 << 20;
 
 /// Below this share of code with unwind entries, the rest is taken for compiler output built without them.
 const USUAL_COVERAGE: f64 = 0.9;
@@ -33,7 +31,7 @@ pub struct Region {
 
 impl Region {
     fn new(range: Range<u64>, fde: Option<u32>, pin: Option<Pin>) -> Self {
-        let too_large = (range.end - range.start > MAX_SIZE).then_some(Pin::TooLarge);
+        let too_large = (range.end - range.start > MAX_FUNCTION_SIZE).then_some(Pin::TooLarge);
         Self { padded_end: range.end, range, fde, pin: pin.or(too_large) }
     }
 

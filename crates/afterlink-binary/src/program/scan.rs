@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, Instruction, Mnemonic, Register};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -27,6 +27,8 @@ pub(super) struct Facts {
     pub pin: Option<Pin>,
     /// Control may leave by a return, an indirect jump or the end of the region.
     pub leaves: bool,
+    /// The address of its last return instruction; zero if it has none.
+    pub last_return: u64,
     pub has_indirect_jump: bool,
     pub has_system_call: bool,
     /// Its first instructions fetch the return address, for the caller to compute with.
@@ -52,8 +54,10 @@ pub(super) struct Findings {
     pub code_guesses: Vec<Reference>,
     /// RIP-relative addresses of data that may be tables of offsets.
     pub table_guesses: Vec<Reference>,
-    /// Code that the program treats as data, or that returns a value in the flags.
+    /// Code that the program treats as data.
     pub pinned_ranges: Vec<(Range<u64>, Pin)>,
+    /// Each instruction that reads the flags right after a direct call, and the callee.
+    pub calls_before_flag_reads: Vec<(u64, u64)>,
     pub uses_gs: bool,
     pub uses_got_offsets: bool,
 }
@@ -85,6 +89,7 @@ impl Scanner<'_> {
             all.code_guesses.extend(found.code_guesses);
             all.table_guesses.extend(found.table_guesses);
             all.pinned_ranges.extend(found.pinned_ranges);
+            all.calls_before_flag_reads.extend(found.calls_before_flag_reads);
             all.uses_gs |= found.uses_gs;
             all.uses_got_offsets |= found.uses_got_offsets;
         }
@@ -103,10 +108,8 @@ impl Scanner<'_> {
             let control = Control::of(&instruction);
             if let Control::Call(callee) = previous
                 && Effect::on_flags(&instruction).reads != 0
-                && self.returns_flags(callee)
             {
-                facts.pin.get_or_insert(Pin::PrivateConvention);
-                found.pinned_ranges.push((callee..callee + 1, Pin::PrivateConvention));
+                found.calls_before_flag_reads.push((instruction.ip(), callee));
             }
             if control != Control::Next || instruction.code() == Code::Syscall {
                 self.note_control(&instruction, control, region, &mut facts, found);
@@ -122,16 +125,6 @@ impl Scanner<'_> {
         }
         facts.leaves |= previous.continues() && !previous.is_call();
         facts
-    }
-
-    /// Flags read after a call come from the callee, unless it never returns and a label follows.
-    fn returns_flags(&self, callee: u64) -> bool {
-        super::regions::containing(self.regions, callee).is_some_and(|index| {
-            let mut body = x86::instructions_at(self.binary, callee).take(4096);
-            let end = self.regions[index].range.end;
-            body.find(|it| it.ip() >= end || Control::of(it) == Control::Return)
-                .is_some_and(|it| it.ip() < end)
-        })
     }
 
     fn note_control(
@@ -165,7 +158,7 @@ impl Scanner<'_> {
                 facts.leaves = true;
                 facts.has_indirect_jump |= x86::branch_slot(it).is_none();
             }
-            Control::Return => facts.leaves = true,
+            Control::Return => (facts.leaves, facts.last_return) = (true, it.ip()),
             Control::Next => {
                 facts.has_system_call = true;
                 pin = (self.system_call_number(it) == Some(RT_SIGRETURN)).then_some(Pin::SignalFrame);
@@ -209,7 +202,10 @@ impl Scanner<'_> {
             }
             // The large code model finds the GOT from an instruction's own address. A copy keeps the value.
             if is_address && target == instruction.ip() {
-                found.uses_got_offsets = true;
+                let after = self.binary.bytes_from(instruction.next_ip());
+                found.uses_got_offsets |=
+                    x86::decoder(after, 0).into_iter().take(2).any(|it| it.code() == Code::Mov_r64_imm64);
+                found.code_guesses.push(Reference { region, target });
             } else if is_address && self.code.touches(target) {
                 found.code_addresses.push(Reference { region, target });
             }
@@ -243,14 +239,18 @@ fn note_segment_use(instruction: &Instruction, facts: &mut Facts, found: &mut Fi
     }
 }
 
-/// Matches `pop reg` and `mov reg, [rsp]; ret` at the start of a region.
+/// Matches `pop reg`, `mov [rsp], reg` and `mov reg, [rsp]; ret` at the start of a region.
 fn fetches_return_address(bytes: &[u8]) -> bool {
     let mut body = x86::decoder(bytes, 0).into_iter().filter(|it| !x86::is_landing_marker(it));
+    let is_return_slot = |it: &Instruction| {
+        (it.memory_base(), it.memory_index(), it.memory_displacement64())
+            == (Register::RSP, Register::None, 0)
+    };
     body.next().is_some_and(|first| match first.code() {
         Code::Pop_r64 => true,
-        Code::Mov_r64_rm64 if first.op1_kind() == OpKind::Memory => {
-            (first.memory_base(), first.memory_index(), first.memory_displacement64())
-                == (Register::RSP, Register::None, 0)
+        Code::Mov_rm64_r64 => is_return_slot(&first),
+        Code::Mov_r64_rm64 => {
+            is_return_slot(&first)
                 && body.next().is_some_and(|second| Control::of(&second) == Control::Return)
         }
         _ => false,

@@ -13,9 +13,12 @@ use gimli::{DwEhPe, LittleEndian, Reader};
 
 use super::{Encoding, Fde, PointerField, Slice};
 use crate::Binary;
+use crate::limits::Budget;
 
-/// The longest action chain or exception specification that is read. A longer one is taken for a cycle.
+/// The most actions and types that one chain may name. A longer one is taken for a cycle.
 const MAX_CHAIN: usize = 1024;
+/// How many more all the chains of a table may name, for each byte of its code.
+const STEPS_PER_BYTE: usize = 16;
 /// The most bytes of actions and types that one table may have.
 const MAX_TAIL: usize = 1 << 20;
 
@@ -74,10 +77,16 @@ pub struct ExceptionTable<'a> {
 }
 
 /// How far the action chains reach.
-#[derive(Default)]
 struct Reach {
     bytes: usize,
     types: usize,
+    steps: Budget,
+}
+
+impl Reach {
+    fn new(code_size: usize) -> Self {
+        Self { bytes: 0, types: 0, steps: Budget::new(MAX_CHAIN, STEPS_PER_BYTE, code_size) }
+    }
 }
 
 impl<'a> ExceptionTable<'a> {
@@ -102,7 +111,19 @@ impl<'a> ExceptionTable<'a> {
         };
         let site_encoding = DwEhPe(reader.read_u8().ok()?);
         let length = reader.read_uleb128().ok()? as usize;
-        let sites = read_sites(reader.split(length).ok()?, site_encoding, &fde.range, pad_base)?;
+        let code_size = binary.bytes_in(fde.range.clone())?.len();
+        let mut sites = read_sites(reader.split(length).ok()?, site_encoding, &fde.range, pad_base)?;
+        // The header of the next fragment's table can pass for a call site, but its "pad" and "action" are noise.
+        if whole.first() != Some(&gimli::DW_EH_PE_omit.0) {
+            let actions =
+                type_base.map_or(0, |(_, base)| base.saturating_sub(reader.offset_from(whole))) as u64;
+            let is_real = |site: &&CallSite| {
+                !site.range.is_empty()
+                    && site.action <= actions
+                    && site.landing_pad.is_none_or(|pad| binary.file_offset(pad).is_some())
+            };
+            sites.truncate(sites.iter().take_while(is_real).count());
+        }
 
         let start = reader.offset_from(whole);
         let types = match type_base {
@@ -111,7 +132,7 @@ impl<'a> ExceptionTable<'a> {
         };
         let tail = &reader.slice()[..reader.len().min(MAX_TAIL)];
         let mut table = Self { sites, tail, types, tail_address: address + start as u64 };
-        let mut reach = Reach { bytes: types.map_or(0, |types| types.base), types: 0 };
+        let mut reach = Reach { bytes: types.map_or(0, |types| types.base), ..Reach::new(code_size) };
         table.sites.iter().try_for_each(|site| table.walk(site.action, &mut reach).map(drop))?;
         table.tail = tail.get(..reach.bytes)?;
         table.types = types.map(|types| TypeTable { count: reach.types, ..types });
@@ -127,7 +148,7 @@ impl<'a> ExceptionTable<'a> {
 
     /// The chain that the action of one of this table's call sites names.
     pub fn actions(&self, action: u64) -> Option<Vec<Action>> {
-        self.walk(action, &mut Reach::default())
+        self.walk(action, &mut Reach::new(0))
     }
 
     /// Every pointer in the tail.
@@ -150,6 +171,7 @@ impl<'a> ExceptionTable<'a> {
         let mut chain = Vec::new();
         let mut next = (action as usize).checked_sub(1);
         while let Some(offset) = next {
+            reach.steps.spend(1)?;
             let mut reader = self.reader_at(offset).filter(|_| chain.len() < MAX_CHAIN)?;
             let selector = reader.read_sleb128().ok()?;
             let link_offset = self.tail.len() - reader.len();
@@ -174,6 +196,7 @@ impl<'a> ExceptionTable<'a> {
         let mut reader = self.reader_at(self.types?.base.checked_add(offset)?)?;
         let mut types = Vec::new();
         while let index @ 1.. = reader.read_uleb128().ok().filter(|_| types.len() < MAX_CHAIN)? {
+            reach.steps.spend(1)?;
             types.push(self.reach_type(index as usize, reach)?);
         }
         reach.bytes = reach.bytes.max(self.tail.len() - reader.len());
@@ -208,7 +231,13 @@ fn read_sites(
         && site.range.start >= sites.last().map_or(code.start, |last| last.range.end)
         && site.range.end <= code.end
     {
+        // Empty sites are legal, but not without end.
+        if sites.len() as u64 > code.end - code.start {
+            return None;
+        }
         sites.push(site);
     }
+    // The padding before such a table reads as an empty site with a wild action.
+    sites.retain(|site| !site.range.is_empty());
     Some(sites)
 }

@@ -12,12 +12,16 @@ use object::elf;
 pub use self::exceptions::{Action, CallSite, ExceptionTable, TypeTable};
 pub use self::pointer::{Encoding, PointerField};
 pub use self::rules::{Cfa, FrameRule, Row, STACK_POINTER, Saved};
+use crate::limits::Budget;
 use crate::{Binary, Error};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// The length and id fields that open each record.
 pub const RECORD_HEADER_SIZE: usize = 8;
+
+/// The longest CIE that is accepted. Its program runs again for each of its FDEs.
+const MAX_CIE_SIZE: usize = 256;
 
 /// A common information entry: what a group of [`Fde`]s shares.
 pub struct Cie<'a> {
@@ -90,6 +94,14 @@ impl<'a> UnwindTable<'a> {
         }
         table.records = &table.records[..end];
         table.fdes.sort_by_key(|fde| (fde.range.start, fde.range.end));
+        // Records of discarded code are left to overlap at address zero.
+        let code =
+            binary.code_sections().first().map_or(0, |section| section.header.sh_addr)..binary.contents().end;
+        let live = table.fdes.iter().filter(|fde| code.contains(&fde.range.start));
+        let mut budget = Budget::new(0, 4, binary.bytes.len());
+        live.map(|fde| ((fde.range.end - fde.range.start) as usize).min(binary.bytes.len()))
+            .try_for_each(|size| budget.spend(size))
+            .ok_or_else(|| Error::damaged("its unwind records cover the same code many times over"))?;
         if searchable_count(binary) > table.fdes.len() {
             return Err(Error::Unsupported(
                 "some unwind records lie outside .eh_frame; link the program again with another linker"
@@ -120,7 +132,7 @@ impl<'a> UnwindTable<'a> {
 
     /// Moving the table takes the position of each pointer, which gimli does not report.
     fn read_cie(&self, entry: gimli::CommonInformationEntry<Slice<'a>, usize>) -> Option<Cie<'a>> {
-        let mut reader = self.body(entry.offset())?;
+        let mut reader = self.body(entry.offset()).filter(|body| body.len() <= MAX_CIE_SIZE)?;
         reader.skip(1).ok()?;
         let augmentation = reader.read_null_terminated_slice().ok()?;
         let mut personality = None;

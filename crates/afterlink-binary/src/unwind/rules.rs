@@ -6,11 +6,20 @@ use gimli::{CfaRule, EhFrameOffset, RegisterRule, UnwindContext, UnwindExpressio
 use smallvec::SmallVec;
 
 use super::{Fde, UnwindTable};
+use crate::limits::Budget;
 
 /// The DWARF number of `rsp`.
 pub const STACK_POINTER: u16 = 7;
 /// The DWARF number of the return address.
 const RETURN_ADDRESS: u16 = 16;
+
+/// The most registers that one rule may describe, and its longest expression. Each row repeats them.
+const MAX_REGISTERS: usize = 40;
+const MAX_EXPRESSION: usize = 64;
+/// The most instructions that may come before a program's first row. That row is looked up for each jump.
+const MAX_PRELUDE: usize = 256;
+/// The most memory that the rows of one FDE may take.
+const MAX_ROW_BYTES: usize = 128 << 20;
 
 /// How to compute the canonical frame address: the caller's stack pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,14 +121,23 @@ impl<'a> UnwindTable<'a> {
         let offset = EhFrameOffset(fde.offset as usize);
         let entry =
             section.fde_from_offset(&bases, offset, |_, _, _| Ok(self.cie(fde).entry.clone())).ok()?;
+        if entry.entry_len() > MAX_PRELUDE {
+            let mut program = entry.instructions(&section, &bases);
+            let mut prelude = std::iter::from_fn(|| program.next().transpose()).take(MAX_PRELUDE);
+            let advances = |it| matches!(it, Ok(gimli::CallFrameInstruction::AdvanceLoc { delta: 1.. }));
+            prelude.any(advances).then_some(())?;
+        }
+        let mut memory = Budget::new(MAX_ROW_BYTES, 0, 0);
         CONTEXT.with_borrow_mut(|context| {
             let mut table = entry.rows(&section, &bases, context).ok()?;
-            let mut rows = Vec::with_capacity((entry.entry_len() / 3).min(limit));
+            let mut rows = Vec::with_capacity((entry.entry_len() / 3).min(limit).min(1024));
             while rows.len() < limit
                 && let Some(row) = table.next_row().ok()?
             {
                 if row.start_address() < row.end_address().min(fde.range.end) {
-                    rows.push(Row { start: row.start_address(), rule: self.convert(row)? });
+                    let rule = self.convert(row)?;
+                    memory.spend(size_of::<Row>() + size_of_val(&rule.registers[..]))?;
+                    rows.push(Row { start: row.start_address(), rule });
                 }
             }
             if rows.iter().any(|row| row.rule.args_size != 0) {
@@ -130,7 +148,9 @@ impl<'a> UnwindTable<'a> {
     }
 
     fn convert(&self, row: &gimli::UnwindTableRow<usize>) -> Option<FrameRule<'a>> {
-        let bytes = |it: UnwindExpression<usize>| self.records.get(it.offset..it.offset + it.length);
+        let bytes = |it: UnwindExpression<usize>| {
+            self.records.get(it.offset..it.offset + it.length).filter(|_| it.length <= MAX_EXPRESSION)
+        };
         let mut registers = SmallVec::new();
         for (register, rule) in row.registers() {
             let saved = match *rule {
@@ -150,7 +170,11 @@ impl<'a> UnwindTable<'a> {
             CfaRule::RegisterAndOffset { register, offset } => Cfa::Register(register.0, offset),
             CfaRule::Expression(expression) => Cfa::Expression(bytes(expression)?),
         };
-        Some(FrameRule { cfa, registers, args_size: row.saved_args_size() })
+        (registers.len() <= MAX_REGISTERS).then(|| FrameRule {
+            cfa,
+            registers,
+            args_size: row.saved_args_size(),
+        })
     }
 }
 
