@@ -12,6 +12,8 @@ use object::{LittleEndian as LE, elf, pod};
 use crate::fault::{Fault, Problem, require};
 use crate::pointers::Pointers;
 
+/// The section that keeps room for more program headers.
+const HEADROOM_SECTION: &str = ".afterlink.headroom";
 const PAGE: u64 = 4096;
 const READ: u32 = elf::PF_R.0;
 const WRITE: u32 = elf::PF_W.0;
@@ -28,18 +30,20 @@ pub fn check(input: &Binary, output: &Binary, pointers: &Pointers) -> Result<Vec
     let dynamic = check_dynamic(input, output, &moves)?;
     require(input.payload() == output.payload(), Problem::Payload.in_file())?;
 
-    let headers = header_range(output);
+    let headers = reserved_range(output);
     let is_covered = |range: &Range<u64>| range.start < headers.end && headers.start < range.end;
-    let (overwritten, kept): (Vec<_>, Vec<_>) = (input.sections.iter())
-        .filter(|section| section.is_loaded() && !section.data.is_empty())
-        .map(Section::range)
-        .filter(is_covered)
-        .partition(|range| moves.apply(range.start) != range.start);
-    if let Some(range) = kept.first() {
-        return Err(Problem::MovedSection.at(range.start));
+    let mut overwritten = Vec::new();
+    for section in input.sections.iter().filter(|it| it.is_loaded() && !it.data.is_empty()) {
+        let range = section.range();
+        if is_covered(&range) {
+            let is_replaced = moves.apply(range.start) != range.start || is_unwind_table(section);
+            require(is_replaced, Problem::MovedSection.at(range.start))?;
+            overwritten.push(range);
+        }
     }
     let mut exempt: Vec<_> = input.code_sections().iter().map(|section| section.range()).collect();
     exempt.extend(moves.0.iter().map(|(range, _)| range.clone()));
+    exempt.extend(overwritten.iter().cloned());
     exempt.extend([headers, header_range(input), dynamic, build_id_range(input)]);
     check_bytes(input, output, pointers, exempt)?;
     Ok(overwritten)
@@ -76,6 +80,18 @@ fn header_range(binary: &Binary) -> Range<u64> {
     if first.p_offset == 0 { first.p_vaddr..first.p_vaddr + header + table } else { 0..0 }
 }
 
+/// The headers, and the spare room for more that may follow them.
+fn reserved_range(output: &Binary) -> Range<u64> {
+    let headers = header_range(output);
+    let spare = output.section(HEADROOM_SECTION).map(Section::range).filter(|it| it.start == headers.end);
+    headers.start..spare.map_or(headers.end, |it| it.end)
+}
+
+/// New unwind tables replace the old ones, so nothing follows those when they move.
+fn is_unwind_table(section: &Section) -> bool {
+    section.name.starts_with(b".eh_frame")
+}
+
 fn build_id_range(binary: &Binary) -> Range<u64> {
     let locate = |id: &[u8]| {
         let section = binary.sections.iter().find(|it| it.data.as_ptr_range().contains(&id.as_ptr()))?;
@@ -106,7 +122,7 @@ fn check_loads(input: &Binary, output: &Binary) -> Result<(), Fault> {
         let grew_down = index == 0 && input.fixed_address && new.p_vaddr + PAGE == old.p_vaddr;
         let ends = |load: &ProgramHeader| (load.p_vaddr + load.p_filesz, load.p_vaddr + load.p_memsz);
         // A short first segment grows to hold the program headers.
-        let least = if index == 0 { header_range(output).end } else { 0 };
+        let least = if index == 0 { reserved_range(output).end.min(ends(new).0) } else { 0 };
         let same = (new.p_vaddr == old.p_vaddr || grew_down)
             && ends(new) == (ends(old).0.max(least), ends(old).1.max(least))
             && new.p_flags == old.p_flags
@@ -160,8 +176,7 @@ impl Moves {
         let mut moves = Vec::new();
         for (old, new) in input.sections.iter().zip(&output.sections) {
             let (from, to) = (old.header.sh_addr, new.header.sh_addr);
-            // The unwind tables stay where they are, and new ones take their names.
-            if !old.is_loaded() || old.data.is_empty() || from == to || old.name.starts_with(b".eh_frame") {
+            if !old.is_loaded() || old.data.is_empty() || from == to || is_unwind_table(old) {
                 continue;
             }
             let excused = |at| pointers.end_of_word_at(at).or(build_id.contains(&at).then_some(build_id.end));
