@@ -1,17 +1,27 @@
 //! A good output, taken apart just enough to corrupt it and to tell which corruptions change its meaning.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use afterlink_binary::Binary;
 use afterlink_binary::map::{self, CODE_SECTION, MAP_SECTION};
 use afterlink_binary::unwind::{Action, ExceptionTable};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register};
 
+use crate::lockstep::{Pair, pairs};
+
+/// An address of the input, and where the inlined call that it runs for returns to.
+pub type Position = (u64, Option<u64>);
+
 pub struct Good<'a> {
     pub input: &'a Binary<'a>,
     pub output: &'a Binary<'a>,
     /// Each piece's origin, by its start.
     pub origins: BTreeMap<u64, u64>,
+    /// The return address of each inlined piece's call, by the piece's start.
+    pub returns: BTreeMap<u64, u64>,
+    /// The input's functions, with the targets of inner branches made relative.
+    pub functions: Vec<(Range<u64>, Vec<Instruction>)>,
     /// The new code, without `nop`s and filler.
     pub code: Vec<Instruction>,
     /// The jumps written over old code, and the old calls that lead to new code, as they are in the output.
@@ -19,6 +29,7 @@ pub struct Good<'a> {
     pub retargeted: Vec<Instruction>,
     /// The input's instructions.
     pub old_code: Vec<Instruction>,
+    pub pairs: Vec<Pair>,
 }
 
 /// What becomes of an exception in a call.
@@ -26,7 +37,7 @@ pub struct Good<'a> {
 pub enum Handling {
     NoTable,
     Terminate,
-    Site { pad: Option<u64>, actions: Option<Vec<Action>> },
+    Site { pad: Option<Position>, actions: Option<Vec<Action>> },
 }
 
 impl<'a> Good<'a> {
@@ -43,22 +54,72 @@ impl<'a> Good<'a> {
                 if new.is_jmp_near() { &mut patches } else { &mut retargeted }.push(new);
             }
         }
-        Self { input, output, origins, code, patches, retargeted, old_code }
+        let returns =
+            pieces.iter().filter_map(|it| Some((it.start, decode(input, it.inlined_at?.get()).next_ip())));
+        let functions =
+            input.unwind.fdes.iter().map(|fde| (fde.range.clone(), body(input, &fde.range))).collect();
+        let returns = returns.collect();
+        let good = Self {
+            input,
+            output,
+            origins,
+            returns,
+            functions,
+            code,
+            patches,
+            retargeted,
+            old_code,
+            pairs: Vec::new(),
+        };
+        Self { pairs: pairs(&good), ..good }
     }
 
-    /// The first original instruction that does work after arriving at the output's `address`. An address
-    /// within a piece stands for itself, and so differs from all others.
-    pub fn meaning(&self, address: u64) -> u64 {
-        let mut address = self.origins.get(&address).copied().unwrap_or(address);
+    /// What arriving at the output's `address` stands for. An address within a piece stands for itself, and so
+    /// differs from all others.
+    pub fn position(&self, address: u64) -> Position {
+        (self.origins.get(&address).copied().unwrap_or(address), self.returns.get(&address).copied())
+    }
+
+    /// The first position from `position` on whose instruction does work.
+    pub fn settle(&self, mut position: Position) -> Position {
         for _ in 0..100 {
-            let instruction = decode(self.input, address);
-            if is_idle(&instruction) {
-                address = instruction.next_ip();
-            } else if instruction.is_jmp_short_or_near() {
-                address = instruction.near_branch_target();
-            }
+            let instruction = decode(self.input, position.0);
+            position = match position.1 {
+                _ if is_idle(&instruction) => (instruction.next_ip(), position.1),
+                _ if instruction.is_jmp_short_or_near() => (instruction.near_branch_target(), position.1),
+                None if instruction.is_call_near() => {
+                    (instruction.near_branch_target(), Some(instruction.next_ip()))
+                }
+                Some(after) if instruction.mnemonic() == Mnemonic::Ret => (after, None),
+                _ => break,
+            };
         }
-        address
+        position
+    }
+
+    /// The first work after arriving at the output's `address`. Equal functions count as the first of them.
+    pub fn meaning(&self, address: u64) -> Position {
+        let in_first = |address: u64| {
+            let (range, body) = self.functions.iter().find(|(range, _)| range.contains(&address))?;
+            let (first, _) = self.functions.iter().find(|(_, other)| other == body)?;
+            Some(first.start + (address - range.start))
+        };
+        let (address, after) = self.settle(self.position(address));
+        (in_first(address).unwrap_or(address), after.map(|it| in_first(it).unwrap_or(it)))
+    }
+
+    /// The addresses of the piece that holds `address`.
+    pub fn piece_at(&self, address: u64) -> Range<u64> {
+        let start = self.origins.range(..=address).next_back().map_or(0, |(&start, _)| start);
+        let end = self.origins.range(address + 1..).next().map(|(&start, _)| start);
+        start..end.unwrap_or_else(|| self.output.section(CODE_SECTION).unwrap().range().end)
+    }
+
+    /// The new code within `range`, without `nop`s and filler.
+    pub fn code_in(&self, range: Range<u64>) -> &[Instruction] {
+        let [start, end] =
+            [range.start, range.end].map(|bound| self.code.partition_point(|it| it.ip() < bound));
+        &self.code[start..end]
     }
 
     /// The frame rule of `binary` at each copied call and return, as text. Added instructions have some freedom.
@@ -112,18 +173,23 @@ impl<'a> Good<'a> {
         }
         let loads = [
             decode(self.output, exit.next_ip()),
-            decode(self.input, self.meaning(exit.near_branch_target())),
+            decode(self.input, self.meaning(exit.near_branch_target()).0),
         ];
         let index = compare.op0_register();
         (index != Register::None && loads.iter().all(|it| it.memory_index() == index)).then_some(loads)
     }
 
-    /// Where the new and the old load lead for `index`. The base is that of the nearest `lea` before the old one.
-    pub fn table_targets(&self, [new, old]: [Instruction; 2], index: u64) -> Option<(u64, u64)> {
+    /// The base of the original's `load`, going by the nearest `lea` before it.
+    fn table_base(&self, load: &Instruction) -> u64 {
         let sets_base = |it: &&Instruction| {
-            it.ip() < old.ip() && it.op0_register() == old.memory_base() && it.mnemonic() == Mnemonic::Lea
+            it.ip() < load.ip() && it.op0_register() == load.memory_base() && it.mnemonic() == Mnemonic::Lea
         };
-        let base = self.old_code.iter().rfind(sets_base).map_or(0, Instruction::memory_displacement64);
+        self.old_code.iter().rfind(sets_base).map_or(0, Instruction::memory_displacement64)
+    }
+
+    /// Where the new and the old load lead for `index`.
+    pub fn table_targets(&self, [new, old]: [Instruction; 2], index: u64) -> Option<(u64, u64)> {
+        let base = self.table_base(&old);
         let target = |binary: &Binary, load: Instruction, anchor: u64| {
             let scale = u64::from(load.memory_index_scale());
             let entry = base.wrapping_add(load.memory_displacement64()) + index * scale;
@@ -148,11 +214,22 @@ pub fn decoder<'a>(binary: &Binary<'a>, address: u64) -> Decoder<'a> {
     Decoder::with_ip(64, binary.bytes_from(address), address, DecoderOptions::NONE)
 }
 
-fn decode(binary: &Binary, address: u64) -> Instruction {
+pub fn decode(binary: &Binary, address: u64) -> Instruction {
     decoder(binary, address).decode()
 }
 
-fn decode_section(binary: &Binary, name: &str) -> Vec<Instruction> {
-    let range = binary.section(name).unwrap().range();
+fn decode_range(binary: &Binary, range: &Range<u64>) -> Vec<Instruction> {
     decoder(binary, range.start).into_iter().take_while(|it| it.ip() < range.end).collect()
+}
+
+fn decode_section(binary: &Binary, name: &str) -> Vec<Instruction> {
+    decode_range(binary, &binary.section(name).unwrap().range())
+}
+
+fn body(binary: &Binary, range: &Range<u64>) -> Vec<Instruction> {
+    let mut body = decode_range(binary, range);
+    for branch in body.iter_mut().filter(|it| range.contains(&it.near_branch_target())) {
+        branch.set_near_branch64(branch.near_branch64() - range.start);
+    }
+    body
 }

@@ -3,7 +3,11 @@
 //! `cargo test -p afterlink --test mutation -- --nocapture` prints the counts for each kind.
 
 mod good;
+mod lockstep;
+mod mutant;
 mod mutants;
+mod passes;
+mod pointers;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,7 +19,7 @@ use afterlink_binary::Binary;
 use rayon::prelude::*;
 
 use crate::good::Good;
-use crate::mutants::{KINDS, Mutant, Random};
+use crate::mutant::Random;
 
 /// How many mutants of each kind are drawn for each output.
 const DRAWS: usize = 100;
@@ -43,11 +47,11 @@ fn every_mutant_that_changes_meaning_is_caught() {
             let output_bytes = fs::read(&output_path).unwrap();
             let output = Binary::parse(&output_bytes).unwrap();
             let good = Good::new(&input, &output);
-            for (kind, draw) in KINDS {
+            for (kind, draw) in [&mutants::KINDS[..], &passes::KINDS, &pointers::KINDS].concat() {
                 let mut mutants: Vec<_> = (0..DRAWS).filter_map(|_| draw(&good, &mut random)).collect();
                 mutants.sort();
                 mutants.dedup();
-                let verdicts: Vec<_> = mutants.par_iter().map(|mutant| is_refused(&good, mutant)).collect();
+                let verdicts: Vec<_> = mutants.par_iter().map(|mutant| mutant.is_refused(&good)).collect();
                 let tally = tallies.entry(kind).or_default();
                 tally.tried += mutants.len();
                 for (mutant, refused) in mutants.iter().zip(verdicts).filter(|(it, _)| it.is_harmful) {
@@ -61,9 +65,9 @@ fn every_mutant_that_changes_meaning_is_caught() {
         }
     }
 
-    println!("{:<20} {:>7} {:>15} {:>7}", "kind", "mutants", "change meaning", "caught");
+    println!("{:<22} {:>7} {:>15} {:>7}", "kind", "mutants", "change meaning", "caught");
     for (kind, Tally { tried, harmful, caught }) in &tallies {
-        println!("{kind:<20} {tried:>7} {harmful:>15} {caught:>7}");
+        println!("{kind:<22} {tried:>7} {harmful:>15} {caught:>7}");
     }
     assert!(survivors.is_empty(), "the checker accepted:\n{}", survivors.join("\n"));
     for (kind, tally) in &tallies {
@@ -98,9 +102,4 @@ fn rewrite(input: &Path) -> [PathBuf; 3] {
         OptimizeOptions { binary: binary(), output: optimized.clone(), profiles, ..Default::default() };
     confirm(afterlink::optimize(&options, |_| {}), &optimized);
     [shuffled, instrumented, optimized]
-}
-
-fn is_refused(good: &Good, mutant: &Mutant) -> bool {
-    let bytes = mutant.apply(good.output);
-    !Binary::parse(&bytes).is_ok_and(|output| afterlink_verify::verify(good.input, &output).is_ok())
 }

@@ -1,20 +1,17 @@
-//! The kinds of corruption. Each draws one mutant, and says whether it changes the output's meaning.
+//! The kinds of corruption that any output admits. Each draws one mutant, and says whether it changes the output's meaning.
 
 use std::mem::offset_of;
-use std::ops::Range;
 
 use afterlink_binary::Binary;
-use afterlink_binary::elf::Stored;
 use afterlink_binary::map::{EXCEPTION_SECTION, TABLE_SECTION};
-use iced_x86::{ConstantOffsets, Instruction, Mnemonic, RflagsBits};
+use iced_x86::{Instruction, Mnemonic, RflagsBits};
 use object::{LittleEndian as LE, elf};
 
 use crate::good::{Good, Handling, decoder};
+use crate::mutant::{Draw, Mutant, Random, aim, fields, immediate_field};
+use crate::passes::{is_dispensable, promoted_load};
 
-/// Returns `None` if this draw found nothing to corrupt.
-type Draw = fn(&Good, &mut Random) -> Option<Mutant>;
-
-pub const KINDS: [(&str, Draw); 19] = [
+pub const KINDS: [(&str, Draw); 18] = [
     ("branch target", branch_target),
     ("endless jump", endless_jump),
     ("condition", condition),
@@ -30,89 +27,10 @@ pub const KINDS: [(&str, Draw); 19] = [
     ("patch target", |good, random| retarget(good, *random.pick(&good.patches)?, random)),
     ("patch place", patch_place),
     ("retargeted old call", retargeted_old_call),
-    ("data pointer", data_pointer),
     ("search table", search_table),
     ("headers", headers),
     ("any byte", any_byte),
 ];
-
-/// A xorshift generator.
-pub struct Random(u64);
-
-impl Random {
-    pub fn new(seed: u64) -> Self {
-        Self(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1)
-    }
-
-    fn within(&mut self, range: Range<u64>) -> u64 {
-        self.0 ^= self.0 << 13;
-        self.0 ^= self.0 >> 7;
-        self.0 ^= self.0 << 17;
-        range.start + (self.0 >> 16) % (range.end - range.start).max(1)
-    }
-
-    fn pick<T>(&mut self, items: impl IntoIterator<Item = T>) -> Option<T> {
-        let items: Vec<T> = items.into_iter().collect();
-        let index = self.within(0..items.len() as u64);
-        items.into_iter().nth(index as usize)
-    }
-}
-
-/// Bytes to write over the good output.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mutant {
-    offset: usize,
-    bytes: Vec<u8>,
-    /// Whether it is known to change the meaning. The others must only not crash the checker.
-    pub is_harmful: bool,
-}
-
-impl Mutant {
-    fn at(good: &Good, address: u64, bytes: &[u8], is_harmful: bool) -> Option<Self> {
-        Some(Self { offset: good.output.file_offset(address)?, bytes: bytes.to_vec(), is_harmful })
-    }
-
-    fn flip_bit(good: &Good, offset: usize, random: &mut Random, is_harmful: bool) -> Self {
-        Self { offset, bytes: vec![good.output.bytes[offset] ^ (1 << random.within(0..8))], is_harmful }
-    }
-
-    fn flip_bit_in(good: &Good, range: Range<u64>, random: &mut Random, is_harmful: bool) -> Option<Self> {
-        let offset = good.output.file_offset(random.within(range))?;
-        Some(Self::flip_bit(good, offset, random, is_harmful))
-    }
-
-    /// Decides whether it is harmful by a look at the corrupted file.
-    fn judged(self, good: &Good, differs: impl Fn(&Binary) -> bool) -> Self {
-        Self { is_harmful: Binary::parse(&self.apply(good.output)).is_ok_and(|it| differs(&it)), ..self }
-    }
-
-    pub fn apply(&self, output: &Binary) -> Vec<u8> {
-        let mut bytes = output.bytes.to_vec();
-        bytes[self.offset..][..self.bytes.len()].copy_from_slice(&self.bytes);
-        bytes
-    }
-}
-
-fn fields(good: &Good, instruction: &Instruction) -> ConstantOffsets {
-    let mut decoder = decoder(good.output, instruction.ip());
-    let decoded = decoder.decode();
-    decoder.get_constant_offsets(&decoded)
-}
-
-fn immediate_field(good: &Good, instruction: &Instruction) -> Range<u64> {
-    let fields = fields(good, instruction);
-    let start = instruction.ip() + fields.immediate_offset() as u64;
-    start..start + fields.immediate_size() as u64
-}
-
-/// Points a direct branch at `target`, if it reaches that far.
-fn aim(good: &Good, branch: &Instruction, target: u64, is_harmful: bool) -> Option<Mutant> {
-    let field = immediate_field(good, branch);
-    let distance = target.wrapping_sub(branch.next_ip()) as i64;
-    let size = (field.end - field.start) as usize;
-    (size == 4 || i8::try_from(distance).is_ok()).then_some(())?;
-    Mutant::at(good, field.start, &distance.to_le_bytes()[..size], is_harmful)
-}
 
 /// Most wrong targets are near the right one and are piece starts, since those are the hardest to notice.
 fn retarget(good: &Good, branch: Instruction, random: &mut Random) -> Option<Mutant> {
@@ -155,7 +73,9 @@ fn displacement(good: &Good, random: &mut Random) -> Option<Mutant> {
 fn immediate(good: &Good, random: &mut Random) -> Option<Mutant> {
     let has_immediate = |it: &&Instruction| it.near_branch_target() == 0 && fields(good, it).has_immediate();
     let instruction = random.pick(good.code.iter().filter(has_immediate))?;
-    let is_harmful = !good.only_counts(instruction) && good.guarded_loads(instruction).is_none();
+    let is_harmful = !good.only_counts(instruction)
+        && good.guarded_loads(instruction).is_none()
+        && promoted_load(good, instruction).is_none();
     Mutant::flip_bit_in(good, immediate_field(good, instruction), random, is_harmful)
 }
 
@@ -169,7 +89,7 @@ fn dropped_instruction(good: &Good, random: &mut Random) -> Option<Mutant> {
         good,
         instruction.ip(),
         &vec![0x90; instruction.len()],
-        !is_needless && !good.only_counts(instruction),
+        !is_needless && !good.only_counts(instruction) && !is_dispensable(good, instruction),
     )
 }
 
@@ -278,26 +198,6 @@ fn retargeted_old_call(good: &Good, random: &mut Random) -> Option<Mutant> {
     aim(good, call, wrong, good.meaning(wrong) != good.meaning(call.near_branch_target()))
 }
 
-/// Points a code pointer in data at a piece. Even an equivalent one is wrong: the program may compare it.
-fn data_pointer(good: &Good, random: &mut Random) -> Option<Mutant> {
-    let text = good.input.section(".text")?.range();
-    let is_pointer = |word: u64| {
-        let mut relocations = good.input.relocations.iter();
-        text.contains(&word)
-            && (good.input.fixed_address || relocations.any(|it| it.value == Stored::Address(word)))
-    };
-    // In a position-independent file the pointers are the addends of relocations.
-    let names: &[&str] =
-        if good.input.fixed_address { &[".rodata", ".data", ".init_array"] } else { &[".rela.dyn"] };
-    let words =
-        names.iter().filter_map(|name| good.output.section(name)).flat_map(|it| it.range().step_by(8));
-    let site = random.pick(words.filter(|&site| good.output.word(site).is_some_and(is_pointer)))?;
-    let old = good.output.word(site)?;
-    let equivalent = good.origins.iter().find(|(_, origin)| **origin == old);
-    let (new, _) = equivalent.or_else(|| random.pick(&good.origins))?;
-    Mutant::at(good, site, &new.to_le_bytes(), true)
-}
-
 fn search_table(good: &Good, random: &mut Random) -> Option<Mutant> {
     let segment = good.output.segments.iter().find(|it| it.p_type == elf::PT_GNU_EH_FRAME)?;
     Mutant::flip_bit_in(
@@ -333,7 +233,7 @@ fn headers(good: &Good, random: &mut Random) -> Option<Mutant> {
             let mapped = (0..segments.len())
                 .filter(|&it| [elf::PT_LOAD, elf::PT_GNU_STACK].contains(&segments[it].p_type));
             let offset = field(random.pick(mapped)?, offset_of!(Segment, p_flags));
-            return Some(Mutant { offset, bytes: vec![7], is_harmful: true });
+            return Some(Mutant::new(offset, &[7], true));
         }
     };
     Some(Mutant::flip_bit(good, offset, random, true))

@@ -1,0 +1,67 @@
+//! Corruptions of code pointers in data.
+
+use afterlink_binary::elf::Stored;
+
+use crate::good::Good;
+use crate::mutant::{Draw, Mutant, Random};
+
+pub const KINDS: [(&str, Draw); 2] =
+    [("data pointer", data_pointer), ("redirected pointer", redirected_pointer)];
+
+/// A word of the output that holds a code pointer, and its value in each file.
+struct Pointer {
+    site: u64,
+    old: u64,
+    new: u64,
+}
+
+fn pointers(good: &Good) -> Vec<Pointer> {
+    let text = good.input.section(".text").unwrap().range();
+    let is_pointer = |word: u64| {
+        let mut relocations = good.input.relocations.iter();
+        text.contains(&word)
+            && (good.input.fixed_address || relocations.any(|it| it.value == Stored::Address(word)))
+    };
+    // In a position-independent file the pointers are the addends of relocations.
+    let names: &[&str] =
+        if good.input.fixed_address { &[".rodata", ".data", ".init_array"] } else { &[".rela.dyn"] };
+    let sections = names.iter().filter_map(|name| good.input.section(name).zip(good.output.section(name)));
+    let sites = sections.flat_map(|(old, new)| old.range().zip(new.range()).step_by(8));
+    let words = sites.filter_map(|(old, site)| {
+        Some(Pointer { site, old: good.input.word(old)?, new: good.output.word(site)? })
+    });
+    words.filter(|it| is_pointer(it.old)).collect()
+}
+
+/// Whether the program can get at the address in some other way than through one pointer, and so compare it.
+fn has_other_source(good: &Good, pointers: &[Pointer], address: u64) -> bool {
+    good.input.fixed_address
+        || pointers.iter().filter(|it| it.old == address).count() > 1
+        || good
+            .old_code
+            .iter()
+            .any(|it| it.is_ip_rel_memory_operand() && it.ip_rel_memory_address() == address)
+        || good.functions.iter().all(|(range, _)| range.start != address)
+}
+
+/// Redirects a pointer that was left alone, to an equivalent piece if there is one.
+fn data_pointer(good: &Good, random: &mut Random) -> Option<Mutant> {
+    let pointers = pointers(good);
+    let &Pointer { site, old, .. } = random.pick(pointers.iter().filter(|it| it.old == it.new))?;
+    let equivalent = good.origins.keys().find(|&&start| good.position(start) == (old, None));
+    let new = equivalent.or_else(|| random.pick(good.origins.keys()))?;
+    Mutant::at(good, site, &new.to_le_bytes(), equivalent.is_none() || has_other_source(good, &pointers, old))
+}
+
+/// Gives a redirected pointer its old value, that of another pointer, or a nearby piece.
+fn redirected_pointer(good: &Good, random: &mut Random) -> Option<Mutant> {
+    let pointers = pointers(good);
+    let &Pointer { site, old, new } = random.pick(pointers.iter().filter(|it| it.old != it.new))?;
+    let wrong = match random.within(0..3) {
+        0 => old,
+        1 => random.pick(&pointers)?.new,
+        _ => *random.pick(good.origins.range(new - 64..new + 64))?.0,
+    };
+    let is_harmful = good.position(wrong) != (old, None) || has_other_source(good, &pointers, old);
+    Mutant::at(good, site, &wrong.to_le_bytes(), wrong != new && is_harmful)
+}
