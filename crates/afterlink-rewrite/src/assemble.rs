@@ -4,7 +4,7 @@ use afterlink_binary::map;
 use afterlink_binary::x86::JUMP_SIZE;
 use smallvec::SmallVec;
 
-use crate::draft::{Draft, Edge, Exit, Fixup, Form, Piece, PieceId, PrivateTable, Span, Target};
+use crate::draft::{Draft, Edge, Exit, Fixup, Form, PieceId, PrivateTable, Span, Target};
 use crate::frames::{self, Frame};
 
 /// Each round of lengthening can push more jumps out of reach. After this many, all are made long.
@@ -23,19 +23,22 @@ const NOPS: [&[u8]; 8] = [
     &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
 ];
 
-/// A wish for an address to be a multiple of `boundary`, if that takes at most `max_skip` bytes.
+/// A wish for an address to be a multiple of `boundary`, if that takes at most `max_skip` bytes. Failing
+/// that, it must be a multiple of `minimum`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Alignment {
     pub boundary: u8,
     pub max_skip: u8,
+    pub minimum: u8,
 }
 
 impl Alignment {
-    pub const NONE: Self = Self { boundary: 1, max_skip: 0 };
+    pub const NONE: Self = Self { boundary: 1, max_skip: 0, minimum: 1 };
 
     pub fn padding(self, address: u64) -> u64 {
-        let padding = address.wrapping_neg() & (u64::from(self.boundary) - 1);
-        if padding <= self.max_skip.into() { padding } else { 0 }
+        let to = |boundary: u8| address.wrapping_neg() & (u64::from(boundary) - 1);
+        let wished = to(self.boundary.max(self.minimum));
+        if wished <= self.max_skip.into() { wished } else { to(self.minimum) }
     }
 }
 
@@ -60,7 +63,7 @@ pub(crate) struct Fragment {
     pub bytes: Vec<u8>,
     pub fixups: Vec<Fixup>,
     /// Each piece that has any bytes, with its start counted from the fragment's.
-pub origins: Vec<map::Piece>,
+    pub origins: Vec<map::Piece>,
     pub frames: Vec<Frame>,
 }
 
@@ -83,6 +86,8 @@ pub(crate) struct CopiedEntry {
 pub(crate) struct Assembled {
     /// The original's main entry.
     pub address: u64,
+    /// The main entries of other functions that share this copy.
+    pub twins: Vec<u64>,
     /// One for each sequence. Some may be empty.
     pub fragments: Vec<Fragment>,
     /// By piece id.
@@ -94,6 +99,13 @@ pub(crate) struct Assembled {
     pub counters: u32,
     /// How often the profile would take its direct jumps.
     pub taken_branches: u64,
+}
+
+impl Assembled {
+    /// The main entries of all the functions that this is a copy of.
+    pub fn originals(&self) -> impl Iterator<Item = u64> {
+        std::iter::once(self.address).chain(self.twins.iter().copied())
+    }
 }
 
 /// A jump that ends a piece in the chosen order.
@@ -150,7 +162,7 @@ pub(crate) fn assemble(draft: Draft, sequences: &[Sequence]) -> Assembled {
     let mut bail_outs = draft.bail_outs;
     bail_outs.sort_unstable();
     let patches = draft.doors.iter().filter_map(|door| {
-        let site = function.patch_site(door.block)?;
+        let site = function.patch_site(door.block).filter(|_| door.is_patched)?;
         let next = bail_outs.get(bail_outs.partition_point(|&address| address < site));
         next.is_none_or(|&address| address >= site + JUMP_SIZE).then_some((site, door.from_original))
     });
@@ -160,6 +172,7 @@ pub(crate) fn assemble(draft: Draft, sequences: &[Sequence]) -> Assembled {
     });
     Assembled {
         address: function.address(),
+        twins: Vec::new(),
         fragments,
         places,
         entries: entries.collect(),
@@ -221,25 +234,30 @@ fn write(draft: &Draft, sequence: &Sequence, jumps: &[Jumps], places: &[Place]) 
         }
     };
     for ((piece, place), jumps) in pieces.zip(jumps) {
-        let own_spans = &draft.spans[piece.spans.start as usize..piece.spans.end as usize];
+        let own_spans = draft.spans_of(piece);
         if bytes.len() < place.offset as usize {
             add_span(bytes.len(), own_spans.first().map_or(piece.exit_context, |span| span.context));
             while let Some(index) = (place.offset as usize - bytes.len()).min(NOPS.len()).checked_sub(1) {
                 bytes.extend_from_slice(NOPS[index]);
             }
         }
-        let Piece { code, fixups: own_fixups, .. } = piece;
-        let shift = |offset: u32| offset - code.start + place.offset;
+
+        let shift = |offset: u32| offset - piece.code.start + place.offset;
         own_spans.iter().for_each(|span| add_span(shift(span.offset) as usize, span.context));
-        let own_fixups = &draft.fixups[own_fixups.start as usize..own_fixups.end as usize];
-        fixups.extend(own_fixups.iter().map(|fixup| Fixup { offset: shift(fixup.offset), ..*fixup }));
-        bytes.extend_from_slice(&draft.bytes[code.start as usize..code.end as usize]);
+        fixups.extend(
+            draft.fixups_of(piece).iter().map(|fixup| Fixup { offset: shift(fixup.offset), ..*fixup }),
+        );
+        bytes.extend_from_slice(draft.code_of(piece));
         for jump in jumps {
             add_span(bytes.len(), piece.exit_context);
             write_jump(jump, place, places, &mut bytes, &mut fixups);
         }
         if bytes.len() > place.offset as usize {
-            origins.push(map::Piece { start: place.offset.into(), origin: piece.origin, inlined_at: piece.inlined_at });
+            origins.push(map::Piece {
+                start: place.offset.into(),
+                origin: piece.origin,
+                inlined_at: piece.inlined_at,
+            });
         }
     }
     fixups.shrink_to_fit();
@@ -259,7 +277,7 @@ fn fragment_alignment(sequence: &Sequence) -> Alignment {
     let Some((&(_, first), rest)) = sequence.pieces.split_first() else { return Alignment::NONE };
     match rest.iter().map(|(_, alignment)| alignment.boundary).max() {
         None | Some(1) => first,
-        Some(boundary) => Alignment { boundary: boundary.max(first.boundary), max_skip: u8::MAX },
+        Some(boundary) => Alignment { boundary: boundary.max(first.boundary), max_skip: u8::MAX, ..first },
     }
 }
 

@@ -14,6 +14,12 @@ pub enum Error {
     /// The program header table cannot grow.
     #[error("there is no room for more program headers; link the file again with `-z separate-code`")]
     NoRoomForHeaders,
+    /// The output would have more headers than an input may.
+    #[error("the file has too many segments or sections to add any; link it with fewer")]
+    TooManyHeaders,
+    /// The output does not fit in memory.
+    #[error("there is not enough memory for the output; strip the file, or raise the limit on memory")]
+    TooLarge,
     /// New code would lie too far from old code or data.
     #[error(
         "new code would lie more than 2 GiB from what it refers to; allocate the largest arrays at run time"

@@ -30,7 +30,7 @@ use rayon::prelude::*;
 pub use error::Error;
 pub use instrument::instrument;
 pub use optimize::optimize;
-pub use options::{Options, Pass, Selection, Selector};
+pub use options::{Options, Pass, Selection, Selector, TailDuplication};
 pub use shuffle::shuffle;
 pub use summary::{LeftAlone, Moved, Summary};
 
@@ -56,4 +56,13 @@ fn recover_each<'a, T: Send>(
         recovered.map_err(|reason| *pin = Some(reason)).ok().map(|function| work(index, function))
     });
     results.collect()
+}
+
+pub(crate) fn knob(name: &str, default: f64) -> f64 {
+    static VARS: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
+        std::env::vars()
+            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
+            .collect()
+    });
+    VARS.iter().find(|it| it.0 == name).map_or(default, |it| it.1)
 }

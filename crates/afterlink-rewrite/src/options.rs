@@ -15,6 +15,33 @@ pub struct Options {
     pub rejected: Vec<u64>,
     /// Passes to leave out.
     pub disabled: Vec<Pass>,
+    /// Which tails [`Pass::DuplicateTails`] copies.
+    pub tail_duplication: TailDuplication,
+}
+
+/// How to choose the tails to duplicate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TailDuplication {
+    /// A distant block that does not fall through.
+    Moderate,
+    /// A distant block, with the blocks that it falls through to.
+    #[default]
+    Aggressive,
+    /// Any block whose copy brings frequent edges closer together.
+    Cache,
+}
+
+impl FromStr for TailDuplication {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        match name {
+            "moderate" => Ok(Self::Moderate),
+            "aggressive" => Ok(Self::Aggressive),
+            "cache" => Ok(Self::Cache),
+            _ => Err("no such mode; choose from moderate, aggressive, cache"),
+        }
+    }
 }
 
 /// Narrows the functions that move, to find the one that causes trouble.
@@ -71,6 +98,22 @@ passes! {
     /// Turns calls through constant pointers into direct calls, and calls to linker stubs into calls
     /// through their slots.
     DirectCalls "direct-calls",
+    /// Gives identical functions one copy.
+    Fold "fold",
+    /// Runs small callees, or their early exits, in place of hot calls.
+    Inline "inline",
+    /// Tests for the usual target of a hot indirect call, and calls it directly.
+    PromoteCalls "promote-calls",
+    /// Tests for the usual case of a hot switch, and jumps to it directly.
+    PromoteCases "promote-cases",
+    /// Sends branches that lead to a jump straight to its target.
+    ThreadJumps "thread-jumps",
+    /// Replaces a hot jump to a short block with a copy of that block.
+    DuplicateTails "duplicate-tails",
+    /// Carries constants and copies into duplicated tails.
+    Propagate "propagate",
+    /// Points virtual tables and other pointers in data at the copies.
+    RedirectPointers "redirect-pointers",
 }
 
 impl FromStr for Pass {

@@ -1,53 +1,94 @@
-//! The stress transform: moves all that can move, in a random order, with no profile.
+//! The stress transform: the optimizer on made-up counts, with a random layout.
 //!
-//! No order should change what a program does, so any difference in behaviour is a fault.
+//! No counts and no order should change what a program does, so any difference in behaviour is a fault.
 
+use afterlink_binary::x86::{self, Control};
 use afterlink_binary::{Function, Program};
+use afterlink_flow::Flow;
+use afterlink_profile::IndirectCount;
 use fastrand::Rng;
 
-use crate::assemble::{self, Assembled};
-use crate::link::{self, Link};
+use crate::optimize::{self, Evidence, Weighted};
 use crate::{Error, Options, Output, Summary};
+
+/// Counts go up to 2 to this power. Against [`INSTRUCTIONS`], each pass finds some of them hot.
+const MAX_MAGNITUDE: u32 = 24;
+const INSTRUCTIONS: f64 = 1e11;
 
 /// Moves every function that can move. The same `seed` gives the same bytes.
 pub fn shuffle(program: &Program, seed: u64, options: &Options) -> Result<Output, Error> {
-    let mut pins = options.pins(program, |_| true)?;
-    let phase = tracing::info_span!("shuffle").entered();
-    let copies = crate::recover_each(
-        program,
-        &mut pins,
-        |_| true,
-        |_, function| shuffle_one(&function, seed, options),
-    );
-    let summary = Summary::new(program, &copies, &pins, |_| 0)?;
-    let mut ranking = Vec::from_iter(0..copies.len() as u32);
-    Rng::with_seed(seed).shuffle(&mut ranking);
-    drop(phase);
-    let order = link::by_temperature(&copies, &ranking);
-    let bytes = Link { program, pins: &pins, copies: &copies, order: &order, runtime: None }.run()?;
-    Ok(Output { bytes, summary })
+    let Output { bytes, summary } = optimize::run(program, &MadeUp { seed }, options)?;
+    Ok(Output { bytes, summary: Summary { taken_branches: None, ..summary } })
 }
 
-fn shuffle_one(function: &Function, seed: u64, options: &Options) -> Assembled {
-    use crate::assemble::Sequence;
-    use crate::draft::{Draft, Edge};
-    let mut random = Rng::with_seed(seed ^ function.address().rotate_left(32));
-    let cfg = function.cfg();
-    let mut draft = Draft::of_all(function, &cfg);
-    draft.direct_calls = options.runs(crate::Pass::DirectCalls).then_some(0);
-    let mut order = draft.copied_blocks();
-    for &block in &order {
-        let mut edges = [Edge::from(draft.target(block)); 2];
-        edges
-            .iter_mut()
-            .zip(cfg.successors(block))
-            .for_each(|(edge, &next)| *edge = draft.target(next).into());
-        draft.open_block(block, 0);
-        draft.copy_block(block, edges, Draft::copy_own);
+struct MadeUp {
+    seed: u64,
+}
+
+impl MadeUp {
+    fn generator(&self, key: u64) -> Rng {
+        Rng::with_seed(self.seed ^ key.rotate_left(32))
     }
-    draft.fill_tables(|draft, _, block| draft.target(block));
-    draft.add_plain_doors();
-    random.shuffle(&mut order[1..]);
-    let cold = order.split_off(random.usize(1..=order.len()));
-    assemble::assemble(draft, &[Sequence::unaligned(order, ""), Sequence::unaligned(cold, ".cold")])
+}
+
+impl Evidence for MadeUp {
+    fn instructions(&self) -> f64 {
+        INSTRUCTIONS
+    }
+
+    fn has_run(&self, _: usize) -> bool {
+        true
+    }
+
+    fn executed(&self, _: usize) -> u64 {
+        0
+    }
+
+    fn calls(&self, _: usize) -> u64 {
+        1 << MAX_MAGNITUDE
+    }
+
+    /// Every block that can run gets a count. The counts are not conserved, which no pass may depend on for
+    /// more than speed.
+    fn weigh<'a>(&self, _: usize, function: Function<'a>) -> Option<Weighted<'a>> {
+        let (cfg, mut random) = (function.cfg(), self.generator(function.address()));
+        let mut blocks = vec![0; cfg.block_count()];
+        for block in cfg.reverse_postorder() {
+            blocks[block as usize] = 1 << random.u32(..=MAX_MAGNITUDE);
+        }
+        let share = |edge| {
+            blocks[cfg.source(edge) as usize]
+                >> random.u32(..cfg.successors(cfg.source(edge)).len().min(8) as u32)
+        };
+        let edges = cfg.edges().map(share).collect();
+        let entries = cfg.entries().iter().map(|&entry| blocks[entry as usize]).collect();
+
+        // A function whose address is taken nearby is a guess that is sometimes right.
+        let program = function.program;
+        let taken = function
+            .instructions
+            .iter()
+            .filter_map(|it| x86::loaded_address(it, program.binary.fixed_address));
+        let taken: Vec<u64> = taken
+            .map(|(_, address)| address)
+            .filter(|&it| program.outline_at(it).is_some())
+            .take(16)
+            .collect();
+        let calls = function.instructions.iter().filter(|it| Control::of(it) == Control::IndirectCall);
+        let indirect = calls.map(|call| {
+            let any = program.outlines[random.usize(..program.outlines.len())].address;
+            IndirectCount {
+                site: call.ip(),
+                target: Some(*random.choice(&taken).unwrap_or(&any)),
+                count: 1 << MAX_MAGNITUDE,
+            }
+        });
+        let mut indirect: Vec<IndirectCount> = indirect.collect();
+        indirect.sort_by_key(|record| record.site);
+        Some(Weighted { function, cfg, flow: Flow { blocks, edges, entries }, indirect })
+    }
+
+    fn scrambler(&self, key: u64) -> Option<Rng> {
+        Some(self.generator(!key))
+    }
 }

@@ -78,12 +78,11 @@ impl Summary {
                 bytes.into_iter().max_by_key(|&(_, size)| size).map(|(reason, _)| reason),
             ));
         }
+        let mut moved: Vec<u64> = copies.iter().flat_map(Assembled::originals).collect();
+        moved.sort_unstable();
         Ok(Self {
             functions: program.outlines.len(),
-            moved: copies
-                .iter()
-                .map(|copy| Moved { address: copy.address, name: name(copy.address) })
-                .collect(),
+            moved: moved.into_iter().map(|address| Moved { address, name: name(address) }).collect(),
             code_bytes: program.outlines.iter().map(|outline| outline.size).sum(),
             left_alone,
             ..Self::default()

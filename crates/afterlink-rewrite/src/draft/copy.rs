@@ -1,13 +1,13 @@
 //! Copies blocks into a draft. Bytes are kept as they are, but for branches and RIP-relative fields.
 
 use afterlink_binary::Function;
-use afterlink_binary::function::{BlockId, End, Part};
+use afterlink_binary::function::{BlockId, End};
 use afterlink_binary::x86::{self, Control, Instruction, JUMP_SIZE};
 use afterlink_flow::Cfg;
 
 use super::{Door, Draft, Edge, Exit, Form, Target};
 
-const CALL: u8 = 0xe8;
+pub(crate) const CALL: u8 = 0xe8;
 const CALL_THROUGH_SLOT: [u8; 2] = [0xff, 0x15];
 const JUMP_THROUGH_SLOT: [u8; 2] = [0xff, 0x25];
 
@@ -51,6 +51,7 @@ impl<'f, 'a> Draft<'f, 'a> {
                     block: entry.block,
                     from_original: entry.block,
                     from_copy: Some(entry.block),
+                    is_patched: true,
                 });
             }
         }
@@ -64,7 +65,7 @@ impl<'f, 'a> Draft<'f, 'a> {
             if let Target::Piece(from_original) = route(self, block)
                 && self.doors[..entries].binary_search_by_key(&block, |door| door.block).is_err()
             {
-                self.doors.push(Door { block, from_original, from_copy: None });
+                self.doors.push(Door { block, from_original, from_copy: None, is_patched: true });
             }
         }
     }
@@ -88,26 +89,26 @@ impl<'f, 'a> Draft<'f, 'a> {
     ) {
         let function = self.function;
         let block = function.block(id);
-        let private = if let End::Dispatch(dispatch) = &block.end { dispatch.private } else { None };
+        self.dispatch = if let End::Dispatch(dispatch) = &block.end { dispatch.private } else { None };
         let mut exit = match block.end {
             End::Fall(_) | End::Jump(_) => Exit::Jump(edges[0]),
             _ => Exit::Stop,
         };
         for (instruction, index) in function.body(block).iter().zip(block.instructions.clone()) {
             self.stand_at(block.part, instruction.ip());
-            match (Control::of(instruction), private) {
-                (_, Some(form)) if form.load == index => self.emit_table_load(form),
-                (Control::Jump(_), _) => {}
-                (Control::Branch(_), _) => {
+            match Control::of(instruction) {
+                Control::Jump(_) => {}
+                Control::Branch(_) => {
                     exit = Exit::Branch { condition: condition(instruction), taken: edges[0], fall: edges[1] }
                 }
-                (Control::IndirectJump, _)
-                    if let Some(target) = self.constant_target(function, instruction) =>
-                {
-                    exit = Exit::Jump(Edge { target, count: 0 });
+                Control::IndirectJump if let Some(target) = self.constant_target(instruction) => {
+                    exit = Exit::Jump(Edge { target, count: self.current().count });
                 }
                 // Only direct branches lead to the copy of an entry.
-                _ if index == 0 && x86::is_landing_marker(instruction) && function.tables.is_empty() => {}
+                _ if index == 0
+                    && x86::is_landing_marker(instruction)
+                    && function.tables.is_empty()
+                    && !self.is_pointed_to => {}
                 _ => visit(self, instruction),
             }
         }
@@ -132,17 +133,14 @@ impl<'f, 'a> Draft<'f, 'a> {
     /// Copies an instruction of the function itself, which must not be a direct jump.
     pub fn copy_own(&mut self, instruction: &Instruction) {
         let function = self.function;
-        self.copy(function, &function.parts[self.context.part as usize], instruction);
-    }
-
-    fn copy(&mut self, function: &Function, part: &Part, instruction: &Instruction) {
-        let bytes = part.bytes_of(instruction);
+        let bytes = function.parts[self.context.part as usize].bytes_of(instruction);
         match Control::of(instruction) {
+            _ if let Some(form) = self.table_load(instruction) => self.emit_table_load(form),
             Control::Call(callee) => match self.stub_slot(callee) {
                 Some(slot) => self.emit_relative(&CALL_THROUGH_SLOT, Target::Original(slot)),
                 None => self.emit_relative(&[CALL], Target::Entry(callee)),
             },
-            Control::IndirectCall if let Some(callee) = self.constant_target(function, instruction) => {
+            Control::IndirectCall if let Some(callee) = self.constant_target(instruction) => {
                 self.emit_relative(&[CALL], callee);
             }
             _ if function.program.is_probe(instruction.ip()) && x86::is_nop(instruction) => {
@@ -165,9 +163,9 @@ impl<'f, 'a> Draft<'f, 'a> {
     }
 
     /// Where a branch through a slot always goes. Rust calls most functions this way.
-    fn constant_target(&mut self, function: &Function, branch: &Instruction) -> Option<Target> {
+    fn constant_target(&mut self, branch: &Instruction) -> Option<Target> {
         let shortened = self.direct_calls.as_mut()?;
-        let callee = function.program.constant_callee(branch)?;
+        let callee = self.function.program.constant_callee(branch)?;
         *shortened += 1;
         Some(Target::Entry(callee))
     }

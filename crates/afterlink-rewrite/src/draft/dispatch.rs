@@ -30,14 +30,24 @@ impl PrivateTable {
 }
 
 impl Draft<'_, '_> {
-    pub(super) fn emit_table_load(&mut self, form: PrivateForm) {
+    /// The dispatch of the block that is being copied, if `instruction` is its load.
+    pub fn table_load(&self, instruction: &Instruction) -> Option<PrivateForm> {
+        self.dispatch.filter(|form| self.function.instructions[form.load as usize].ip() == instruction.ip())
+    }
+
+    /// Emits `cmp index, value`.
+    pub fn compare_index(&mut self, index: Register, value: usize) {
+        let code = if value <= i8::MAX as usize { Code::Cmp_rm64_imm8 } else { Code::Cmp_rm64_imm32 };
+        self.emit_new(Instruction::with2(code, index, value as i32));
+    }
+
+    /// Emits the load of a dispatch, reading the private table.
+    pub fn emit_table_load(&mut self, form: PrivateForm) {
         let function = self.function;
         let (table, mut load) =
             (&function.tables[form.table as usize], function.instructions[form.load as usize]);
         if !form.is_bounded {
-            let length = table.targets.len() as i32;
-            let compare = if length <= i8::MAX.into() { Code::Cmp_rm64_imm8 } else { Code::Cmp_rm64_imm32 };
-            self.emit_new(Instruction::with2(compare, load.memory_index(), length));
+            self.compare_index(load.memory_index(), table.targets.len());
             self.emit_relative(&JUMP_IF_ABOVE_OR_EQUAL, Target::Original(load.ip()));
             self.bail_outs.push(load.ip());
         }
@@ -62,6 +72,7 @@ impl Draft<'_, '_> {
                 });
                 self.tables.len() - 1
             });
+        self.current().has_added_code = true;
         load.set_memory_displ_size(8);
         let (bytes, displacement) = encode(&load, 0);
         self.emit_with(&bytes, displacement, Form::TableShift, Target::Table(index as u32));

@@ -10,9 +10,10 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 
 use afterlink_binary::Function;
-use afterlink_binary::function::BlockId;
+use afterlink_binary::function::{BlockId, PrivateForm};
 use iced_x86::{Encoder, Instruction};
 
+pub(crate) use self::copy::CALL;
 pub(crate) use self::dispatch::PrivateTable;
 
 /// An index into [`Draft::pieces`]. A block's first piece has the block's own id.
@@ -26,8 +27,8 @@ pub(crate) enum Target {
     /// The copy of the function entry at this address if there is one, or else the original.
     Entry(u64),
     /// The value that pointers to the function at this address have in the output.
-Pointer(u64),
-/// This address of the input.
+    Pointer(u64),
+    /// This address of the input.
     Original(u64),
     /// One of the function's private tables.
     Table(u32),
@@ -127,14 +128,16 @@ impl Exit {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Piece {
     pub origin: u64,
-/// The call in whose place this code of another function runs.
-pub inlined_at: Option<NonZeroU64>,
+    /// The call in whose place this code of another function runs.
+    pub inlined_at: Option<NonZeroU64>,
     pub count: u64,
     pub code: Range<u32>,
     pub fixups: Range<u32>,
     pub spans: Range<u32>,
     pub exit: Exit,
     pub exit_context: Context,
+    /// Whether it has instructions that stand for none of the original's.
+    pub has_added_code: bool,
 }
 
 /// Where control enters a copy for one block of the original.
@@ -145,6 +148,8 @@ pub(crate) struct Door {
     pub from_original: PieceId,
     /// The piece for calls from other copies; none if the block is only a label.
     pub from_copy: Option<PieceId>,
+    /// Whether a jump over the original code leads here, where one is legal.
+    pub is_patched: bool,
 }
 
 /// The copy of one function.
@@ -165,6 +170,10 @@ pub(crate) struct Draft<'f, 'a> {
     pub direct_calls: Option<u64>,
     /// The context of the code that is added next.
     pub context: Context,
+    /// Whether pointers will lead straight to the entry, which then keeps its `endbr64`.
+    pub is_pointed_to: bool,
+    /// The dispatch of the block that is being copied.
+    dispatch: Option<PrivateForm>,
     copied: Vec<bool>,
     open: PieceId,
 }
@@ -184,6 +193,8 @@ impl<'f, 'a> Draft<'f, 'a> {
             bail_outs: Vec::new(),
             direct_calls: None,
             context: Context::default(),
+            is_pointed_to: false,
+            dispatch: None,
             copied,
             open: 0,
         }
@@ -216,6 +227,52 @@ impl<'f, 'a> Draft<'f, 'a> {
             (empty(self.bytes.len()), empty(self.fixups.len()), empty(self.spans.len()));
         self.pieces[id as usize] = Piece { origin, count, code, fixups, spans, ..Piece::default() };
         self.open = id;
+    }
+
+    /// The piece that is being filled.
+    pub fn current(&mut self) -> &mut Piece {
+        &mut self.pieces[self.open as usize]
+    }
+
+    /// The fix-ups of `piece`.
+    pub fn fixups_of(&self, piece: &Piece) -> &[Fixup] {
+        &self.fixups[piece.fixups.start as usize..piece.fixups.end as usize]
+    }
+
+    /// The spans of `piece`.
+    pub fn spans_of(&self, piece: &Piece) -> &[Span] {
+        &self.spans[piece.spans.start as usize..piece.spans.end as usize]
+    }
+
+    /// The code of `piece`.
+    pub fn code_of(&self, piece: &Piece) -> &[u8] {
+        &self.bytes[piece.code.start as usize..piece.code.end as usize]
+    }
+
+    /// The pieces that control can reach, by the address of the code that they stand in for. The entry's
+    /// comes first.
+    pub fn live_pieces(&self) -> Vec<PieceId> {
+        let doors = self.doors.iter().map(|door| Target::Piece(door.from_original));
+        let in_tables = self.tables.iter().flat_map(|table| &table.entries).copied();
+        let mut pending: Vec<Target> =
+            doors.chain(in_tables).chain(self.landing_pads.iter().map(|pad| pad.1)).collect();
+        let mut is_live = vec![false; self.pieces.len()];
+        while let Some(target) = pending.pop() {
+            if let Target::Piece(id) = target
+                && !std::mem::replace(&mut is_live[id as usize], true)
+            {
+                let piece = &self.pieces[id as usize];
+                pending.extend(piece.exit.edges().map(|edge| edge.target));
+                pending.extend(self.fixups_of(piece).iter().map(|fixup| fixup.target));
+            }
+        }
+        let mut live: Vec<PieceId> =
+            (0..).zip(is_live).filter(|&(_, is_live)| is_live).map(|(id, _)| id).collect();
+        live.sort_by_cached_key(|&id| {
+            let piece = &self.pieces[id as usize];
+            piece.inlined_at.map_or(piece.origin, NonZeroU64::get).wrapping_sub(self.function.address())
+        });
+        live
     }
 
     /// Ends the open piece. Its jumps get the current context.
@@ -265,6 +322,7 @@ impl<'f, 'a> Draft<'f, 'a> {
     /// Encodes and appends `instruction`. A RIP-relative operand names an address of the input.
     pub fn emit_new(&mut self, instruction: Result<Instruction, iced_x86::IcedError>) {
         let instruction = instruction.expect("the operands suit the opcode");
+        self.current().has_added_code = true;
         let target = afterlink_binary::x86::rip_target(&instruction);
         let (bytes, displacement) = encode(&instruction, target.unwrap_or(0));
         match target {
@@ -284,7 +342,7 @@ impl<'f, 'a> Draft<'f, 'a> {
 }
 
 /// The bytes of `instruction` at `address`, and the offset of its displacement.
-fn encode(instruction: &Instruction, address: u64) -> (Vec<u8>, usize) {
+pub(crate) fn encode(instruction: &Instruction, address: u64) -> (Vec<u8>, usize) {
     let mut encoder = Encoder::new(64);
     encoder.encode(instruction, address).expect("operands that were decoded can be encoded");
     let displacement = encoder.get_constant_offsets().displacement_offset();

@@ -2,15 +2,18 @@
 
 use std::ops::Range;
 
-use afterlink_binary::Program;
-use afterlink_binary::elf::{ProgramHeader, Section};
+use afterlink_binary::{Binary, Program};
+use afterlink_binary::elf::{ProgramHeader, Section, SectionHeader, Stored};
 use object::{LittleEndian as LE, elf, pod};
+use rustc_hash::FxHashSet;
 
 use super::{Image, PAGE, encoder};
 use crate::Error;
 
 const FILE_HEADER_SIZE: u64 = size_of::<elf::FileHeader64<LE>>() as u64;
 const PROGRAM_HEADER_SIZE: u64 = size_of::<elf::ProgramHeader64<LE>>() as u64;
+/// `patchelf` adds a program header each time it runs, and overwrites whatever follows the table.
+const SPARE_HEADERS: u64 = 4;
 /// The lowest address that Linux lets a program map by default.
 const LOWEST_ADDRESS: u64 = 0x1_0000;
 /// Displaced sections keep their address modulo this.
@@ -33,7 +36,7 @@ const ADDRESS_TAGS: [elf::DynamicTag; 10] = [
 /// How the table gets its space.
 #[derive(Clone, Debug)]
 pub(super) enum Room {
-    /// The sections at these addresses move to a new segment. The table then ends at offset `end`.
+    /// The sections at these addresses move to a new segment. The table may then reach offset `end`.
     Displace { sections: Range<u64>, end: u64 },
     /// This many bytes are put in front of the file, and loaded below it. Only fixed addresses leave that space.
     Prepend(u64),
@@ -48,8 +51,8 @@ impl Room {
             return Err(Error::NoRoomForHeaders);
         }
         let size = end.next_multiple_of(PAGE);
-        displaceable(program, end)
-            .map(|sections| Self::Displace { sections, end })
+        let ends = [end + SPARE_HEADERS * PROGRAM_HEADER_SIZE, end];
+ends.into_iter().find_map(|end| displaceable(program, end).map(|sections| Self::Displace { sections, end }))
             .or((binary.fixed_address && first.p_vaddr >= LOWEST_ADDRESS + size)
                 .then_some(Self::Prepend(size)))
             .ok_or(Error::NoRoomForHeaders)
@@ -62,17 +65,8 @@ impl Room {
 }
 
 /// The position and value of each dynamic entry that holds the address of a displaceable section.
-fn address_entries<'a>(program_sections: &'a [Section<'a>]) -> impl Iterator<Item = (u64, u64)> {
-    let dynamic = program_sections
-        .iter()
-        .filter(|section| section.header.sh_type == elf::SHT_DYNAMIC && section.is_loaded());
-    dynamic.take(1).flat_map(|section| {
-        let entries: &[elf::Dyn64<LE>] = pod::slice_from_all_bytes(section.data).unwrap_or_default();
-        let values = (section.header.sh_addr + 8..).step_by(size_of::<elf::Dyn64<LE>>()).zip(entries);
-        values
-            .filter(|(_, entry)| ADDRESS_TAGS.contains(&entry.d_tag.get(LE)))
-            .map(|(site, entry)| (site, entry.d_val.get(LE)))
-    })
+fn address_entries(binary: &Binary) -> impl Iterator<Item = (u64, u64)> {
+    binary.dynamic_entries().filter(|(_, tag, _)| ADDRESS_TAGS.contains(tag)).map(|(site, _, value)| (site, value))
 }
 
 /// The addresses of the sections in the way of a table that ends at `end`, if only headers refer to them.
@@ -89,34 +83,50 @@ fn displaceable(program: &Program, end: u64) -> Option<Range<u64>> {
         binary.sections.iter().filter(|it| it.is_loaded() && !it.data.is_empty()).collect();
     sections.sort_by_key(|section| section.header.sh_addr);
     let start = sections.first()?.header.sh_addr;
-    let mut displaced = start..start;
-    for section in sections {
+    let (mut displaced, mut holds_relocations) = (start..start, false);
+    let named: FxHashSet<u64> = address_entries(binary).map(|(_, value)| value).collect();
+    for section in &sections {
         let (address, kind) = (section.header.sh_addr, section.header.sh_type);
         // One program header may span several notes, which must stay together.
         let spans = |it: &ProgramHeader| {
             it.p_type == elf::PT_NOTE && displaced.contains(&it.p_vaddr) && address - it.p_vaddr < it.p_memsz
         };
         // The loader treats adjacent relocation tables as one, and the dynamic section may say so.
-        let continues = kind == elf::SHT_RELA
-            && binary
-                .sections
-                .iter()
-                .any(|it| it.header.sh_type == kind && displaced.contains(&it.header.sh_addr));
+        let continues = kind == elf::SHT_RELA && holds_relocations;
         if address >= limit && !continues && !binary.segments.iter().any(spans) {
             break;
         }
         let is_named_by_headers = kind == elf::SHT_NOTE
             || section.name == b".interp"
-            || address_entries(&binary.sections).any(|(_, value)| value == address);
+            || named.contains(&address)
+// New unwind tables replace these, unless the program registers them by address.
+|| (section.name.starts_with(b".eh_frame") && !binary.fixed_address);
         if !is_named_by_headers
-            || section.header.sh_addralign > MAX_DISPLACED_ALIGNMENT
+            || section.header.sh_flags.0 & (elf::SHF_WRITE.0 | elf::SHF_EXECINSTR.0) != 0
+            || !MAX_DISPLACED_ALIGNMENT.is_multiple_of(section.header.sh_addralign.max(1))
+            || !address.is_multiple_of(section.header.sh_addralign.max(1))
             || section.range().end > first.p_vaddr + first.p_filesz
         {
             return None;
         }
         displaced.end = section.range().end;
+        holds_relocations |= kind == elf::SHT_RELA;
     }
-    (!program.refers_to_data(displaced.clone())).then_some(displaced)
+    // What a header names must lie wholly in sections that move, or wholly elsewhere.
+    let moves = |address: u64| {
+        let section = sections.get(sections.partition_point(|it| it.range().end <= address));
+        displaced.contains(&address).then(|| section.is_some_and(|it| it.range().contains(&address)))
+    };
+    let mut others = binary.segments.iter().filter(|it| ![elf::PT_LOAD, elf::PT_PHDR].contains(&it.p_type));
+    let is_torn = others.any(|it| {
+        let (first, last) = (moves(it.p_vaddr), moves(it.p_vaddr.wrapping_add(it.p_filesz.saturating_sub(1))));
+        first != last || first == Some(false)
+    }) || named.iter().any(|&address| moves(address) == Some(false));
+    let overwritten = displaced.start..limit.min(displaced.end);
+    let is_used = program.refers_to_data(displaced.clone())
+        || !binary.relocations_in(displaced.clone()).is_empty()
+        || binary.relocations.iter().any(|it| matches!(it.value, Stored::Address(to) if overwritten.contains(&to)));
+    (!is_torn && !is_used).then_some(displaced)
 }
 
 impl Image<'_> {
@@ -166,7 +176,7 @@ impl Image<'_> {
                 segment.p_paddr = segment.p_vaddr;
             }
             for (site, value) in
-                address_entries(&self.binary.sections).filter(|(_, value)| old.contains(value))
+                address_entries(self.binary).filter(|(_, value)| old.contains(value))
             {
                 self.bytes_at(site, 8).copy_from_slice(&moved(value).0.to_le_bytes());
             }
@@ -175,7 +185,19 @@ impl Image<'_> {
         Ok(())
     }
 
-    /// Writes the file header and the program headers.
+    /// Covers the spare space after the table with a section, or `strip` would give it up.
+pub(super) fn keep_headroom(&mut self) {
+    let start = FILE_HEADER_SIZE + PROGRAM_HEADER_SIZE * (self.loads.len() + self.others.len()) as u64;
+    if let Room::Displace { end, .. } = self.room && start < end {
+        let header = SectionHeader {
+            sh_type: elf::SHT_PROGBITS, sh_flags: elf::SHF_ALLOC, sh_addr: self.loads[0].p_vaddr + start, sh_offset: start, sh_size: end - start, sh_addralign: 1,
+            ..SectionHeader::default()
+        };
+        self.sections.push(super::Section { name: b".afterlink.headroom".into(), header, unloaded: None });
+    }
+}
+
+/// Writes the file header and the program headers.
     pub(super) fn write_headers(&mut self, section_table: u64) {
         let count = self.loads.len() + self.others.len();
         for table in self.others.iter_mut().filter(|segment| segment.p_type == elf::PT_PHDR) {

@@ -5,11 +5,13 @@
 
 mod headers;
 mod notes;
+mod pointers;
 mod symbols;
 
 use std::borrow::Cow;
 
 use afterlink_binary::elf::{ProgramHeader, SectionHeader};
+use afterlink_binary::limits::{MAX_SECTIONS, MAX_SEGMENTS, MAX_SPAN};
 use afterlink_binary::{Binary, Program};
 use object::write::elf::Encoder;
 use object::{LittleEndian as LE, elf};
@@ -19,6 +21,10 @@ pub(crate) use self::symbols::NewSymbol;
 use crate::Error;
 
 pub(crate) const PAGE: u64 = 4096;
+/// The most zeros that are put into the file for the sake of profilers.
+const MAX_GAP: u64 = 16 << 20;
+/// More than any output adds.
+const MAX_NEW_SECTIONS: usize = 32;
 
 /// A section of the output.
 struct Section<'a> {
@@ -56,6 +62,9 @@ impl<'a> Image<'a> {
             binary.segments.iter().take_while(|it| it.p_type != elf::PT_LOAD).filter(kept).count();
         let count =
             binary.loads().len() + new_loads + others.len() + 1 + usize::from(binary.build_id().is_none());
+        if count > MAX_SEGMENTS || binary.sections.len() + MAX_NEW_SECTIONS > MAX_SECTIONS {
+            return Err(Error::TooManyHeaders);
+        }
         let room = Room::find(program, count)?;
 
         let sections = binary.sections.iter().map(|section| {
@@ -74,10 +83,18 @@ impl<'a> Image<'a> {
         let loaded_end =
             binary.loads().iter().filter(|it| it.p_filesz > 0).map(|it| it.p_offset + it.p_filesz).max();
         // Spare capacity costs nothing until it is touched, and growing would copy the whole file.
-        let mut bytes = Vec::with_capacity(binary.bytes.len() * 2 * new_loads);
+        let code: usize = binary.code_sections().iter().map(|section| section.data.len()).sum();
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(binary.bytes.len() + code * 2 * new_loads + (1 << 20)).map_err(|_| Error::TooLarge)?;
         bytes.resize(room.shift() as usize, 0);
         bytes.extend_from_slice(&binary.bytes[..loaded_end.unwrap_or(0) as usize]);
-        let loads = binary.loads().to_vec();
+        // perf finds symbols by file offset, as if zero-filled data were in the file too. New code at those
+// offsets would get the names of variables.
+let shadow = binary.loads().iter().map(|load| room.shift().saturating_add(load.p_offset).saturating_add(load.p_memsz)).max();
+if let Some(end) = shadow.filter(|&end| end <= bytes.len() as u64 + MAX_GAP && binary.section(".symtab").is_some()) {
+    bytes.resize(bytes.len().max(end as usize), 0);
+}
+let loads = binary.loads().to_vec();
         let mut image = Self {
             binary,
             bytes,
@@ -190,8 +207,13 @@ impl<'a> Image<'a> {
         symbols: impl Iterator<Item = NewSymbol<'s>>,
         probes: &[(u64, u64)],
     ) -> Result<Vec<u8>, Error> {
+        let filled = self.loads.iter().rfind(|load| load.p_filesz > 0);
+        if filled.is_some_and(|last| last.p_vaddr + last.p_filesz - self.loads[0].p_vaddr > MAX_SPAN) {
+            return Err(Error::OutOfReach);
+        }
         self.add_symbols(symbols)?;
         self.add_probes(probes);
+self.keep_headroom();
         self.name_sections()?;
         for section in &mut self.sections {
             if let Some(contents) = &section.unloaded {

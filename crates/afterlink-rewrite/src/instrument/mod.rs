@@ -10,8 +10,8 @@ use afterlink_binary::program::Behaviour;
 use afterlink_binary::x86::{self, Control, Instruction};
 use afterlink_binary::{Function, Program};
 use afterlink_flow::Cfg;
-use afterlink_profile::FunctionProfile;
 use afterlink_profile::live::{Layout, Record};
+use afterlink_profile::{EdgeCount, FunctionProfile};
 
 use self::placement::Placement;
 use crate::assemble::{self, Assembled, Sequence};
@@ -42,8 +42,15 @@ pub fn instrument(program: &Program, profile: &Path, options: &Options) -> Resul
     let runtime = Runtime::new(&layout, profile, !program.uses_gs);
     drop(phase);
     let order = link::by_temperature(&copies, &Vec::from_iter(0..copies.len() as u32));
-    let bytes =
-        Link { program, pins: &pins, copies: &copies, order: &order, runtime: Some(&runtime) }.run()?;
+    let bytes = Link {
+        program,
+        pins: &pins,
+        copies: &copies,
+        order: &order,
+        redirected: &[],
+        runtime: Some(&runtime),
+    }
+    .run()?;
     Ok((Output { bytes, summary }, layout))
 }
 
@@ -51,6 +58,12 @@ pub fn instrument(program: &Program, profile: &Path, options: &Options) -> Resul
 fn instrument_one(function: &Function) -> (Assembled, Record, usize) {
     let (cfg, flags) = (function.cfg(), Liveness::of_flags(function));
     let mut shape = FunctionProfile::shape_of(function, &cfg);
+    // Control that reaches a label with no patch stays in the original, and is not seen again.
+    shape.edges.extend(function.open_junction.map(|junction| EdgeCount {
+        from: Some(junction),
+        to: None,
+        count: 0,
+    }));
     let placement = Placement::choose(function, &cfg, &flags, &mut shape.edges);
     let mut counting =
         Counting { draft: Draft::of_all(function, &cfg), cfg: &cfg, flags: &flags, placement: &placement };
@@ -129,7 +142,12 @@ impl Counting<'_, '_> {
         self.draft.landing_pads.push((block, Target::Piece(inner)));
         if is_called {
             let outer = self.add_stub(block, Target::Piece(inner), probes::enter);
-            self.draft.doors.push(Door { block, from_original: outer, from_copy: Some(inner) });
+            self.draft.doors.push(Door {
+                block,
+                from_original: outer,
+                from_copy: Some(inner),
+                is_patched: true,
+            });
             order.push(outer);
         }
         order.extend(counter);

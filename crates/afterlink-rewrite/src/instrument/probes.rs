@@ -4,12 +4,11 @@
 use afterlink_binary::x86::{self, Instruction, Mask};
 use iced_x86::{Code, Register};
 
-use crate::draft::{Draft, Target};
+use crate::draft::{CALL, Draft, Target};
 
 /// The bytes below the stack pointer that a function may use without moving it.
 const RED_ZONE: u32 = 128;
 const GS: u8 = 0x65;
-const CALL: [u8; 1] = [0xe8];
 
 /// `lea rsp, [rsp - 128]`.
 fn step_over_red_zone(draft: &mut Draft) {
@@ -46,7 +45,7 @@ pub(super) fn count(draft: &mut Draft, counter: u32, live_flags: Mask) {
 /// Lets the runtime map the counters, and notice a new thread or process.
 pub(super) fn enter(draft: &mut Draft) {
     step_over_red_zone(draft);
-    draft.emit_relative(&CALL, Target::EnterHook);
+    draft.emit_relative(&[CALL], Target::EnterHook);
     restore_stack(draft);
 }
 
@@ -68,6 +67,6 @@ pub(super) fn record(draft: &mut Draft, branch: &Instruction) {
     draft.context.pushed += 8;
     draft.emit(&[&[0x68][..], &site.to_le_bytes()].concat()); // push site
     draft.context.pushed += 8;
-    draft.emit_relative(&CALL, Target::RecordHook);
+    draft.emit_relative(&[CALL], Target::RecordHook);
     restore_stack(draft);
 }

@@ -28,6 +28,8 @@ struct Placed {
 pub(super) struct Addresses<'a> {
     /// All fragments.
     pub code: Range<u64>,
+    /// The new address of each function whose pointers are redirected, by its old one.
+    pub pointers: FxHashMap<u64, u64>,
     copies: &'a [Assembled],
     placed: Vec<Placed>,
     /// By original address: where original code and where copies enter.
@@ -56,8 +58,16 @@ impl<'a> Addresses<'a> {
             end += link.fragment(id).bytes.len() as u64;
         }
         let (copies, entries) = (link.copies, FxHashMap::default());
-        let mut addresses =
-            Self { code: start..end, copies, placed, entries, counters: 0, enter_hook: 0, record_hook: 0 };
+        let mut addresses = Self {
+            code: start..end,
+            pointers: FxHashMap::default(),
+            copies,
+            placed,
+            entries,
+            counters: 0,
+            enter_hook: 0,
+            record_hook: 0,
+        };
         let entries = copies
             .iter()
             .zip(0..)
@@ -66,6 +76,8 @@ impl<'a> Addresses<'a> {
             (address, (addresses.of_piece(copy, from_original), addresses.of_piece(copy, from_copy)))
         });
         addresses.entries = entries.collect();
+        addresses.pointers =
+            link.redirected.iter().filter_map(|&old| Some((old, addresses.diverted(old)?))).collect();
         addresses
     }
 
@@ -105,7 +117,8 @@ impl<'a> Addresses<'a> {
         match target {
             Target::Piece(piece) => self.of_piece(copy, piece),
             Target::Entry(address) => self.entries.get(&address).map_or(address, |&(_, from_copy)| from_copy),
-            Target::Original(address) | Target::Pointer(address) => address,
+            Target::Pointer(address) => self.pointers.get(&address).copied().unwrap_or(address),
+            Target::Original(address) => address,
             Target::Table(table) => placed.tables[table as usize],
             Target::Counter(counter) => {
                 self.counters + Layout::counter_offset(placed.first_counter + counter)

@@ -33,6 +33,8 @@ pub(crate) struct Link<'a> {
     pub copies: &'a [Assembled],
     /// Every fragment that has code, in the order of their addresses.
     pub order: &'a [FragmentId],
+    /// The functions whose pointers are to lead to their copies.
+    pub redirected: &'a [u64],
     pub runtime: Option<&'a Runtime>,
 }
 
@@ -55,6 +57,7 @@ impl Link<'_> {
         let mut image = Image::new(self.program, 2 + usize::from(self.runtime.is_some()))?;
 
         image.start_segment(elf::PF_R.0 | elf::PF_X.0);
+
         let mut addresses = Addresses::place_code(self, image.next_address(CACHE_LINE));
         image.reserve(map::CODE_SECTION, CACHE_LINE, addresses.code.end - addresses.code.start);
         let runtime_code =
@@ -67,7 +70,7 @@ impl Link<'_> {
         unwind::write(self, &addresses, &mut image)?;
         let pieces = self.fragments(&addresses).flat_map(|(_, fragment, address)| {
             fragment.origins.iter().map(move |&piece| map::Piece { start: address + piece.start, ..piece })
-});
+        });
         image.add(map::MAP_SECTION, 1, &map::encode(pieces));
 
         if let Some((runtime, code)) = self.runtime.zip(runtime_code) {
@@ -82,6 +85,7 @@ impl Link<'_> {
         self.write_code(&addresses, &mut image)?;
         self.write_tables(&addresses, &mut image)?;
         divert::write(self, &addresses, &mut image)?;
+        image.redirect_pointers(&addresses.pointers);
         image.finish(self.symbols(&addresses), &self.probes(&addresses))
     }
 
@@ -147,9 +151,12 @@ impl Link<'_> {
     }
 
     fn symbols<'s>(&'s self, addresses: &'s Addresses) -> impl Iterator<Item = NewSymbol<'s>> {
-        self.fragments(addresses).filter_map(|(copy, fragment, address)| {
-            let name = self.program.binary.symbols_at(self.copies[copy as usize].address).first()?.name;
-            Some(NewSymbol { name, suffix: fragment.suffix, address, size: fragment.bytes.len() as u64 })
+        self.fragments(addresses).flat_map(|(copy, fragment, address)| {
+            let named = self.copies[copy as usize]
+                .originals()
+                .filter_map(|it| self.program.binary.symbols_at(it).first());
+            let (suffix, size) = (fragment.suffix, fragment.bytes.len() as u64);
+            named.map(move |symbol| NewSymbol { name: symbol.name, suffix, address, size })
         })
     }
 

@@ -1,37 +1,58 @@
-//! Orders the pieces of one function, splits them by temperature and aligns them.
+//! Orders the pieces of one function, and splits them by temperature.
 
 use afterlink_flow::layout::{self, ExtTsp, Jump, Node};
 
-use super::Tally;
-use crate::assemble::{Alignment, Sequence};
+use super::Plan;
+use crate::Pass;
+use crate::assemble::Sequence;
 use crate::draft::{Draft, PieceId, Target};
-use crate::{Options, Pass};
+use crate::knob;
 
-/// Returns the hot and the cold sequence. The first of `pieces` stays first.
-pub(super) fn arrange(
-    draft: &Draft,
-    pieces: Vec<PieceId>,
-    options: &Options,
-    tally: &mut Tally,
-) -> Vec<Sequence> {
-    let first = pieces[0];
-    let (mut hot, mut cold): (Vec<_>, Vec<_>) =
-        pieces.into_iter().partition(|&id| id == first || draft.pieces[id as usize].count > 0);
-    if options.runs(Pass::BlockOrder) {
-        let ordered = order(draft, &hot);
-        tally.add(Pass::BlockOrder, (ordered != hot).into());
-        hot = ordered;
+/// Returns the hot, the warm and the cold sequence. The entry's piece comes first.
+pub(super) fn arrange(plan: &Plan, draft: &Draft) -> Vec<Sequence> {
+    let mut pieces = draft.live_pieces();
+    let count = |id: PieceId| draft.pieces[id as usize].count;
+    let is_cold = |id: PieceId| id != 0 && count(id) == 0 && plan.runs(Pass::Split);
+    let mut cold: Vec<PieceId> = pieces.extract_if(.., |&mut id| is_cold(id)).collect();
+    let mut warm = Vec::new();
+    if let Some(mut random) = plan.evidence.scrambler(draft.function.address()) {
+        random.shuffle(&mut pieces[1..]);
+        cold.extend(pieces.drain(random.usize(1..=pieces.len())..).collect::<Vec<_>>());
+    } else if plan.runs(Pass::BlockOrder) {
+        pieces = order(draft, &pieces);
+        let hottest = pieces.iter().map(|&id| count(id)).max().unwrap_or(0);
+        let is_warm = |id: PieceId| {
+            !plan.is_hot(count(id), knob("WARM_PPM", 0.0))
+                && (count(id) as f64) < hottest as f64 * knob("WARM_SHARE", 0.05)
+        };
+        if knob("WARM_PPM", 0.0) > 0.0 {
+            let keep = pieces.iter().rposition(|&id| !is_warm(id)).unwrap_or(0) + 1;
+            warm = pieces.split_off(keep);
+        }
     }
-    if !options.runs(Pass::Split) {
-        hot.append(&mut cold);
-    }
-    tally.add(Pass::Split, (!cold.is_empty()).into());
-    let mut hot = Sequence::unaligned(hot, "");
-    if options.runs(Pass::Align) {
-        hot.pieces[0].1 = Alignment { boundary: 64, max_skip: 31 };
-        tally.add(Pass::Align, 1);
-    }
-    vec![hot, Sequence::unaligned(cold, ".cold")]
+    vec![
+        Sequence::unaligned(pieces, ""),
+        Sequence::unaligned(warm, ".warm"),
+        Sequence::unaligned(cold, ".cold"),
+    ]
+}
+
+pub(super) fn rearrange(plan: &Plan, draft: &Draft, _old: &[Sequence]) -> Vec<Sequence> {
+    arrange(plan, draft)
+}
+
+/// Counts the function for each pass that has changed its layout.
+pub(super) fn note_changes(plan: &Plan, draft: &Draft, sequences: &[Sequence]) {
+    let origins = sequences[0]
+        .pieces
+        .iter()
+        .map(|&(id, _)| &draft.pieces[id as usize])
+        .filter(|it| it.inlined_at.is_none());
+    plan.note(
+        Pass::BlockOrder,
+        (!origins.is_sorted_by_key(|piece| piece.origin.wrapping_sub(draft.function.address()))).into(),
+    );
+    plan.note(Pass::Split, sequences[1..].iter().any(|sequence| !sequence.pieces.is_empty()).into());
 }
 
 fn order(draft: &Draft, pieces: &[PieceId]) -> Vec<PieceId> {
@@ -51,8 +72,11 @@ fn order(draft: &Draft, pieces: &[PieceId]) -> Vec<PieceId> {
             _ => None,
         }));
     }
-    layout::order_blocks(&nodes, &jumps, &ExtTsp::default())
-        .into_iter()
-        .map(|node| pieces[node as usize])
-        .collect()
+    let model = ExtTsp {
+        unconditional_fall_through: knob("UNCOND", 1.05),
+        forward: knob("FWD", 0.1),
+        backward: knob("BWD", 0.1),
+        ..ExtTsp::default()
+    };
+    layout::order_blocks(&nodes, &jumps, &model).into_iter().map(|node| pieces[node as usize]).collect()
 }

@@ -3,64 +3,96 @@
 use afterlink_flow::layout::{self, Call, Node};
 use rustc_hash::FxHashMap;
 
-use super::{Tally, Weighted};
+use super::{Plan, Weighted};
+use crate::Pass;
 use crate::assemble::{Assembled, Sequence};
 use crate::draft::{Draft, PieceId, Target};
-use crate::{Options, Pass};
 
 /// One function's place in the call graph.
 pub(super) struct Caller {
+    /// How often the original took its direct jumps.
+    pub taken_branches: u64,
     /// How often it was entered.
     count: u64,
+    /// How many bytes of its hot code ran, counting repeats.
+    fetched: u64,
     /// The piece, the callee's original address and the count of each call or tail call that ran.
     calls: Vec<(PieceId, u64, u64)>,
+    /// The address and count of each callee that it has inlined.
+    inlined: Vec<(u64, u64)>,
 }
 
 impl Caller {
-    pub fn new(weighted: &Weighted, draft: &Draft, hot: &Sequence) -> Self {
+    pub fn new(weighted: &Weighted, draft: &Draft, hot: &Sequence, inlined: Vec<(u64, u64)>) -> Self {
         let mut calls = Vec::new();
+        let mut fetched = 0u64;
         for &(id, _) in &hot.pieces {
             let piece = &draft.pieces[id as usize];
-            let fixups = &draft.fixups[piece.fixups.start as usize..piece.fixups.end as usize];
-            let direct = fixups.iter().map(|fixup| (fixup.target, piece.count));
+            fetched = fetched.saturating_add(piece.count.saturating_mul(piece.code.len() as u64));
+            let direct = draft.fixups_of(piece).iter().map(|fixup| (fixup.target, piece.count));
             for (target, count) in direct.chain(piece.exit.edges().map(|edge| (edge.target, edge.count))) {
                 if let Target::Entry(callee) = target {
                     calls.push((id, callee, count));
                 }
             }
         }
-        let indirect = weighted.indirect.iter();
+        let promoted = |callee: u64| {
+            draft.pieces.iter().skip(weighted.function.blocks.len()).any(|piece| piece.origin == callee)
+        };
+        let indirect = weighted.indirect.iter().filter(|it| {
+            it.target.is_some_and(|callee| crate::knob("SKIP_PROMOTED", 0.0) == 0.0 || !promoted(callee))
+        });
         calls.extend(
             indirect
                 .filter_map(|it| Some((weighted.function.block_containing(it.site)?, it.target?, it.count))),
         );
-        Self { count: weighted.flow.entries.iter().fold(0, |sum, &count| sum.saturating_add(count)), calls }
+        let count = weighted.flow.entries.iter().fold(0u64, |sum, &count| sum.saturating_add(count));
+        Self { taken_branches: weighted.taken_branches(), count, fetched, calls, inlined }
     }
 }
 
 /// The indices of `copies`, in the order in which to place them.
-pub(super) fn rank(
-    copies: &[Assembled],
-    callers: &[Caller],
-    options: &Options,
-    tally: &mut Tally,
-) -> Vec<u32> {
-    if !options.runs(Pass::FunctionOrder) {
-        return (0..copies.len() as u32).collect();
+pub(super) fn rank(plan: &Plan, copies: &[Assembled], callers: &[Caller]) -> Vec<u32> {
+    let _phase = tracing::info_span!("order functions").entered();
+    let mut ranking: Vec<u32> = (0..copies.len() as u32).collect();
+    if let Some(mut random) = plan.evidence.scrambler(0) {
+        random.shuffle(&mut ranking);
+    } else if plan.runs(Pass::FunctionOrder) {
+        let entries = copies
+            .iter()
+            .zip(0..)
+            .flat_map(|(copy, index)| copy.entries.iter().map(move |entry| (entry.address, index)));
+        let by_address: FxHashMap<u64, u32> = entries.collect();
+        let size = |copy: &Assembled| copy.fragments[0].bytes.len() as u32;
+        let mut nodes: Vec<Node> = copies
+            .iter()
+            .zip(callers)
+            .map(|(copy, own)| Node { size: size(copy), count: own.count })
+            .collect();
+        let mut calls = Vec::new();
+        for ((copy, own), caller) in copies.iter().zip(callers).zip(0..) {
+            calls.extend(own.calls.iter().filter_map(|&(piece, callee, count)| {
+                Some(Call {
+                    caller,
+                    callee: *by_address.get(&callee)?,
+                    offset: copy.places[piece as usize].offset,
+                    count,
+                })
+            }));
+            for (&callee, count) in
+                own.inlined.iter().filter_map(|(callee, count)| Some((by_address.get(callee)?, count)))
+            {
+                nodes[callee as usize].count = nodes[callee as usize].count.saturating_sub(*count);
+            }
+        }
+        if crate::knob("FETCH", 0.0) > 0.0 {
+            for (node, own) in nodes.iter_mut().zip(callers) {
+                node.count = super::inline::scale(own.fetched / 64, node.count.max(1), own.count.max(1))
+                    .max(node.count);
+            }
+        }
+        ranking = layout::order_functions(&nodes, &calls);
+        plan.note(Pass::FunctionOrder, copies.len() as u64);
     }
-    tally.add(Pass::FunctionOrder, copies.len() as u64);
-    let by_address: FxHashMap<u64, u32> = copies.iter().map(|copy| copy.address).zip(0..).collect();
-    let (mut nodes, mut calls) = (Vec::with_capacity(copies.len()), Vec::new());
-    for ((copy, own), caller) in copies.iter().zip(callers).zip(0..) {
-        nodes.push(Node { size: copy.fragments[0].bytes.len() as u32, count: own.count });
-        calls.extend(own.calls.iter().filter_map(|&(piece, callee, count)| {
-            Some(Call {
-                caller,
-                callee: *by_address.get(&callee)?,
-                offset: copy.places[piece as usize].offset,
-                count,
-            })
-        }));
-    }
-    layout::order_functions(&nodes, &calls)
+    ranking
 }

@@ -1,114 +1,170 @@
-//! The transform that makes a program faster: copies the code that ran, and lays it out by its profile.
+//! The transform that makes a program faster: copies the code that ran, and improves it by its counts.
+//!
+//! Decisions that span functions come first and are kept in a [`Plan`]. Each function is then recovered,
+//! rewritten and assembled on its own, so that only a few are in memory at a time.
 
+mod align;
 mod block_order;
+mod evidence;
+mod fold;
 mod function_order;
+mod inline;
 mod lower;
+mod promote;
+mod propagate;
+mod tails;
+mod thread;
 
-use afterlink_binary::function::End;
-use afterlink_binary::{Function, Program};
-use afterlink_flow::{Cfg, Flow};
-use afterlink_profile::{FunctionProfile, IndirectCount, Profile, attach};
-use rayon::prelude::*;
-use smallvec::SmallVec;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use afterlink_binary::{Function, Pin, Program};
+use afterlink_profile::Profile;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::evidence::Measured;
+pub(crate) use self::evidence::{Evidence, Weighted};
+use self::fold::Folding;
 use self::function_order::Caller;
+use self::inline::Template;
 use crate::assemble::{self, Assembled};
 use crate::link::{self, Link};
 use crate::{Error, Options, Output, Pass, Summary};
 
-/// A function that ran, with conserved counts.
-pub(crate) struct Weighted<'a> {
-    pub function: Function<'a>,
-    pub cfg: Cfg,
-    pub flow: Flow,
-    /// The targets of its indirect branches, by rising site and falling count.
-    pub indirect: Vec<IndirectCount>,
+/// What the passes share.
+struct Plan<'a> {
+    program: &'a Program<'a>,
+    options: &'a Options,
+    evidence: &'a dyn Evidence,
+    /// Whether each function, by index, is to get a copy or share one.
+    moves: Vec<bool>,
+    folding: Folding,
+    /// The code to run in place of a call, by the callee's address.
+    templates: FxHashMap<u64, Template>,
+    /// The functions whose pointers will lead to their copies.
+    redirected: FxHashSet<u64>,
+    changes: [AtomicU64; Pass::ALL.len()],
 }
 
-/// How many places each pass has changed.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Tally([u64; Pass::ALL.len()]);
+impl Plan<'_> {
+    fn runs(&self, pass: Pass) -> bool {
+        self.options.runs(pass)
+    }
 
-impl Tally {
-    pub fn add(&mut self, pass: Pass, places: u64) {
-        self.0[pass as usize] += places;
+    /// Notes for the summary that `pass` has changed some places.
+    fn note(&self, pass: Pass, places: u64) {
+        if places > 0 {
+            self.changes[pass as usize].fetch_add(places, Relaxed);
+        }
+    }
+
+    /// Whether `count` is at least this many parts per million of all executed instructions. Thresholds are
+    /// relative, so that the length of the training run does not matter.
+    fn is_hot(&self, count: u64, parts_per_million: f64) -> bool {
+        count > 0 && count as f64 * 1e6 >= parts_per_million * self.evidence.instructions()
     }
 }
 
 /// Copies and optimizes the functions that `profile` has seen run. No profile can change what the program does.
 pub fn optimize(program: &Program, profile: &Profile, options: &Options) -> Result<Output, Error> {
-    let mut records = vec![SmallVec::<[&FunctionProfile; 1]>::new(); program.outlines.len()];
-    for record in &profile.functions {
-        program.outline_at(record.address).into_iter().for_each(|index| records[index].push(record));
-    }
-    let ran = |index: usize| !records[index].is_empty();
-    let mut pins = options.pins(program, ran)?;
-    let phase = tracing::info_span!("recover").entered();
-    let weighted = crate::recover_each(program, &mut pins, ran, |index, function| {
-        Weighted::new(function, &records[index])
-    });
-    let weighted: Vec<Weighted> = weighted.into_iter().flatten().collect();
-    drop(phase);
+    let evidence = Measured::new(program, profile);
+    let Output { bytes, summary } = run(program, &evidence, options)?;
+    let moved = summary.moved.iter().filter_map(|function| program.outline_at(function.address));
+    let covered =
+        moved.map(|index| evidence.executed(index) as f64).sum::<f64>() / evidence.instructions().max(1.0);
+    Ok(Output { bytes, summary: Summary { coverage: Some(covered.min(1.0)), ..summary } })
+}
+
+/// Runs all passes on the counts that `evidence` gives.
+pub(crate) fn run(program: &Program, evidence: &dyn Evidence, options: &Options) -> Result<Output, Error> {
+    let mut pins = options.pins(program, |index| evidence.has_run(index))?;
+    let plan = make_plan(program, evidence, options, &mut pins);
 
     let phase = tracing::info_span!("optimize").entered();
-    let before = weighted.iter().map(Weighted::taken_branches).fold(0, u64::saturating_add);
-    let results: Vec<_> = weighted.par_iter().map(|weighted| optimize_one(weighted, options)).collect();
-    let (mut copies, mut callers, mut tally) = (Vec::new(), Vec::new(), Tally::default());
-    for (copy, caller, own) in results {
-        copies.push(copy);
-        callers.push(caller);
-        Pass::ALL.iter().for_each(|&pass| tally.add(pass, own.0[pass as usize]));
-    }
-    let order = link::by_temperature(&copies, &function_order::rank(&copies, &callers, options, &mut tally));
-    weighted.into_par_iter().for_each(drop);
+    let has_own_copy = |index: usize| plan.moves[index] && plan.folding.keeper(index) == index;
+    let results = crate::recover_each(program, &mut pins, has_own_copy, |index, function| {
+        optimize_one(&plan, index, function)
+    });
+    let (copies, callers): (Vec<Assembled>, Vec<Caller>) = results.into_iter().flatten().unzip();
     drop(phase);
+    let order = link::by_temperature(&copies, &function_order::rank(&plan, &copies, &callers));
 
-    let executed = |index: usize| {
-        records[index].iter().map(|it| it.executed_instructions()).fold(0, u64::saturating_add)
-    };
-    let total: f64 = profile.functions.iter().map(|record| record.executed_instructions() as f64).sum();
-    let moved: f64 =
-        copies.iter().filter_map(|copy| program.outline_at(copy.address)).map(|it| executed(it) as f64).sum();
+    // Some private tables count from the first entry of their original, which must then keep its value.
+    let bases: FxHashSet<u64> =
+        copies.iter().flat_map(|copy| &copy.tables).filter_map(|table| table.base).collect();
+    let redirected = copies
+        .iter()
+        .map(|copy| copy.address)
+        .filter(|it| plan.redirected.contains(it) && !bases.contains(it));
+    let redirected: Vec<u64> = redirected.collect();
+    plan.note(Pass::RedirectPointers, redirected.len() as u64);
+
+    let before = callers.iter().map(|caller| caller.taken_branches).fold(0, u64::saturating_add);
+    let after = copies.iter().map(|copy| copy.taken_branches).fold(0, u64::saturating_add);
     let summary = Summary {
-        coverage: Some(if total > 0.0 { (moved / total).min(1.0) } else { 0.0 }),
-        taken_branches: Some((
-            before,
-            copies.iter().map(|copy| copy.taken_branches).fold(0, u64::saturating_add),
-        )),
-        passes: Pass::ALL.iter().map(|&pass| (pass, tally.0[pass as usize])).collect(),
-        ..Summary::new(program, &copies, &pins, executed)?
+        taken_branches: Some((before, after)),
+        passes: Pass::ALL.iter().map(|&pass| (pass, plan.changes[pass as usize].load(Relaxed))).collect(),
+        ..Summary::new(program, &copies, &pins, |index| evidence.executed(index))?
     };
-    let bytes = Link { program, pins: &pins, copies: &copies, order: &order, runtime: None }.run()?;
+    let bytes =
+        Link { program, pins: &pins, copies: &copies, order: &order, redirected: &redirected, runtime: None }
+            .run()?;
     Ok(Output { bytes, summary })
 }
 
-fn optimize_one(weighted: &Weighted, options: &Options) -> (Assembled, Caller, Tally) {
-    let mut tally = Tally::default();
-    let (draft, pieces) = lower::draft(weighted, options, &mut tally);
-    let sequences = block_order::arrange(&draft, pieces, options, &mut tally);
-    let caller = Caller::new(weighted, &draft, &sequences[0]);
-    (assemble::assemble(draft, &sequences), caller, tally)
+fn make_plan<'a>(
+    program: &'a Program<'a>,
+    evidence: &'a dyn Evidence,
+    options: &'a Options,
+    pins: &mut [Option<Pin>],
+) -> Plan<'a> {
+    let _phase = tracing::info_span!("plan").entered();
+    let moves =
+        pins.iter().enumerate().map(|(index, pin)| pin.is_none() && evidence.has_run(index)).collect();
+    let (folding, templates, redirected, changes) = Default::default();
+    let mut plan = Plan { program, options, evidence, moves, folding, templates, redirected, changes };
+    if plan.runs(Pass::Fold) {
+        plan.folding = Folding::find(program, &plan.moves);
+    }
+    (plan.templates, plan.redirected) =
+        rayon::join(|| inline::templates(&plan, pins), || redirectable(&plan));
+    plan
 }
 
-impl<'a> Weighted<'a> {
-    /// Returns `None` if the records leave no block running.
-    fn new(function: Function<'a>, records: &[&FunctionProfile]) -> Option<Self> {
-        let cfg = function.cfg();
-        let flow = attach::conserved(&cfg, &attach::measured(&function, &cfg, records)).ok()?;
-        let mut indirect: Vec<IndirectCount> =
-            records.iter().flat_map(|record| &record.indirect).cloned().collect();
-        indirect.sort_by_key(|it| (it.site, std::cmp::Reverse(it.count), it.target));
-        flow.blocks.iter().any(|&count| count > 0).then_some(Self { function, cfg, flow, indirect })
+/// Twins keep their old addresses, which must stay distinct.
+fn redirectable(plan: &Plan) -> FxHashSet<u64> {
+    if !plan.runs(Pass::RedirectPointers) {
+        return FxHashSet::default();
     }
+    let own = plan
+        .program
+        .outlines
+        .iter()
+        .enumerate()
+        .filter(|&(index, _)| plan.moves[index] && !plan.folding.is_shared(index));
+    plan.program.redirectable(own.map(|(_, outline)| outline.address)).into_iter().collect()
+}
 
-    /// How often the original takes its direct jumps.
-    fn taken_branches(&self) -> u64 {
-        let jumping = self
-            .cfg
-            .blocks()
-            .filter(|&it| matches!(self.function.block(it).end, End::Jump(_) | End::Branch { .. }));
-        jumping
-            .map(|block| self.flow.edges[self.cfg.out_edges(block).start as usize])
-            .fold(0, u64::saturating_add)
+/// Returns `None` if the evidence leaves no block running.
+fn optimize_one<'a>(plan: &Plan<'a>, index: usize, function: Function<'a>) -> Option<(Assembled, Caller)> {
+    let (weighted, twins) = fold::weigh_with_twins(plan, index, function)?;
+    let (mut draft, inlined) = lower::draft(plan, &weighted);
+    thread::thread_jumps(plan, &mut draft);
+    let mut sequences = block_order::arrange(plan, &draft);
+    if tails::duplicate(plan, &mut draft, &sequences[0]) {
+        sequences = block_order::rearrange(plan, &draft, &sequences);
     }
+    block_order::note_changes(plan, &draft, &sequences);
+    align::align(plan, &draft, &mut sequences[0]);
+    let caller = Caller::new(&weighted, &draft, &sequences[0], inlined);
+    let mut copy = assemble::assemble(draft, &sequences);
+    let calls = weighted.flow.entries[0];
+    if plan.is_hot(calls, crate::knob("NOPATCH", 1e9))
+        && (weighted.taken_branches().saturating_sub(copy.taken_branches) as f64)
+            < calls as f64 * crate::knob("NOPATCH_SAVED", 1.0)
+        && copy.patches.len() == 1
+    {
+        copy.patches.clear();
+    }
+    fold::admit_twins(plan, &mut copy, &twins);
+    Some((copy, caller))
 }

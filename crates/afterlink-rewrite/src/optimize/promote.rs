@@ -1,0 +1,147 @@
+//! Promotion: a test for the usual target of an indirect branch, and a direct branch to it.
+
+use afterlink_binary::function::{BlockId, End, PrivateForm};
+use afterlink_binary::x86::{self, Effect, Instruction};
+use afterlink_profile::IndirectCount;
+use iced_x86::{Code, OpKind, Register};
+
+use super::{Plan, Weighted};
+use crate::Pass;
+use crate::draft::{Draft, Edge, Exit, Form, Target};
+
+/// The condition of `jne`.
+pub(super) const NOT_EQUAL: u8 = 5;
+const JUMP_IF_NOT_EQUAL: [u8; 2] = [0x0f, 0x80 | NOT_EQUAL];
+const LEA_R11: [u8; 3] = [0x4c, 0x8d, 0x1d];
+
+/// The targets to test for at the indirect `call` in `block`, with their counts, likeliest first.
+pub(super) fn usual_callees(
+    plan: &Plan,
+    weighted: &Weighted,
+    block: BlockId,
+    call: &Instruction,
+) -> Vec<(u64, u64)> {
+    let mut rest = weighted.flow.blocks[block as usize];
+    let threshold = crate::knob("ICP_PPM", 0.3);
+    if !plan.runs(Pass::PromoteCalls) || !plan.is_hot(rest, threshold) || !may_test(weighted, block, call) {
+        return Vec::new();
+    }
+    let from = weighted.indirect.partition_point(|record| record.site < call.ip());
+    let mut records: Vec<&IndirectCount> =
+        weighted.indirect[from..].iter().take_while(|it| it.site == call.ip()).collect();
+    records.sort_by_key(|record| std::cmp::Reverse(record.count));
+    let usual = records.into_iter().take(crate::knob("ICP_MAX", 2.0) as usize).map_while(|record| {
+        let (target, count) = (record.target?, record.count.min(rest));
+        let index = plan
+            .program
+            .outline_at(target)
+            .filter(|&index| plan.program.outlines[index].address == target)?;
+        let dominates = count as f64 >= rest as f64 * crate::knob("ICP_SHARE", 0.6);
+        rest -= count;
+        (plan.moves[index] && dominates && plan.is_hot(count, threshold)).then_some((target, count))
+    });
+    usual.collect()
+}
+
+/// The test takes `r11` and the flags, which no calling convention keeps across an indirect call. A TLS
+/// descriptor's call and hand-written code may, so any sign of either rules it out.
+fn may_test(Weighted { function, .. }: &Weighted, block: BlockId, call: &Instruction) -> bool {
+    let body = function.body(function.block(block));
+    let (before, after) = body.split_at(body.partition_point(|instruction| instruction.ip() < call.ip()));
+    let set_rax = before.iter().rfind(|it| Effect::on_registers(it).writes & x86::mask(Register::RAX) != 0);
+    let may_be_descriptor = call.memory_base() == Register::RAX
+        && call.memory_displacement64() == 0
+        && set_rax.is_none_or(|it| it.code() == Code::Lea_r64_m || it.op1_kind() == OpKind::Register);
+    !may_be_descriptor
+        && !matches!(call.segment_prefix(), Register::FS | Register::GS)
+        && after.get(1).is_none_or(|next| Effect::on_flags(next).reads == 0)
+        && !body.iter().any(|it| Effect::on_registers(it).touches(x86::mask(Register::R11)))
+}
+
+/// Emits the comparison of the operand of `call` with the address of the function `callee`.
+pub(super) fn compare_callee(draft: &mut Draft, call: &Instruction, callee: u64) {
+    let mut compare = *call;
+    compare.set_has_repne_prefix(false);
+    compare.set_segment_prefix(Register::None);
+    match i32::try_from(callee) {
+        Ok(address) if draft.function.program.binary.fixed_address => {
+            compare.set_code(Code::Cmp_rm64_imm32);
+            compare.set_op1_kind(OpKind::Immediate32to64);
+            compare.set_immediate32to64(address.into());
+        }
+        _ => {
+            draft.emit_relative(&LEA_R11, Target::Pointer(callee));
+            compare.set_code(Code::Cmp_rm64_r64);
+            compare.set_op1_kind(OpKind::Register);
+            compare.set_op1_register(Register::R11);
+        }
+    }
+    draft.emit_new(Ok(compare));
+}
+
+/// Emits the table load of `block`, after a test for its usual case if it has one.
+pub(super) fn dispatch(
+    plan: &Plan,
+    weighted: &Weighted,
+    draft: &mut Draft,
+    block: BlockId,
+    form: PrivateForm,
+) {
+    let Some((index, case, count)) = usual_case(plan, weighted, block, form) else {
+        return draft.emit_table_load(form);
+    };
+    let function = &weighted.function;
+    let (load, other) = (&function.instructions[form.load as usize], draft.add_piece());
+    draft.compare_index(load.memory_index(), index);
+    draft.emit_relative(&JUMP_IF_NOT_EQUAL, Target::Piece(other));
+    // The register gets its value all the same: a compiler may jump through it again.
+    if load.op0_kind() == OpKind::Register {
+        let number = load.op0_register().number() as u8;
+        let lea = [0x48 | (number >> 3) << 2, 0x8d, (number & 7) << 3 | 5, 0, 0, 0, 0];
+        draft.emit_with(&lea, 3, Form::Relative(0), Target::Original(function.block(case).address));
+    }
+    let (context, rest) = (draft.context, draft.current().count.saturating_sub(count));
+    draft.stand_at(function.block(case).part, function.block(case).address);
+    draft.close(Exit::Jump(Edge { target: draft.target(case), count }));
+    draft.open(other, load.ip(), rest);
+    draft.context = context;
+    draft.emit_table_load(PrivateForm { is_bounded: false, ..form });
+    plan.note(Pass::PromoteCases, 1);
+}
+
+/// The index, the block and the count of the case that `block` mostly takes.
+fn usual_case(
+    plan: &Plan,
+    weighted: &Weighted,
+    block: BlockId,
+    form: PrivateForm,
+) -> Option<(usize, BlockId, u64)> {
+    let Weighted { function, cfg, flow, .. } = weighted;
+    let End::Dispatch(dispatch) = &function.block(block).end else { return None };
+    let total = flow.blocks[block as usize];
+    // The counts of a junction are those of all its jumps together.
+    if !plan.runs(Pass::PromoteCases)
+        || !plan.is_hot(total, crate::knob("CASE_PPM", 1.0))
+        || cfg.in_edges(dispatch.junction).len() > 1
+    {
+        return None;
+    }
+    let is_compact =
+        match &function.instructions[form.load as usize..function.block(block).instructions.end as usize] {
+            [_] => true,
+            [load, _] => load.code() == Code::Mov_r64_rm64,
+            [load, sum, _] => {
+                load.code() == Code::Movsxd_r64_rm32
+                    && sum.mnemonic() == iced_x86::Mnemonic::Add
+                    && sum.op0_register() == load.op0_register()
+            }
+            _ => false,
+        };
+    let edge = cfg.out_edges(dispatch.junction).max_by_key(|&edge| flow.edges[edge as usize])?;
+    let (case, count) = (cfg.target(edge), flow.edges[edge as usize].min(total));
+    let targets = &function.tables[form.table as usize].targets;
+    let mut indices = (0..targets.len()).filter(|&index| targets[index] == function.block(case).address);
+    let index = indices.next().filter(|_| indices.next().is_none())?;
+    (is_compact && count as f64 >= total as f64 * crate::knob("CASE_SHARE", 0.7))
+        .then_some((index, case, count))
+}
