@@ -102,7 +102,7 @@ impl<'a> Lexer<'a> {
     }
 
     pub fn next(&mut self) -> Result<Token<'a>, Fault> {
-        self.take_while(|byte| matches!(byte, b' ' | b'\t' | b'\r'));
+        self.take_while(|byte| matches!(byte, b' ' | b'\t'));
         if self.text.get(self.offset) == Some(&b';') {
             self.skip_line();
         }
@@ -118,7 +118,7 @@ impl<'a> Lexer<'a> {
         }
         self.offset += 1;
         Ok(match first {
-            b'\n' => Token::LineEnd,
+            b'\n' | b'\r' => Token::LineEnd,
             b'%' => Token::Local(self.name()?),
             b'@' => Token::Global(self.name()?),
             b'!' => Token::Metadata(self.word()),
@@ -139,7 +139,7 @@ impl<'a> Lexer<'a> {
     /// Moves to just before the end of the line.
     pub fn skip_line(&mut self) {
         let rest = &self.text[self.offset..];
-        self.offset += memchr::memchr(b'\n', rest).unwrap_or(rest.len());
+        self.offset += memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
     }
 
     /// A fault at the last token.
@@ -151,7 +151,7 @@ impl<'a> Lexer<'a> {
         let Some(rest) = self.text[self.offset..].strip_prefix(b"\"") else {
             return Ok(Name { raw: self.word(), quoted: false });
         };
-        let length = memchr::memchr2(b'"', b'\n', rest).filter(|&end| rest[end] == b'"');
+        let length = memchr::memchr3(b'"', b'\n', b'\r', rest).filter(|&end| rest[end] == b'"');
         let length = length.ok_or_else(|| self.fault("a quotation mark is not closed"))?;
         self.offset += length + 2;
         Ok(Name { raw: &rest[..length], quoted: true })

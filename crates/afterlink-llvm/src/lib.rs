@@ -76,7 +76,9 @@ impl Fault {
 pub fn parse(text: &[u8]) -> Result<Vec<Function<'_>>, Error> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     read(text).map_err(|Fault { offset, message }| Error {
-        line: 1 + memchr::memchr_iter(b'\n', &text[..offset]).count(),
+        line: 1 + memchr::memchr2_iter(b'\n', b'\r', &text[..offset])
+            .filter(|&end| !text[end..].starts_with(b"\r\n"))
+            .count(),
         message,
     })
 }

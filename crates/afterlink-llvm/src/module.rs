@@ -19,7 +19,7 @@ impl<'a> Module<'a> {
     /// Looks only at the start of each line.
     pub fn index(text: &'a [u8]) -> Self {
         let mut module = Self { text, definitions: Vec::new(), tuples: FxHashMap::default() };
-        for start in std::iter::once(0).chain(memchr::memchr_iter(b'\n', text).map(|end| end + 1)) {
+        for start in std::iter::once(0).chain(memchr::memchr2_iter(b'\n', b'\r', text).map(|end| end + 1)) {
             let indent = text[start..].iter().take_while(|&&byte| byte == b' ' || byte == b'\t').count();
             let mut lexer = module.lexer(start..text.len());
             match text.get(start + indent) {

@@ -53,6 +53,7 @@ fn every_terminator_and_kind_of_label_is_read() {
 fn an_editor_changes_nothing() {
     for variant in [
         SAMPLE.replace('\n', "\r\n"),
+        SAMPLE.replace('\n', "\r"),
         SAMPLE.replace('\n', " \t\n\n"),
         SAMPLE.replace('\n', "\n\t"),
         SAMPLE.replace("\n  ", "\n"),
@@ -88,6 +89,7 @@ fn malformed_ir_is_reported_with_its_line() {
     ] {
         let error = parse(text.as_bytes()).expect_err(&text);
         assert!(error.line == line && error.message.contains(expected), "{error} in {text}");
+        assert_eq!(parse(text.replace('\n', "\r\n").as_bytes()), Err(error));
     }
 }
 

@@ -164,9 +164,11 @@ fn mistakes_are_explained() {
     let sandbox = sandbox();
     sandbox
         .run(r"sed 's/^exit:/out:/' module.ll > bad.ll; printf 'BC\300\336' > module.bc; gzip -k module.ll");
+    sandbox.run("touch empty.ll");
     for (arguments, expected) in [
         ("bad.ll", r#"bad.ll is not valid LLVM IR: line 6: the function has no block "exit""#),
         ("subject.c", "line 1:"),
+        ("empty.ll", "is empty"),
         ("module.bc", "llvm-dis"),
         ("module.ll.gz", "neither an ELF file nor"),
         ("module.ll --profile subject", "its own branch weights"),

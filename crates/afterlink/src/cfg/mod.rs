@@ -61,6 +61,9 @@ pub enum Error {
     /// The file is LLVM's binary form.
     #[error("{0} is LLVM bitcode; turn it into text with llvm-dis")]
     Bitcode(PathBuf),
+    /// The file has nothing in it.
+    #[error("{0} is empty; check the command that wrote it")]
+    Empty(PathBuf),
     /// The file is binary, but not ELF.
     #[error("{0} is neither an ELF file nor LLVM IR text in UTF-8")]
     UnknownFormat(PathBuf),
@@ -109,6 +112,9 @@ pub fn inspect<T: Send>(
 
 fn inspect_ir<T: Send>(input: &Input, walk: Walk<'_, T>) -> Result<Vec<Skipped>, Error> {
     let (text, path) = (input.bytes(), || input.path.clone());
+    if text.is_empty() {
+        return Err(Error::Empty(path()));
+    }
     if text.starts_with(b"BC\xc0\xde") {
         return Err(Error::Bitcode(path()));
     }
