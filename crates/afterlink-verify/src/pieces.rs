@@ -7,16 +7,23 @@ use afterlink_binary::map::{self, CODE_SECTION, MAP_SECTION, Piece};
 
 use crate::fault::{Fault, Problem, require};
 
-/// The bytes of new code for each entry of the index.
-const BUCKET: u64 = 64;
+/// The bytes of new code that one bucket of the index covers.
+const BUCKET: u64 = u64::BITS as u64;
+
+#[derive(Clone, Copy, Default)]
+struct Bucket {
+    /// One bit for each address, set where a piece starts.
+    starts: u64,
+    /// How many pieces start before it.
+    before: usize,
+}
 
 /// All pieces of new code.
 pub struct Pieces {
     /// The addresses of the new code.
     pub code: Range<u64>,
     list: Vec<Piece>,
-    /// For each bucket, and one more, how many pieces start before it.
-    before: Vec<u32>,
+    index: Vec<Bucket>,
 }
 
 impl Pieces {
@@ -26,12 +33,16 @@ impl Pieces {
         let code = output.section(CODE_SECTION).filter(|it| it.is_code()).map_or(0..0, |it| it.range());
         let inside = list.first().into_iter().chain(list.last()).all(|piece| code.contains(&piece.start));
         require(inside, Problem::Map.in_file())?;
+        let mut index = vec![Bucket::default(); (code.end - code.start).div_ceil(BUCKET) as usize];
+        for offset in list.iter().map(|piece| piece.start - code.start) {
+            index[(offset / BUCKET) as usize].starts |= 1 << (offset % BUCKET);
+        }
         let mut count = 0;
-        let before = (0..=(code.end - code.start).div_ceil(BUCKET)).map(|bucket| {
-            count += list[count..].iter().take_while(|it| it.start < code.start + bucket * BUCKET).count();
-            count as u32
-        });
-        Ok(Self { before: before.collect(), code, list })
+        for bucket in &mut index {
+            bucket.before = count;
+            count += bucket.starts.count_ones() as usize;
+        }
+        Ok(Self { code, list, index })
     }
 
     pub fn len(&self) -> usize {
@@ -49,9 +60,10 @@ impl Pieces {
 
     /// The index of the piece that holds `address`.
     pub fn containing(&self, address: u64) -> Option<usize> {
-        let bucket = self.code.contains(&address).then(|| ((address - self.code.start) / BUCKET) as usize)?;
-        let near = self.before[bucket] as usize..self.before[bucket + 1] as usize;
-        (near.start + self.list[near].partition_point(|piece| piece.start <= address)).checked_sub(1)
+        let offset = self.code.contains(&address).then(|| address - self.code.start)?;
+        let bucket = self.index[(offset / BUCKET) as usize];
+        let up_to_address = bucket.starts << (BUCKET - 1 - offset % BUCKET);
+        (bucket.before + up_to_address.count_ones() as usize).checked_sub(1)
     }
 
     /// The index of the piece that starts at `address`.

@@ -91,7 +91,7 @@ impl<'a> Comparison<'a> {
         let patch = Patch(site);
         if has_displacement && self.next_change >= end - DISPLACEMENT_SIZE {
             // What a patch leaves of a branch is never run.
-            if self.edits.patches.last().is_none_or(|last| last.bytes().end <= site) {
+            if !self.has_patch_past(site) {
                 let new = self.target_of_branch_ending_at(end);
                 self.redirects.extend(new.map(|new| Redirect {
                     site,
@@ -117,6 +117,11 @@ impl<'a> Comparison<'a> {
     fn target_of_branch_ending_at(&self, end: u64) -> Option<u64> {
         let displacement = self.new.get(..(end - self.start) as usize)?.last_chunk()?;
         Some(end.wrapping_add_signed(i32::from_le_bytes(*displacement).into()))
+    }
+
+    /// Whether a patch that was found so far reaches past `address`.
+    pub fn has_patch_past(&self, address: u64) -> bool {
+        self.edits.patches.last().is_some_and(|last| last.bytes().end > address)
     }
 
     pub fn finish(mut self) -> Edits {

@@ -12,7 +12,8 @@ use crate::decode::Shape;
 
 /// Sets of input addresses.
 pub struct References {
-    /// Where control may arrive: branch targets, taken addresses, symbols and landing pads.
+    /// Where control may arrive: branch targets, taken addresses, symbols and landing pads. It is complete only
+    /// within patches.
     pub reached: AddressSet,
     /// Values that look like addresses, and may be anything.
     pub guessed: AddressSet,

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::edits::{Comparison, Edits};
 use super::references::References;
+use crate::decode::Shape;
 use crate::fault::Problem;
 
 /// About how many bytes of code one task decodes.
@@ -72,6 +73,8 @@ fn decode(input: &Binary, output: &Binary, stops: &[u64], references: &Reference
     };
     let mut comparison = Comparison::new(start, old, new);
     let mut instruction = Instruction::default();
+    // Most branches stay within their function, and their targets matter only if that has a patch.
+    let mut inner_targets = Vec::new();
     for &[from, to] in stops.array_windows() {
         let bytes = &old[(from - start) as usize..(to - start) as usize];
         let mut decoder = Decoder::with_ip(64, bytes, from, DecoderOptions::NONE);
@@ -82,11 +85,17 @@ fn decode(input: &Binary, output: &Binary, stops: &[u64], references: &Reference
                 instruction.set_len(1);
                 instruction.set_next_ip(address + 1);
                 decoder = Decoder::with_ip(64, &bytes[(address + 1 - from) as usize..], address + 1, 0);
+            } else if let Some(target) = instruction.direct_target().filter(|it| (from..to).contains(it)) {
+                inner_targets.push(target);
             } else {
                 references.add_instruction(&instruction);
             }
             comparison.visit(&instruction);
         }
+        if comparison.has_patch_past(from) {
+            inner_targets.iter().for_each(|&target| references.reached.insert(target));
+        }
+        inner_targets.clear();
     }
     comparison.finish()
 }

@@ -6,7 +6,7 @@ use crate::good::{Good, decode};
 use crate::lockstep::Pair;
 use crate::mutant::{Draw, Mutant, Random, aim, immediate_field};
 
-pub const KINDS: [(&str, Draw); 9] = [
+pub const KINDS: [(&str, Draw); 10] = [
     ("inlined stack use", inlined_stack_use),
     ("inlined exit", inlined_exit),
     ("late call", late_call),
@@ -15,6 +15,7 @@ pub const KINDS: [(&str, Draw); 9] = [
     ("endless test", endless_test),
     ("wrong twin", wrong_twin),
     ("decided branch", decided_branch),
+    ("invented decision", invented_decision),
     ("source register", source_register),
 ];
 
@@ -140,18 +141,30 @@ fn wrong_twin(good: &Good, random: &mut Random) -> Option<Mutant> {
     aim(good, branch, wrong, good.meaning(wrong) != good.meaning(right))
 }
 
-/// Reverses a branch of the original that the copy leaves out, or has the copy always take one that it keeps.
-fn decided_branch(good: &Good, random: &mut Random) -> Option<Mutant> {
-    let is_kept = random.within(0..4) == 0;
+/// A `jcc` of the original whose sides differ, and what the copy has there.
+fn pick_branch<'a>(good: &'a Good, random: &mut Random, is_kept: bool) -> Option<&'a Pair> {
     let is_wanted = |it: &&Pair| it.old.is_jcc_short_or_near() && it.new.is_jcc_short_or_near() == is_kept;
-    let Pair { new, old, .. } = random.pick(good.pairs.iter().filter(is_wanted))?;
-    (good.meaning(old.near_branch_target()) != good.meaning(old.next_ip())).then_some(())?;
-    if is_kept {
-        return Mutant::at(good, new.ip(), if new.len() == 2 { b"\xeb" } else { b"\x90\xe9" }, true);
-    }
+    let pair = random.pick(good.pairs.iter().filter(is_wanted))?;
+    (good.meaning(pair.old.near_branch_target()) != good.meaning(pair.old.next_ip())).then_some(pair)
+}
+
+/// Reverses a branch of the original that the copy leaves out.
+fn decided_branch(good: &Good, random: &mut Random) -> Option<Mutant> {
+    let Pair { new, old, .. } = pick_branch(good, random, false)?;
     let opcode = old.next_ip() - if old.is_jcc_short() { 2 } else { 5 };
     let reversed = good.input.bytes_from(opcode)[0] ^ 1;
     Mutant::default().with_input(good, opcode, &[reversed], good.piece_at(new.ip()))
+}
+
+/// Makes the copy always take a branch that is not decided.
+fn invented_decision(good: &Good, random: &mut Random) -> Option<Mutant> {
+    let branch = pick_branch(good, random, true)?.new;
+    let mut bytes = good.output.bytes_in(branch.ip()..good.piece_at(branch.ip()).end)?.to_vec();
+    let jump: &[u8] = if branch.is_jcc_short() { b"\xeb" } else { b"\x90\xe9" };
+    bytes[..jump.len()].copy_from_slice(jump);
+    // Code after the jump would give it away.
+    bytes[branch.len()..].fill(0xcc);
+    Mutant::at(good, branch.ip(), &bytes, true)
 }
 
 fn access(instruction: &Instruction, register: Register) -> Option<OpAccess> {
