@@ -14,6 +14,7 @@ use crate::context::Context;
 use crate::decode::Reader;
 use crate::fault::{Fault, Problem, require};
 use crate::old::References;
+use crate::original::Original;
 
 type Record = elf::Rela64<LE>;
 
@@ -95,16 +96,21 @@ impl Pointers {
             return Vec::new();
         }
         let _phase = tracing::info_span!("verify pointers").entered();
-        let readers = || (Reader::new(context.input), Reader::new(context.output));
-        let pieces = self.values.par_iter().map_init(readers, |(old_code, new_code), (&old, &new)| {
+        let readers = || (Original::new(context), Reader::new(context.output));
+        let pieces = self.values.par_iter().map_init(readers, |(original, new_code), (&old, &new)| {
             context.entries.insert(new);
             let loses_mark =
-                old_code.at(old).code() == Code::Endbr64 && new_code.at(new).code() != Code::Endbr64;
+                original.code.at(old).code() == Code::Endbr64 && new_code.at(new).code() != Code::Endbr64;
             require(!loses_mark, "leads to no endbr64")
-                .and_then(|()| check_function(context, references, old, new))
+                .and_then(|()| check_function(original, references, old, new))
                 .map_err(|why| self.fault(old, why))
         });
         let mut faults: Vec<_> = pieces.filter_map(Result::err).collect();
+
+        let mut by_piece: Vec<_> = self.values.iter().map(|(&old, &new)| (new, old)).collect();
+        by_piece.sort_unstable();
+        let shared = by_piece.array_windows().filter(|[first, second]| first.0 == second.0);
+        faults.extend(shared.map(|[(_, old), _]| self.fault(*old, "equals that of another function")));
 
         for (old, new) in context.input.relocations.iter().zip(&context.output.relocations) {
             if let Stored::Address(value) | Stored::Resolved(value) | Stored::Symbol { own: value, .. } =
@@ -145,17 +151,17 @@ impl Pointers {
 }
 
 fn check_function(
-    context: &Context,
+    original: &mut Original,
     references: &References,
     old: u64,
     new: u64,
 ) -> Result<(), &'static str> {
-    let input = context.input;
+    let (context, input) = (original.context, original.context.input);
     require(!input.fixed_address, "lies in a file with a fixed address")?;
     let is_function =
         context.fde_starts.contains(old) || input.symbols_at(old).iter().any(|it| it.is_function);
     require(is_function, "names no function")?;
-    let is_copy = context.pieces.code.contains(&new) && context.position_of(new) == Some(old.into());
+    let is_copy = context.pieces.code.contains(&new) && original.is_equivalent(new, old);
     require(is_copy, "names no copy of its function")?;
     let alignment = 1 << (old | MAX_ALIGNMENT).trailing_zeros().max(1);
     require(new.is_multiple_of(alignment), "loses its alignment")?;

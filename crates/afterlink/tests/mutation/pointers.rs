@@ -50,7 +50,12 @@ fn data_pointer(good: &Good, random: &mut Random) -> Option<Mutant> {
     let &Pointer { site, old, .. } = random.pick(pointers.iter().filter(|it| it.old == it.new))?;
     let equivalent = good.origins.keys().find(|&&start| good.position(start) == (old, None));
     let new = equivalent.or_else(|| random.pick(good.origins.keys()))?;
-    Mutant::at(good, site, &new.to_le_bytes(), equivalent.is_none() || has_other_source(good, &pointers, old))
+    Mutant::at(
+        good,
+        site,
+        &new.to_le_bytes(),
+        good.meaning(*new) != good.meaning(old) || has_other_source(good, &pointers, old),
+    )
 }
 
 /// Gives a redirected pointer its old value, that of another pointer, or a nearby piece.
@@ -62,6 +67,8 @@ fn redirected_pointer(good: &Good, random: &mut Random) -> Option<Mutant> {
         1 => random.pick(&pointers)?.new,
         _ => *random.pick(good.origins.range(new - 64..new + 64))?.0,
     };
-    let is_harmful = good.position(wrong) != (old, None) || has_other_source(good, &pointers, old);
+    let is_taken = pointers.iter().any(|it| it.new == wrong);
+    let is_harmful =
+        is_taken || good.meaning(wrong) != good.meaning(old) || has_other_source(good, &pointers, old);
     Mutant::at(good, site, &wrong.to_le_bytes(), wrong != new && is_harmful)
 }
