@@ -1,63 +1,18 @@
-//! Ties a profile to recovered functions, in both directions.
+//! Ties the counts of a profile to the graphs of recovered functions.
 
-use std::hash::Hasher;
+use std::collections::BTreeSet;
 
-use afterlink_binary::Function;
-use afterlink_binary::function::{Block, BlockId};
-use afterlink_binary::x86::{self, Control};
+use afterlink_binary::function::BlockId;
+use afterlink_binary::{Function, Program};
 use afterlink_flow::infer::{self, Costs, Observed, Weight};
 use afterlink_flow::{Cfg, Flow};
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::FxHashMap;
 
-use crate::{BlockShape, EdgeCount, FunctionProfile};
+use crate::merge::sum_functions;
+use crate::{EdgeCount, FunctionProfile};
 
-impl FunctionProfile {
-    /// The shape of `function`, with no counts. Its edges are those of `cfg` in order, then one for each
-    /// entry, then one for each block without successors.
-    pub fn shape_of(function: &Function, cfg: &Cfg) -> Self {
-        let edge = |from, to| EdgeCount { from, to, count: 0 };
-        let inner = cfg.edges().map(|id| edge(Some(cfg.source(id)), Some(cfg.target(id))));
-        let entries = cfg.entries().iter().map(|&block| edge(None, Some(block)));
-        let exits = cfg
-            .blocks()
-            .filter(|&block| cfg.successors(block).is_empty())
-            .map(|block| edge(Some(block), None));
-        let blocks = function.blocks.iter().map(|block| BlockShape {
-            address: block.address,
-            size: block.size,
-            instructions: block.instructions.len() as u32,
-            hash: content_hash(function, block),
-        });
-        Self {
-            address: function.address(),
-            name: function.program.binary.name_at(function.address()),
-            blocks: blocks.collect(),
-            edges: inner.chain(entries).chain(exits).collect(),
-            indirect: Vec::new(),
-        }
-    }
-
-    /// How many instructions ran in this function.
-    pub fn executed_instructions(&self) -> u64 {
-        let size = |block: u32| self.blocks.get(block as usize).map_or(0, |block| block.instructions.into());
-        let arrivals = self.edges.iter().filter_map(|edge| Some(edge.count.saturating_mul(size(edge.to?))));
-        arrivals.fold(0, u64::saturating_add)
-    }
-}
-
-/// A hash of the block's mnemonics, which survives a rebuild that moves it or renames its registers.
-fn content_hash(function: &Function, block: &Block) -> u32 {
-    let mut hasher = FxHasher::default();
-    for instruction in function.body(block).iter().filter(|instruction| !x86::is_nop(instruction)) {
-        match Control::of(instruction) {
-            // Jumps and the sense of conditions follow the compiler's layout.
-            Control::Jump(_) => {}
-            Control::Branch(_) => hasher.write_u16(u16::MAX),
-            _ => hasher.write_u16(instruction.mnemonic() as u16),
-        }
-    }
-    u32::from(hasher.finish() as u16)
-}
+/// The most functions that one record is divided into. Each part repeats all its blocks.
+const MAX_PARTS: usize = 64;
 
 /// What `profiles` say about the edges and entries of `function`. Records are matched by address, so it
 /// does not matter how they divide the code. One that fits no edge is ignored.
@@ -105,7 +60,7 @@ pub fn measured(function: &Function, cfg: &Cfg, profiles: &[&FunctionProfile]) -
 }
 
 /// Only a junction has more than two successors, and they are sorted.
-fn find_edge(cfg: &Cfg, from: BlockId, to: BlockId) -> Option<usize> {
+pub(crate) fn find_edge(cfg: &Cfg, from: BlockId, to: BlockId) -> Option<usize> {
     let successors = cfg.successors(from);
     let slot =
         if successors.len() > 2 { successors.binary_search(&to).ok() } else { cfg.successor_index(from, to) };
@@ -115,4 +70,46 @@ fn find_edge(cfg: &Cfg, from: BlockId, to: BlockId) -> Option<usize> {
 /// The conserved flow that is closest to `measured`.
 pub fn conserved(cfg: &Cfg, measured: &Observed) -> Result<Flow, infer::Error> {
     infer::infer(cfg, measured, &Costs::COUNTERS)
+}
+
+/// Divides the records that span several functions of `program`. Without symbols, a function that one other
+/// only jumps to looks like a part of that one.
+pub(crate) fn regroup(mut records: Vec<FunctionProfile>, program: &Program) -> Vec<FunctionProfile> {
+    let owner = |address| program.outline_at(address).map(|index| program.outlines[index].address);
+    let mut parts = Vec::new();
+    for record in &mut records {
+        let runs = record.blocks.chunk_by(|a, b| a.end() == b.address).filter(|run| run[0].is_code());
+        let ends = runs.flat_map(|run| [run.first(), run.iter().rfind(|block| block.is_code())]).flatten();
+        if ends.clone().all(|block| owner(block.address) == owner(record.address)) {
+            continue;
+        }
+        let own = owner(record.address);
+        let owners: Vec<_> =
+            record.blocks.iter().map(|it| if it.is_code() { owner(it.address) } else { own }).collect();
+        let ran = owners.iter().zip(record.block_counts()).filter(|&(_, count)| count > 0);
+        for address in
+            ran.filter_map(|(&owner, _)| owner).collect::<BTreeSet<_>>().into_iter().take(MAX_PARTS)
+        {
+            let inside = |end: Option<u32>| end.filter(|&block| owners[block as usize] == Some(address));
+            let edges =
+                record.edges.iter().map(|it| EdgeCount { from: inside(it.from), to: inside(it.to), ..*it });
+            parts.push(FunctionProfile {
+                address,
+                name: program.binary.name_at(address),
+                edges: edges.filter(|edge| edge.from.or(edge.to).is_some()).collect(),
+                indirect: record
+                    .indirect
+                    .iter()
+                    .filter(|it| owner(it.site) == Some(address))
+                    .copied()
+                    .collect(),
+                ..record.clone()
+            });
+        }
+        record.edges.clear();
+    }
+    records.retain(|record| !record.edges.is_empty());
+    records.extend(parts);
+    sum_functions(&mut records);
+    records
 }

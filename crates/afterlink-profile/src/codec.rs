@@ -4,7 +4,7 @@
 //! likeliest value, so any order can be written and the usual one takes a byte.
 
 use crate::error::check_limit;
-use crate::{BlockShape, EdgeCount, Error, FunctionProfile, IndirectCount};
+use crate::{BlockShape, EdgeCount, Error, FunctionProfile, IndirectCount, Reference, Referent};
 
 /// The length of a list is checked against both bounds before anything is allocated for it.
 pub(crate) struct ListBounds {
@@ -14,11 +14,13 @@ pub(crate) struct ListBounds {
 }
 
 pub(crate) const FUNCTIONS: ListBounds =
-    ListBounds { what: "functions", max_length: 1 << 21, min_item_size: 5 };
+    ListBounds { what: "functions", max_length: 1 << 21, min_item_size: 6 };
 const BLOCKS: ListBounds = ListBounds { what: "blocks in a function", max_length: 1 << 20, min_item_size: 7 };
 const EDGES: ListBounds = ListBounds { what: "edges in a function", max_length: 1 << 22, min_item_size: 3 };
 const TARGETS: ListBounds =
     ListBounds { what: "indirect targets in a function", max_length: 1 << 22, min_item_size: 3 };
+const REFERENCES: ListBounds =
+    ListBounds { what: "references in a function", max_length: 1 << 22, min_item_size: 2 };
 
 /// Appends values to a buffer.
 #[derive(Default)]
@@ -74,6 +76,24 @@ impl Encoder {
                 self.difference(target, site);
             }
             self.number(indirect.count);
+        }
+
+        self.number(function.references.len() as u64);
+        let mut site = function.address;
+        for reference in &function.references {
+            self.difference(reference.site, site);
+            site = reference.site;
+            match reference.to {
+                Referent::Computed => self.number(0),
+                Referent::Code(target) => {
+                    self.number(1);
+                    self.difference(target, site);
+                }
+                Referent::Name(hash) => {
+                    self.number(2);
+                    self.bytes(&hash.to_le_bytes());
+                }
+            }
         }
     }
 }
@@ -133,7 +153,25 @@ impl Decoder<'_> {
         let blocks = self.blocks(address)?;
         let edges = self.edges(blocks.len())?;
         let indirect = self.indirect(address)?;
-        Ok(FunctionProfile { address, name, blocks, edges, indirect })
+        let references = self.references(address)?;
+        Ok(FunctionProfile { address, name, blocks, edges, indirect, references })
+    }
+
+    fn references(&mut self, mut site: u64) -> Result<Vec<Reference>, Error> {
+        // A live file gives the size of each record, which may thus end before this list.
+        if self.0.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.list(&REFERENCES, |input| {
+            site = input.difference(site)?;
+            let to = match input.number::<u8>()? {
+                0 => Referent::Computed,
+                1 => Referent::Code(input.difference(site)?),
+                2 => Referent::Name(u32::from_le_bytes(input.array()?)),
+                _ => return Err(BAD_NUMBER),
+            };
+            Ok(Reference { site, to })
+        })
     }
 
     fn name(&mut self) -> Result<Option<String>, Error> {

@@ -21,9 +21,32 @@ pub enum Error {
     /// The file has no bytes.
     #[error("the profile is an empty file; run the instrumented program to fill it")]
     EmptyFile,
-    /// The file starts with neither magic number.
-    #[error("not an afterlink profile; name the file that the instrumented program counted into")]
+    /// The file starts like no format that is known.
+    #[error(
+        "not an afterlink profile, perf.data, .fdata or pre-aggregated text; \
+         name the file that training or recording wrote"
+    )]
     NotAProfile,
+    /// The file is in the one format of BOLT's that depends on its internals.
+    #[error("BOLT's YAML profiles cannot be read; have BOLT write .fdata instead")]
+    Yaml,
+    /// A text profile has a line that cannot be understood.
+    #[error("line {line}: {problem}; correct the line or write the profile afresh")]
+    Line {
+        /// Its number, from 1.
+        line: u64,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The profiles to be merged or compared describe code in different terms.
+    #[error("{0} and {1} do not go together as they are; name their program with --binary")]
+    DifferentFormats(&'static str, &'static str),
+    /// `.fdata` names code by its symbols.
+    #[error("the binary has no symbols for the code that ran, which .fdata needs; give its unstripped copy")]
+    NoSymbols,
+    /// The address map of an optimized file cannot be read.
+    #[error(transparent)]
+    Binary(#[from] afterlink_binary::Error),
     /// The format's version is not one that this release reads.
     #[error("the profile has format version {0}, which this afterlink does not read; upgrade or train again")]
     Version(u32),
@@ -39,7 +62,10 @@ pub enum Error {
         limit: u64,
     },
     /// The profiles to be merged are not of one binary.
-    #[error("the profiles are of different binaries ({0:032x} and {1:032x}); merge those of one build only")]
+    #[error(
+        "the profiles are of different binaries ({0:032x} and {1:032x}); \
+         name the build to match them to with --binary"
+    )]
     DifferentBinaries(u128, u128),
     /// The place for a live file is taken by something else.
     #[error("exists and is not this instrumented program's counter file; remove it or choose another path")]

@@ -27,6 +27,15 @@ impl Profile {
         sum_functions(&mut self.functions);
         Ok(())
     }
+
+    /// Multiplies every count by `weight`. Products saturate.
+    pub fn scale(&mut self, weight: u64) {
+        for function in &mut self.functions {
+            let edges = function.edges.iter_mut().map(|edge| &mut edge.count);
+            let counts = edges.chain(function.indirect.iter_mut().map(|indirect| &mut indirect.count));
+            counts.for_each(|count| *count = count.saturating_mul(weight));
+        }
+    }
 }
 
 /// Sorts by address, and adds up functions that share one.
@@ -72,6 +81,11 @@ fn add_function(sum: &mut FunctionProfile, other: FunctionProfile) {
     sum.name = sum.name.take().into_iter().chain(other.name).min();
     sum.indirect.extend(other.indirect);
     sum_indirect(&mut sum.indirect);
+    if sum.references != other.references {
+        sum.references.extend(other.references);
+        sum.references.sort_unstable();
+        sum.references.dedup();
+    }
 }
 
 /// Disjoint pieces of code by ascending address, then the jump tables' nodes likewise.

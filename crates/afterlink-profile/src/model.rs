@@ -28,6 +28,28 @@ pub struct FunctionProfile {
     pub edges: Vec<EdgeCount>,
     /// The targets of indirect calls and jumps.
     pub indirect: Vec<IndirectCount>,
+    /// The functions and strings that the code names, by rising site. They identify it in a later build.
+    pub references: Vec<Reference>,
+}
+
+/// An instruction that names something outside its function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reference {
+    /// The address of the instruction.
+    pub site: u64,
+    /// What it names.
+    pub to: Referent,
+}
+
+/// What a [`Reference`] names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Referent {
+    /// The function at this address, by a direct call or tail call.
+    Code(u64),
+    /// A string or an imported function, by a hash of its text or name.
+    Name(u32),
+    /// Whatever an indirect call or jump reaches.
+    Computed,
 }
 
 /// Enough about a basic block to recognise it in a later build.
@@ -103,5 +125,9 @@ impl Profile {
 impl BlockShape {
     pub(crate) fn end(&self) -> u64 {
         self.address.saturating_add(self.size.into())
+    }
+
+    pub(crate) fn is_code(&self) -> bool {
+        self.size > 0
     }
 }

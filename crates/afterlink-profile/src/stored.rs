@@ -9,7 +9,7 @@ use crate::{Error, Profile};
 pub(crate) const MAGIC: [u8; 8] = *b"AFTLPROF";
 const VERSION: u32 = 1;
 
-/// Decoding expands an item at most elevenfold, so this keeps any file under 2 GB of memory.
+/// Decoding expands an item at most twenty-fold, so this keeps any file under 3 GB of memory.
 pub(crate) const MAX_SIZE: u64 = 128 << 20;
 
 pub(crate) fn check_size(size: u64) -> Result<(), Error> {

@@ -28,6 +28,7 @@ fn function(index: u32, taken: u64, skipped: u64) -> FunctionProfile {
         blocks: (0..3).map(block).collect(),
         edges: edges.map(|(from, to, count)| EdgeCount { from, to, count }).into(),
         indirect: Vec::new(),
+        references: Vec::new(),
     }
 }
 

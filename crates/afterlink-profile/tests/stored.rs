@@ -1,6 +1,8 @@
 //! The stored format: round trips, a fixed version-1 file, and damaged files.
 
-use afterlink_profile::{BlockShape, EdgeCount, Error, FunctionProfile, IndirectCount, Profile};
+use afterlink_profile::{
+    BlockShape, EdgeCount, Error, FunctionProfile, IndirectCount, Profile, Reference, Referent,
+};
 use proptest::collection::{btree_map, vec};
 use proptest::option;
 use proptest::prelude::*;
@@ -32,6 +34,11 @@ fn golden() -> Profile {
         indirect: vec![
             IndirectCount { site: 0x40_1010, target: None, count: 1 },
             IndirectCount { site: 0x40_1010, target: Some(0x40_0800), count: 999 },
+        ],
+        references: vec![
+            Reference { site: 0x40_1004, to: Referent::Name(0x1234_5678) },
+            Reference { site: 0x40_100c, to: Referent::Code(0x40_0800) },
+            Reference { site: 0x40_1010, to: Referent::Computed },
         ],
     };
     let unnamed = FunctionProfile { address: 0x40_2000, ..FunctionProfile::default() };
@@ -109,9 +116,21 @@ fn any_function() -> impl Strategy<Value = FunctionProfile> {
         target,
         count,
     });
-    (any::<Option<String>>(), vec(block, 3..6), vec(edge, 0..6), vec(indirect, 0..4)).prop_map(
-        |(name, blocks, edges, indirect)| FunctionProfile { address: 0, name, blocks, edges, indirect },
-    )
+    let referent = prop_oneof![
+        any::<u64>().prop_map(Referent::Code),
+        any::<u32>().prop_map(Referent::Name),
+        Just(Referent::Computed)
+    ];
+    let reference = (any::<u64>(), referent).prop_map(|(site, to)| Reference { site, to });
+    (any::<Option<String>>(), vec(block, 3..6), vec(edge, 0..6), vec(indirect, 0..4), vec(reference, 0..4))
+        .prop_map(|(name, blocks, edges, indirect, references)| FunctionProfile {
+            address: 0,
+            name,
+            blocks,
+            edges,
+            indirect,
+            references,
+        })
 }
 
 proptest! {

@@ -5,7 +5,7 @@ use afterlink_rewrite::Output;
 
 use crate::destination::{Destination, Draft};
 use crate::input::Input;
-use crate::{Error, Fault, RewriteOptions, Stage, Summary};
+use crate::{Error, Fault, Match, RewriteOptions, Stage, Summary};
 
 /// How often to rewrite, at most, before a complaint of the checker is final.
 const ROUNDS: usize = 3;
@@ -26,6 +26,8 @@ pub struct Outcome {
     /// How many processes the training command left running, which were then stopped. See
     /// [`supervise_process`](crate::supervise_process).
     pub processes_stopped: usize,
+    /// How much of each profile applied. Counters of the same step are not listed, since they always do.
+    pub matches: Vec<Match>,
 }
 
 /// A rewritten file that has passed the checker, and whatever else the rewriter returned with it.
@@ -76,6 +78,7 @@ impl Rewriter<'_> {
                     output_size: bytes.len() as u64,
                     checker_rejections: rejections,
                     processes_stopped: 0,
+                    matches: Vec::new(),
                 };
                 return Ok(Checked { draft, outcome, extra });
             };

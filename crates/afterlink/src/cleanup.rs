@@ -1,14 +1,15 @@
 //! Temporary files and child processes, and how they go away when a signal ends the process.
 //!
 //! Whatever would need cleaning up is created under one lock. The thread that receives a fatal signal
-//! takes that lock and never returns it, so nothing new can appear while it cleans up.
+//! takes that lock and keeps it, so nothing new can appear while it cleans up.
 
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{mem, ptr, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
@@ -21,6 +22,10 @@ const PREFIX: &str = ".afterlink-";
 
 static TEMPORARIES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 static DESCENDANTS: OnceLock<Descendants> = OnceLock::new();
+/// Whether the next SIGINT or SIGTERM only ends a recording.
+static IS_INTERRUPTIBLE: AtomicBool = AtomicBool::new(false);
+/// Set by the signal handler itself, and so before a command that got the same signal is seen to end.
+static WAS_INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 fn lock() -> MutexGuard<'static, Vec<PathBuf>> {
     TEMPORARIES.lock().unwrap_or_else(PoisonError::into_inner)
@@ -43,14 +48,19 @@ fn install() -> io::Result<()> {
         return Ok(());
     }
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    signal_hook::flag::register(SIGINT, WAS_INTERRUPTED.clone())?;
+    signal_hook::flag::register(SIGTERM, WAS_INTERRUPTED.clone())?;
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGQUIT])?;
     if !runs_under_nohup() {
         signals.add_signal(SIGHUP)?;
     }
     thread::Builder::new().name("signals".into()).spawn(move || {
-        if let Some(signal) = signals.forever().next() {
+        for signal in signals.forever() {
             let temporaries = lock();
             DESCENDANTS.wait().stop();
+            if [SIGINT, SIGTERM].contains(&signal) && IS_INTERRUPTIBLE.swap(false, Ordering::SeqCst) {
+                continue;
+            }
             temporaries.iter().for_each(|path| remove(path));
             // Dying of the signal itself is what tells a calling shell to stop its script too.
             let _ = signal_hook::low_level::emulate_default_handler(signal);
@@ -64,6 +74,30 @@ fn runs_under_nohup() -> bool {
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
         libc::sigaction(SIGHUP, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// While this exists, the first SIGINT or SIGTERM stops child processes, but not this one.
+pub(crate) struct Interruptible;
+
+impl Interruptible {
+    pub fn begin() -> Self {
+        WAS_INTERRUPTED.store(false, Ordering::SeqCst);
+        IS_INTERRUPTIBLE.store(true, Ordering::SeqCst);
+        Self
+    }
+
+    pub fn has_come(&self) -> bool {
+        WAS_INTERRUPTED.load(Ordering::SeqCst)
+    }
+}
+
+impl Drop for Interruptible {
+    fn drop(&mut self) {
+        // A signal that has come may not have reached its thread yet, which then clears the flag itself.
+        if !self.has_come() {
+            IS_INTERRUPTIBLE.store(false, Ordering::SeqCst);
+        }
     }
 }
 

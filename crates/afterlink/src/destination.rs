@@ -48,9 +48,18 @@ impl Destination {
 
     /// Writes `bytes` to a temporary file beside the destination. The umask applies to `mode`.
     pub fn draft(&self, bytes: &[u8], mode: u32) -> Result<Draft<'_>, Error> {
+        self.draft_with(mode, |file| file.write_all(bytes))
+    }
+
+    /// Like [`draft`](Self::draft), for contents that `write` makes as it goes.
+    pub fn draft_with(
+        &self,
+        mode: u32,
+        write: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> Result<Draft<'_>, Error> {
         let _span = tracing::info_span!("write").entered();
         let (mut file, temporary) = self.create_temporary(mode)?;
-        file.write_all(bytes).map_err(Error::writing(&self.given))?;
+        write(&mut file).map_err(Error::writing(&self.given))?;
         Ok(Draft { destination: self, file, temporary })
     }
 

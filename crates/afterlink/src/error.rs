@@ -95,6 +95,43 @@ pub enum Error {
         /// The file to optimize.
         binary: PathBuf,
     },
+    /// Almost nothing of a profile applies to the binary.
+    #[error(
+        "only {:.1}% of {profile} matches {binary}, so it seems to be a profile of another program; \
+         train again, or name the file that was profiled with --recorded-on",
+        share * 100.0
+    )]
+    PoorMatch {
+        /// The profile.
+        profile: PathBuf,
+        /// The file that it was matched to.
+        binary: PathBuf,
+        /// The share that matched, from 0 to 1.
+        share: f64,
+    },
+    /// What was asked cannot be done with profiles alone.
+    #[error("{0} takes the program that was profiled; name it with --binary")]
+    NeedsBinary(&'static str),
+    /// Sampling failed or is forbidden.
+    #[error(transparent)]
+    Sample(#[from] afterlink_sample::Error),
+    /// perf.data is damaged, or has no samples of the binary.
+    #[error("{0} (if an optimized copy or another build was profiled, name it with --recorded-on)")]
+    PerfData(afterlink_sample::Error),
+    /// No sample fell in the binary.
+    #[error(
+        "none of the {samples} samples was in {binary}; \
+         check that this very file is what runs, and record a longer run"
+    )]
+    NeverSampled {
+        /// The binary.
+        binary: PathBuf,
+        /// How many samples were taken.
+        samples: u64,
+    },
+    /// The samples would not improve on the compiler's layout.
+    #[error("the profile has too few samples to improve on the compiler's layout; record a longer run")]
+    TooFewSamples,
     /// The training command is empty.
     #[error("there is no training command; give one that runs the binary on a typical workload")]
     NoCommand,

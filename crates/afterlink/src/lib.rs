@@ -22,7 +22,8 @@
 //! ```
 //!
 //! [`tune_together`] tunes a program and its libraries in one training run, and [`mod@cfg`] shows the
-//! control flow of functions.
+//! control flow of functions. [`record`] samples a program that cannot run instrumented, and
+//! [`merge_profiles`] adds up and converts profiles.
 //!
 //! The work runs on the current `rayon` thread pool, and gives the same bytes for any number of
 //! threads. Each phase opens a `tracing` span.
@@ -35,26 +36,34 @@ mod destination;
 mod directory;
 mod error;
 mod input;
+mod matching;
 mod names;
 mod options;
 mod profiles;
+mod sampling;
 mod steps;
 mod together;
+mod toolbox;
 mod training;
 mod tuning;
 
 pub use afterlink_binary::Pin;
+pub use afterlink_profile::{Difference, Disagreement, Label, Overview};
 pub use afterlink_rewrite::{
     LeftAlone, Moved, Options as RewriteOptions, Pass, Selection, Selector, Summary,
 };
+pub use afterlink_sample::{Method as SampleMethod, RecordOptions as SampleOptions};
 pub use afterlink_verify::{Fault, Report};
 
 pub use checked::Outcome;
 pub use cleanup::supervise_process;
 pub use error::Error;
+pub use matching::Match;
 pub use names::demangle;
 pub use options::{InstrumentOptions, OptimizeOptions, Stage, StressOptions, TuneOptions};
 pub use profiles::{reset_profile, save_profile};
+pub use sampling::{RecordOptions, Recorded, Subject, record};
 pub use steps::{instrument, optimize, stress, tune, verify};
 pub use together::{TunedFile, tune_together};
+pub use toolbox::{MatchOptions, MergeOptions, ProfileFormat, diff_profiles, merge_profiles, show_profile};
 pub use tuning::Skip;

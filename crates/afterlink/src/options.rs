@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::RewriteOptions;
+use crate::{RewriteOptions, SampleOptions};
 
 /// The arguments of [`tune`](crate::tune).
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,8 @@ pub struct TuneOptions {
     pub command: Vec<OsString>,
     /// Whether what the command prints goes to standard error, which keeps standard output clean.
     pub command_output_to_stderr: bool,
+    /// With this, nothing is instrumented: the command runs the binary itself, and is sampled.
+    pub sample: Option<SampleOptions>,
     /// Where to keep the profile, for later calls of [`optimize`](crate::optimize).
     pub save_profile: Option<PathBuf>,
     /// What to optimize. Skipped functions are also left out of the instrumented copy.
@@ -46,8 +48,12 @@ pub struct OptimizeOptions {
     pub binary: PathBuf,
     /// Where the optimized file goes.
     pub output: PathBuf,
-    /// Live or stored profiles of `binary`. Their counts are added up.
+    /// Profiles in any format. Their counts are added up. Those in afterlink's own formats may be of another
+    /// build, and are then matched by content.
     pub profiles: Vec<PathBuf>,
+    /// The file that perf.data and BOLT's formats speak of, if it is not `binary`: an optimized copy of it, its
+    /// unstripped twin, or another build.
+    pub recorded_on: Option<PathBuf>,
     /// What to optimize.
     pub rewrite: RewriteOptions,
 }
@@ -75,6 +81,8 @@ pub enum Stage {
     Instrumenting,
     /// Running the training command, which may use the terminal until the next stage.
     Training,
+    /// Sampling a command, which may use the terminal until the next stage, or a process.
+    Recording,
     /// Reading and merging profiles.
     ReadingProfile,
     /// Building the optimized file.
@@ -91,6 +99,7 @@ impl fmt::Display for Stage {
             Self::Scanning => "Scanning",
             Self::Instrumenting => "Instrumenting",
             Self::Training => "Training",
+            Self::Recording => "Recording",
             Self::ReadingProfile => "Reading the profile",
             Self::Optimizing => "Optimizing",
             Self::Shuffling => "Shuffling",

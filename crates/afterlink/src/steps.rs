@@ -11,7 +11,7 @@ use crate::input::Input;
 use crate::tuning::{self, Job};
 use crate::{
     Error, InstrumentOptions, OptimizeOptions, Outcome, Report, RewriteOptions, Stage, StressOptions,
-    TuneOptions, profiles,
+    TuneOptions, matching,
 };
 
 /// Instruments a binary, trains it with a command, and writes the optimized and checked result.
@@ -75,15 +75,18 @@ pub fn instrument(options: &InstrumentOptions, progress: impl Fn(Stage)) -> Resu
 /// ```
 pub fn optimize(options: &OptimizeOptions, progress: impl Fn(Stage)) -> Result<Outcome, Error> {
     let input = Input::open(&options.binary)?;
-    let mut protected = vec![("input", options.binary.as_path())];
+    let inputs = std::iter::once(&options.binary).chain(&options.recorded_on);
+    let mut protected: Vec<_> = inputs.map(|input| ("input", input.as_path())).collect();
     protected.extend(options.profiles.iter().map(|profile| ("profile", profile.as_path())));
     let destination = Destination::check(&options.output, &protected)?;
     let binary = input.parse()?;
-    progress(Stage::ReadingProfile);
-    let profile = profiles::read_merged(&options.profiles, &options.binary, binary.identity())?;
     let program = scan(&binary, &progress);
+    progress(Stage::ReadingProfile);
+    let files: Vec<_> = options.profiles.iter().map(|path| (path.as_path(), 1)).collect();
+    let (profile, matches) =
+        matching::sum(&files, &program, &options.binary, options.recorded_on.as_deref())?;
     let rewriter = Rewriter { input: &input, binary: &binary, progress: &progress };
-    write_optimized(&rewriter, &program, &profile, &options.rewrite, &destination)
+    Ok(Outcome { matches, ..write_optimized(&rewriter, &program, &profile, &options.rewrite, &destination)? })
 }
 
 /// Writes a binary with every function that can move in a random block order.

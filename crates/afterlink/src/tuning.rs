@@ -1,15 +1,20 @@
-//! Instrumenting any number of files, training them in one run, and optimizing each.
+//! Training any number of files in one run, by counters or by samples, and optimizing each.
 
 use std::path::Path;
 
 use afterlink_binary::{Binary, Program};
+use afterlink_profile::Profile;
+use afterlink_sample::Recorder;
 
 use crate::checked::Rewriter;
 use crate::destination::Destination;
 use crate::input::Input;
 use crate::steps::{scan, write_optimized};
-use crate::training::{StandIn, Training};
-use crate::{Error, Outcome, RewriteOptions, Selection, Selector, Stage, TuneOptions, profiles};
+use crate::training::{self, StandIn, Training};
+use crate::{
+    Error, Match, Outcome, RewriteOptions, SampleOptions, Selection, Selector, Stage, TuneOptions, profiles,
+    sampling,
+};
 
 /// One file to tune, and where its results go.
 pub(crate) struct Job<'a> {
@@ -26,6 +31,9 @@ pub enum Skip {
     /// Training executed none of its instrumented code.
     #[error("the training command never ran it")]
     NeverRan,
+    /// Sampling saw none or too little of it. The error is the one that a single file would give.
+    #[error(transparent)]
+    TooFewSamples(Box<Error>),
     /// All of its functions, or all that ran, must stay where they are.
     #[error(transparent)]
     NothingMovable(afterlink_rewrite::Error),
@@ -36,6 +44,7 @@ impl Skip {
     pub(crate) fn into_error(self, path: &Path) -> Error {
         match self {
             Self::NeverRan => Error::NeverRan(path.into()),
+            Self::TooFewSamples(error) => *error,
             Self::NothingMovable(cause) => Error::Rewrite { path: path.into(), cause },
         }
     }
@@ -50,23 +59,61 @@ pub(crate) fn run(
     options: &TuneOptions,
     progress: &dyn Fn(Stage),
 ) -> Result<Vec<Result<Outcome, Skip>>, Error> {
-    let paths: Vec<&Path> = jobs.iter().map(|job| job.input.path.as_path()).collect();
-    let training = Training::prepare(&paths, &options.command)?;
     let programs: Vec<Program> = jobs.iter().map(|job| scan(job.binary, progress)).collect();
+    let files = jobs.iter().zip(&programs).map(|(job, program)| File {
+        job,
+        program,
+        rewriter: Rewriter { input: job.input, binary: job.binary, progress },
+        options: options_for(program, &programs, &options.rewrite),
+    });
+    let files: Vec<File> = files.collect();
+    match &options.sample {
+        Some(sampling) => by_samples(&files, options, sampling, progress),
+        None => by_counters(&files, options, progress),
+    }
+}
+
+fn by_samples(
+    files: &[File<'_>],
+    options: &TuneOptions,
+    sampling: &SampleOptions,
+    progress: &dyn Fn(Stage),
+) -> Result<Vec<Result<Outcome, Skip>>, Error> {
+    let recorders =
+        files.iter().map(|file| Recorder::for_children(file.job.binary, &file.job.input.path, sampling));
+    let recorders = recorders.collect::<Result<_, _>>()?;
+    progress(Stage::Recording);
+    let train =
+        || training::run_untouched(&options.binary, &options.command, options.command_output_to_stderr);
+    let (samples, processes_stopped) = sampling::during(recorders, train)?;
+    let results = files.iter().zip(samples).map(|(file, sampled)| {
+        progress(Stage::ReadingProfile);
+        file.job.input.require_unchanged()?;
+        let share = sampled.matched as f64 / sampled.total as f64;
+        let outcome = file.optimize(&sampling::infer(sampled, file.job.input, file.program)?)?;
+        Ok(Outcome {
+            processes_stopped,
+            matches: vec![Match { path: None, format: "samples", share }],
+            ..outcome
+        })
+    });
+    results.map(skipping).collect()
+}
+
+fn by_counters(
+    all: &[File<'_>],
+    options: &TuneOptions,
+    progress: &dyn Fn(Stage),
+) -> Result<Vec<Result<Outcome, Skip>>, Error> {
+    let paths: Vec<&Path> = all.iter().map(|file| file.job.input.path.as_path()).collect();
+    let training = Training::prepare(&paths, &options.command)?;
     let mut files = Vec::new();
-    for ((job, program), copy) in jobs.iter().zip(&programs).zip(training.copies()) {
-        let file = File {
-            job,
-            program,
-            copy,
-            rewriter: Rewriter { input: job.input, binary: job.binary, progress },
-            options: options_for(program, &programs, &options.rewrite),
-        };
-        let rejections = skipping(file.instrument(&training))?;
+    for (file, copy) in all.iter().zip(training.copies()) {
+        let rejections = skipping(file.instrument(&training, copy))?;
         if rejections.is_err() {
             training.keep_original(copy)?;
         }
-        files.push(rejections.map(|rejections| (file, rejections)));
+        files.push(rejections.map(|rejections| (file, copy, rejections)));
     }
 
     let mut processes_stopped = 0;
@@ -74,8 +121,8 @@ pub(crate) fn run(
         progress(Stage::Training);
         processes_stopped = training.run(options.command_output_to_stderr)?;
     }
-    let finish = |file: Result<(File, Vec<u64>), Skip>| match file {
-        Ok((file, rejections)) => skipping(file.optimize().map(|mut outcome| {
+    let finish = |file: Result<(&File, &StandIn, Vec<u64>), Skip>| match file {
+        Ok((file, copy, rejections)) => skipping(file.optimize_by_counters(copy).map(|mut outcome| {
             outcome.checker_rejections.extend(rejections);
             outcome.checker_rejections.sort_unstable();
             outcome.checker_rejections.dedup();
@@ -90,37 +137,40 @@ pub(crate) fn run(
 struct File<'a> {
     job: &'a Job<'a>,
     program: &'a Program<'a>,
-    copy: &'a StandIn,
     rewriter: Rewriter<'a>,
     options: RewriteOptions,
 }
 
 impl File<'_> {
     /// Puts the instrumented copy in place, and returns the addresses that the checker refused.
-    fn instrument(&self, training: &Training) -> Result<Vec<u64>, Error> {
+    fn instrument(&self, training: &Training, copy: &StandIn) -> Result<Vec<u64>, Error> {
         // Everything that may be optimized is counted, so that coverage is a share of the whole run.
         let selection = Selection { skip: self.options.selection.skip.clone(), ..Selection::default() };
         let counted = RewriteOptions { selection, ..self.options.clone() };
-        let destination = Destination::check(&self.copy.path, &[])?;
+        let destination = Destination::check(&copy.path, &[])?;
         let checked = self.rewriter.run(Stage::Instrumenting, &counted, &destination, |options| {
-            afterlink_rewrite::instrument(self.program, &self.copy.live_profile, options)
+            afterlink_rewrite::instrument(self.program, &copy.live_profile, options)
         })?;
-        training.install(self.copy, checked.draft, &checked.extra, &self.job.input.metadata)?;
+        training.install(copy, checked.draft, &checked.extra, &self.job.input.metadata)?;
         Ok(checked.outcome.checker_rejections)
     }
 
-    fn optimize(&self) -> Result<Outcome, Error> {
+    fn optimize_by_counters(&self, copy: &StandIn) -> Result<Outcome, Error> {
         (self.rewriter.progress)(Stage::ReadingProfile);
         self.job.input.require_unchanged()?;
-        let profile = profiles::read(&self.copy.live_profile)?;
-        self.copy.discard();
+        let profile = profiles::read(&copy.live_profile)?;
+        copy.discard();
         if profile.is_empty() {
             return Err(Error::NeverRan(self.job.input.path.clone()));
         }
+        self.optimize(&profile)
+    }
+
+    fn optimize(&self, profile: &Profile) -> Result<Outcome, Error> {
         if let Some(saved) = &self.job.saved_profile {
-            profiles::store(&profile, saved)?;
+            profiles::store(profile, saved)?;
         }
-        write_optimized(&self.rewriter, self.program, &profile, &self.options, &self.job.output)
+        write_optimized(&self.rewriter, self.program, profile, &self.options, &self.job.output)
     }
 }
 
@@ -129,6 +179,9 @@ fn skipping<T>(result: Result<T, Error>) -> Result<Result<T, Skip>, Error> {
     match result {
         Ok(value) => Ok(Ok(value)),
         Err(Error::NeverRan(_)) => Ok(Err(Skip::NeverRan)),
+        Err(error @ (Error::NeverSampled { .. } | Error::TooFewSamples)) => {
+            Ok(Err(Skip::TooFewSamples(error.into())))
+        }
         Err(Error::Rewrite { cause: cause @ afterlink_rewrite::Error::NothingMovable(_), .. }) => {
             Ok(Err(Skip::NothingMovable(cause)))
         }

@@ -163,7 +163,7 @@ fn unusable_profiles_are_refused() {
     let sandbox = Sandbox::new();
     sandbox.run("afterlink instrument subject -o counting --profile live; mkfifo pipe");
     sandbox.refuses(&format!("{OPTIMIZE} -o out"), "the profile is empty");
-    sandbox.run("./counting; head -c 100 live > cut; cc -O2 -pthread -DSEED=28 subject.c -o other");
+    sandbox.run("./counting; head -c 100 live > cut; cp /bin/ls other");
     sandbox.refuses("afterlink optimize other --profile live -o out", "profile of another program");
     for (profile, expected) in
         [("cut", "damaged"), ("subject.c", "not an afterlink profile"), ("pipe", "regular")]

@@ -129,7 +129,8 @@ impl Training {
         let _span = tracing::info_span!("train").entered();
         let unnamed = &self.copies[usize::from(self.mirror.is_some())..];
         let hidden: Vec<&StandIn> = unnamed.iter().filter(|copy| !copy.path.is_symlink()).collect();
-        let mut command = self.command(output_to_stderr)?;
+        let prepare = || command(&self.words, output_to_stderr);
+        let mut command = prepare()?;
         if !hidden.is_empty() {
             namespace::bind_privately(&mut command, &hidden).map_err(Error::Namespace)?;
         }
@@ -137,21 +138,33 @@ impl Training {
             // The command has not started, and the loader can still be led to most libraries.
             (Err(Error::Namespace(refusal)), Some(root)) => {
                 let search_path = library_path(root, &hidden).ok_or(Error::Namespace(refusal))?;
-                run_to_end(self.command(output_to_stderr)?.env(LIBRARY_PATH, search_path))
+                run_to_end(prepare()?.env(LIBRARY_PATH, search_path))
             }
             (result, _) => result,
         }
     }
+}
 
-    fn command(&self, output_to_stderr: bool) -> Result<Command, Error> {
-        let (program, arguments) = self.words.split_first().ok_or(Error::NoCommand)?;
-        let mut command = Command::new(program);
-        command.args(arguments);
-        if output_to_stderr {
-            command.stdout(io::stderr());
-        }
-        Ok(command)
+/// Runs `words` with `binary` itself for `{}`, and returns how many processes they left behind.
+pub(crate) fn run_untouched(
+    binary: &Path,
+    words: &[OsString],
+    output_to_stderr: bool,
+) -> Result<usize, Error> {
+    let _span = tracing::info_span!("train").entered();
+    let path = resolve_directory_of(binary).map_err(Error::reading(binary))?;
+    let words: Vec<_> = words.iter().map(|word| substitute(word, &path)).collect();
+    run_to_end(&mut command(&words, output_to_stderr)?)
+}
+
+fn command(words: &[OsString], output_to_stderr: bool) -> Result<Command, Error> {
+    let (program, arguments) = words.split_first().ok_or(Error::NoCommand)?;
+    let mut command = Command::new(program);
+    command.args(arguments);
+    if output_to_stderr {
+        command.stdout(io::stderr());
     }
+    Ok(command)
 }
 
 fn run_to_end(command: &mut Command) -> Result<usize, Error> {

@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use afterlink::{Pass, RewriteOptions, Selection, Selector};
+use afterlink::{Pass, RewriteOptions, SampleMethod, SampleOptions, Selection, Selector};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
@@ -30,6 +31,7 @@ pub enum Command {
         afterlink tune ./app -o app.fast -- {} --input typical.dat\n  \
         afterlink tune \"$(cc -print-prog-name=cc1)\" -o cc1.fast -- make -B\n  \
         afterlink tune ./app lib/libcore.so -o fast/ -- {} --input typical.dat")]
+    #[command(mut_group("Sampling", |group| group.requires("sample")))]
     Tune {
         #[command(flatten)]
         rewrite: Rewrite,
@@ -39,10 +41,37 @@ pub enum Command {
         /// Also keep the profile, for later use with `optimize`. With several files, a directory
         #[arg(long, value_name = "FILE")]
         save_profile: Option<PathBuf>,
+        /// Sample BINARY itself while the command runs, instead of instrumenting a copy
+        #[arg(long)]
+        sample: bool,
         /// The training command. `{}` stands for the instrumented copy of BINARY. With no `{}`, the
         /// command sees that copy at BINARY's own path
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
+        #[command(flatten)]
+        sampling: Sampling,
+    },
+    /// Write a profile by sampling the untouched binary. Ctrl-C ends the recording and keeps it
+    #[command(after_help = "Examples:\n  \
+        afterlink record ./app -o app.profile -- {} --input typical.dat\n  \
+        afterlink record /usr/sbin/server -o server.profile --pid 4242 --duration 60")]
+    Record {
+        /// An x86-64 ELF executable or shared library. The profile of an optimized one is of its original
+        binary: PathBuf,
+        /// Where the profile goes
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+        /// Sample this running process, with its threads and new children, instead of a command
+        #[arg(long, conflicts_with = "command")]
+        pid: Option<u32>,
+        /// Stop sampling the process after this time
+        #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with = "command")]
+        duration: Option<Duration>,
+        /// The command to sample. `{}` stands for BINARY
+        #[arg(last = true, required_unless_present = "pid")]
+        command: Vec<OsString>,
+        #[command(flatten)]
+        sampling: Sampling,
     },
     /// Write a copy that counts what it executes
     Instrument {
@@ -56,9 +85,13 @@ pub enum Command {
     Optimize {
         #[command(flatten)]
         rewrite: Rewrite,
-        /// Live or stored profiles of BINARY. Their counts are added up
+        /// Profiles to add up: afterlink's own, also of an earlier build, perf.data, .fdata or pre-aggregated
         #[arg(long = "profile", value_name = "FILE", required = true, num_args = 1..)]
         profiles: Vec<PathBuf>,
+        /// The file that was profiled, if it is an optimized copy of BINARY or another build. afterlink's own
+        /// formats do not need this
+        #[arg(long, value_name = "FILE")]
+        recorded_on: Option<PathBuf>,
     },
     /// Check that a rewritten file means the same as its input
     Verify {
@@ -78,26 +111,30 @@ pub enum Command {
     },
     /// Show the blocks, edges, loops and frequencies of functions, from an ELF file or LLVM IR text
     Cfg(crate::cfg::Arguments),
-    /// Work on a profile, also while programs count into it
+    /// Show, merge, convert and compare profiles
     #[command(subcommand)]
-    Profile(ProfileCommand),
+    Profile(crate::profile::Command),
 }
 
-#[derive(Subcommand)]
-pub enum ProfileCommand {
-    /// Set the counts of a live profile to zero, for instance after a warm-up
-    Reset {
-        /// The live profile
-        file: PathBuf,
-    },
-    /// Store the present counts in a compact file
-    Save {
-        /// The live profile
-        file: PathBuf,
-        /// Where the stored profile goes
-        #[arg(short, long, value_name = "OUT")]
-        output: PathBuf,
-    },
+/// How to sample.
+#[derive(Args)]
+#[command(next_help_heading = "Sampling")]
+pub struct Sampling {
+    /// branches (hardware records), traces (followed in software) or samples [default: the best there is]
+    #[arg(long)]
+    method: Option<SampleMethod>,
+    /// Samples for each second that a thread runs [default: suits the method]
+    #[arg(long, value_name = "HZ")]
+    frequency: Option<u32>,
+    /// The time to spend on traces, as a percentage of the program's own
+    #[arg(long, value_name = "PERCENT", default_value_t = SampleOptions::default().overhead * 100.0)]
+    overhead: f64,
+}
+
+impl Sampling {
+    pub fn options(&self) -> SampleOptions {
+        SampleOptions { method: self.method, frequency: self.frequency, overhead: self.overhead / 100.0 }
+    }
 }
 
 /// What all commands that write a binary take.
@@ -136,6 +173,11 @@ impl Rewrite {
 fn selector(text: &str) -> Result<Selector, &'static str> {
     let Some(digits) = text.strip_prefix("0x") else { return Ok(Selector::Name(text.into())) };
     u64::from_str_radix(digits, 16).map(Selector::Address).map_err(|_| "not a hexadecimal address")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
+    number.and_then(|it| Duration::try_from_secs_f64(it).ok()).ok_or("not a number of seconds")
 }
 
 fn pass() -> impl TypedValueParser<Value = Pass> {

@@ -1,6 +1,6 @@
 //! Reports for programs. `docs/commands.md` describes every key.
 
-use afterlink::{Outcome, TunedFile};
+use afterlink::{Match, Outcome, TunedFile};
 use serde_json::{Map, Value, json};
 
 use crate::reply::{Reply, by_reason};
@@ -15,12 +15,28 @@ pub fn reply(reply: &Reply<'_>) -> Value {
             "patches": report.patches,
             "tables": report.tables,
         }),
-        Reply::ProfileReset(path) | Reply::ProfileSaved(path) => json!({ "profile": path.to_string_lossy() }),
+        Reply::Recorded { output, recorded } => json!({
+            "profile": output.to_string_lossy(),
+            "method": recorded.method.to_string(),
+            "samples": recorded.samples,
+            "samples_matched": recorded.samples_matched,
+            "profile_matched": recorded.samples_matched as f64 / recorded.samples as f64,
+            "mapped_back": recorded.is_mapped_back,
+        }),
+        Reply::Profile(report) => report.json(),
     }
 }
 
 pub fn error(message: &str) -> Value {
     json!({ "error": message })
+}
+
+pub fn add_matches(report: &mut Value, matches: &[Match]) {
+    let each = matches.iter().map(|it| {
+        json!({ "path": it.path.as_ref().map(|path| path.to_string_lossy()), "format": it.format, "matched": it.share })
+    });
+    report["profiles"] = each.collect();
+    report["profile_matched"] = matches.iter().map(|it| it.share).reduce(f64::min).into();
 }
 
 fn several(files: &[TunedFile], list: bool) -> Value {
@@ -65,6 +81,7 @@ fn rewritten(outcome: &Outcome, list: bool) -> Value {
         "checker_rejections": outcome.checker_rejections.len(),
         "processes_stopped": outcome.processes_stopped,
     });
+    add_matches(&mut report, &outcome.matches);
     if list {
         let moved = summary
             .moved

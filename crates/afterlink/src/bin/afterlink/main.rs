@@ -3,6 +3,7 @@
 mod arguments;
 mod cfg;
 mod json;
+mod profile;
 mod progress;
 mod reply;
 mod text;
@@ -11,10 +12,12 @@ mod timings;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-use afterlink::{Error, InstrumentOptions, OptimizeOptions, StressOptions, TuneOptions};
+use afterlink::{
+    Error, InstrumentOptions, OptimizeOptions, RecordOptions, StressOptions, Subject, TuneOptions,
+};
 use clap::Parser;
 
-use arguments::{Arguments, Command, ProfileCommand};
+use arguments::{Arguments, Command};
 use progress::Progress;
 use reply::Reply;
 
@@ -48,12 +51,13 @@ fn run(arguments: &Arguments) -> Result<Option<Reply<'_>>, Error> {
     let display = Progress::new();
     let progress = |stage| display.show(stage);
     let reply = match &arguments.command {
-        Command::Tune { rewrite, others, save_profile, command } => {
+        Command::Tune { rewrite, others, save_profile, sample, command, sampling } => {
             let options = TuneOptions {
                 binary: rewrite.binary.clone(),
                 output: rewrite.output.clone(),
                 command: command.clone(),
                 command_output_to_stderr: arguments.json,
+                sample: sample.then(|| sampling.options()),
                 save_profile: save_profile.clone(),
                 rewrite: rewrite.options(),
             };
@@ -62,6 +66,15 @@ fn run(arguments: &Arguments) -> Result<Option<Reply<'_>>, Error> {
             } else {
                 Reply::several(rewrite, afterlink::tune_together(&options, others, progress)?)
             })
+        }
+        Command::Record { binary, output, pid, duration, command, sampling } => {
+            let subject = match *pid {
+                Some(pid) => Subject::Process { pid, duration: *duration },
+                None => Subject::Command { words: command.clone(), output_to_stderr: arguments.json },
+            };
+            let (binary, sampling) = (binary.clone(), sampling.options());
+            let options = RecordOptions { binary, output: output.clone(), subject, sampling };
+            Ok(Reply::Recorded { output, recorded: afterlink::record(&options, progress)? })
         }
         Command::Instrument { rewrite, profile } => {
             let options = InstrumentOptions {
@@ -72,11 +85,12 @@ fn run(arguments: &Arguments) -> Result<Option<Reply<'_>>, Error> {
             };
             Ok(Reply::rewritten(rewrite, afterlink::instrument(&options, progress)?))
         }
-        Command::Optimize { rewrite, profiles } => {
+        Command::Optimize { rewrite, profiles, recorded_on } => {
             let options = OptimizeOptions {
                 binary: rewrite.binary.clone(),
                 output: rewrite.output.clone(),
                 profiles: profiles.clone(),
+                recorded_on: recorded_on.clone(),
                 rewrite: rewrite.options(),
             };
             Ok(Reply::rewritten(rewrite, afterlink::optimize(&options, progress)?))
@@ -95,12 +109,7 @@ fn run(arguments: &Arguments) -> Result<Option<Reply<'_>>, Error> {
             Ok(Reply::Verified { output, report: afterlink::verify(binary, output)? })
         }
         Command::Cfg(wanted) => return cfg::print(wanted, arguments.json).map(|()| None),
-        Command::Profile(ProfileCommand::Reset { file }) => {
-            afterlink::reset_profile(file).map(|()| Reply::ProfileReset(file))
-        }
-        Command::Profile(ProfileCommand::Save { file, output }) => {
-            afterlink::save_profile(file, output).map(|()| Reply::ProfileSaved(output))
-        }
+        Command::Profile(command) => profile::run(command).map(Reply::Profile),
     };
     reply.map(Some)
 }

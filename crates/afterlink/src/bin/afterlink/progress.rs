@@ -23,7 +23,7 @@ impl Progress {
             return;
         }
         self.spinner.take();
-        if stage == Stage::Training {
+        if matches!(stage, Stage::Training | Stage::Recording) {
             // The terminal now belongs to the training command, so nothing may redraw.
             let _ = writeln!(io::stderr(), "{stage}...");
             return;

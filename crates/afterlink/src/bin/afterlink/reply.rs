@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use afterlink::{LeftAlone, Outcome, Pin, Report, TunedFile};
+use afterlink::{LeftAlone, Outcome, Pin, Recorded, Report, TunedFile};
 
 use crate::arguments::Rewrite;
 
@@ -12,8 +12,8 @@ pub enum Reply<'a> {
     Rewritten { output: &'a Path, outcome: Outcome, list: bool },
     Several { files: Vec<TunedFile>, list: bool },
     Verified { output: &'a Path, report: Report },
-    ProfileReset(&'a Path),
-    ProfileSaved(&'a Path),
+    Recorded { output: &'a Path, recorded: Recorded },
+    Profile(crate::profile::Report<'a>),
 }
 
 impl<'a> Reply<'a> {

@@ -1,9 +1,10 @@
 //! Reports for people.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
-use afterlink::{Outcome, Summary, demangle};
+use afterlink::{Match, Outcome, Summary, demangle};
 use indicatif::{DecimalBytes, HumanCount};
 
 use crate::reply::{Reply, by_reason};
@@ -24,9 +25,37 @@ pub fn reply(out: &mut impl Write, reply: &Reply<'_>) -> io::Result<()> {
             count(report.patches),
             count(report.tables),
         ),
-        Reply::ProfileReset(profile) => writeln!(out, "Reset {}", path(profile)),
-        Reply::ProfileSaved(profile) => writeln!(out, "Wrote {}", path(profile)),
+        Reply::Recorded { output, recorded } => {
+            let whose =
+                if recorded.is_mapped_back { ", a profile of the optimized file's original" } else { "" };
+            writeln!(out, "Wrote {}{whose}", path(output))?;
+            row(out, "Method", recorded.method)?;
+            let share = percent(recorded.samples_matched as f64 / recorded.samples as f64);
+            row(out, "Samples", format!("{}, of which {share} in the binary", HumanCount(recorded.samples)))
+        }
+        Reply::Profile(report) => report.text(out),
     }
+}
+
+pub fn row(out: &mut impl Write, label: &str, value: impl Display) -> io::Result<()> {
+    writeln!(out, "  {label:<17}{value}")
+}
+
+/// Names only the worst of several profiles, since a fleet has thousands.
+pub fn matches(out: &mut impl Write, matches: &[Match]) -> io::Result<()> {
+    let Some(worst) = matches.iter().min_by(|a, b| a.share.total_cmp(&b.share)) else { return Ok(()) };
+    let source = worst.path.as_deref().map_or("the samples".into(), path);
+    let others = if matches.len() > 1 {
+        format!(", the least of {} profiles", count(matches.len()))
+    } else {
+        String::new()
+    };
+    row(out, "Profile matched", format!("{} of {source}{others}", percent(worst.share)))
+}
+
+/// Rounding down keeps "100%" for when it is true.
+pub fn percent(share: f64) -> String {
+    format!("{:.2}%", (share * 1e4).floor() / 1e2)
 }
 
 fn rewritten(out: &mut impl Write, output: &Path, outcome: &Outcome, list: bool) -> io::Result<()> {
@@ -39,11 +68,11 @@ fn rewritten(out: &mut impl Write, output: &Path, outcome: &Outcome, list: bool)
 
 fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
     let summary = &outcome.summary;
-    let mut row = |label: &str, value: String| writeln!(out, "  {label:<17}{value}");
+    matches(out, &outcome.matches)?;
+    let mut row = |label: &str, value: String| row(out, label, value);
     row("Functions moved", format!("{} of {}", count(summary.moved.len()), count(summary.functions)))?;
     if let Some(coverage) = summary.coverage {
-        // Rounding down keeps "100%" for when it is true.
-        row("Coverage", format!("{:.2}% of executed instructions", (coverage * 1e4).floor() / 1e2))?;
+        row("Coverage", format!("{} of executed instructions", percent(coverage)))?;
     }
     if let Some((before, after)) = summary.taken_branches {
         row(
@@ -114,7 +143,7 @@ fn change(before: u64, after: u64) -> String {
     format!(" ({:+.1}%)", (after as f64 / before as f64 - 1.0) * 100.0)
 }
 
-fn path(path: &Path) -> String {
+pub fn path(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }
 

@@ -1,0 +1,143 @@
+//! Carries a profile over to another build of its program.
+//!
+//! [`functions`] pairs functions, [`blocks`] pairs the blocks of each pair, and [`counts`] infers a flow from
+//! what those had counted. A function that is new, but called from code that ran, gets static estimates.
+
+mod blocks;
+mod counts;
+mod digest;
+mod functions;
+
+use afterlink_binary::{Function, Program};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use self::blocks::{Blocks, Pairing};
+use self::digest::Digest;
+use crate::merge::sum_indirect;
+use crate::recording::Share;
+use crate::{Fitted, FunctionProfile, IndirectCount, Profile, Referent, guess};
+
+/// How many calls deep to follow code that ran into functions that the profile does not know.
+const NEW_CALLEE_DEPTH: usize = 3;
+
+/// The profile that `program` would have had. What matched is the share of executed instructions whose block
+/// was recognised by its content.
+pub(crate) fn carry_over(profile: &Profile, program: &Program) -> Fitted {
+    let recover = |index: usize| Function::recover(program, &program.outlines[index]).ok();
+    let old: Vec<Digest> = profile.functions.par_iter().map(Digest::of).collect();
+    let new = program.outlines.par_iter().enumerate().map(|(index, outline)| {
+        let shape = recover(index).map(|function| FunctionProfile::shape_of(&function, &function.cfg()));
+        Digest::of(&shape.unwrap_or(FunctionProfile { address: outline.address, ..Default::default() }))
+    });
+    let partners = functions::pair(&old, &new.collect::<Vec<_>>());
+    let pairs =
+        || profile.functions.iter().zip(&partners).filter_map(|(old, new)| Some((old, (*new)?.index)));
+    let moves = Moves {
+        forward: pairs().map(|(old, new)| (old.address, program.outlines[new].address)).collect(),
+        backward: pairs().map(|(old, new)| (program.outlines[new].address, old.address)).collect(),
+    };
+
+    let carried = profile.functions.par_iter().zip(&partners).map(|(old, partner)| {
+        let (carried, recognised) = carry_function(old, &recover((*partner)?.index)?, &moves);
+        Some((carried, if (*partner)?.is_alike { recognised } else { 0 }))
+    });
+    let (mut functions, mut matched) = (Vec::new(), Share::default());
+    for (result, old) in carried.collect::<Vec<_>>().into_iter().zip(&profile.functions) {
+        let (carried, recognised) = result.unwrap_or_default();
+        functions.extend(Some(carried).filter(|function| function.entries() > 0));
+        matched.add(recognised, true);
+        matched.add(old.executed_instructions().saturating_sub(recognised), false);
+    }
+    add_new_callees(&mut functions, program);
+    functions.sort_by_key(|function| function.address);
+    Fitted { profile: Profile { binary: program.binary.identity(), functions }, matched: matched.ratio() }
+}
+
+/// The addresses of the paired functions.
+struct Moves {
+    forward: FxHashMap<u64, u64>,
+    backward: FxHashMap<u64, u64>,
+}
+
+/// Also returns how many of the executed instructions lie in blocks that were recognised.
+fn carry_function(old: &FunctionProfile, function: &Function, moves: &Moves) -> (FunctionProfile, u64) {
+    let cfg = function.cfg();
+    let new = FunctionProfile::shape_of(function, &cfg);
+    let before = Blocks::new(old, |callee| moves.forward.get(&callee).copied());
+    let after = Blocks::new(&new, |callee| moves.backward.contains_key(&callee).then_some(callee));
+    let pairing = Pairing::new(&before, &after);
+    let flow = counts::infer(function, &cfg, &before, &after, &pairing);
+    let recognised = (0..).zip(&old.blocks).filter(|&(block, _)| pairing.is_recognised(block));
+    let executed =
+        recognised.map(|(block, shape)| before.count(block).saturating_mul(shape.instructions.into()));
+    let executed = executed.fold(0, u64::saturating_add);
+    let indirect = carry_indirect(old, &new, &pairing, moves);
+    (FunctionProfile { indirect, ..new.with_flow(&cfg, &flow) }, executed)
+}
+
+/// Paired blocks with equally many indirect branches share their targets, in order.
+fn carry_indirect(
+    old: &FunctionProfile,
+    new: &FunctionProfile,
+    pairing: &Pairing,
+    moves: &Moves,
+) -> Vec<IndirectCount> {
+    if old.indirect.is_empty() {
+        return Vec::new();
+    }
+    let (mut sites, mut labels) = (FxHashMap::default(), FxHashMap::default());
+    for (block, before) in (0..).zip(&old.blocks) {
+        let Some(after) = pairing.new_of(block).map(|block| &new.blocks[block as usize]) else { continue };
+        let [old_sites, new_sites] =
+            [old.references_in(before), new.references_in(after)].map(|references| {
+                references
+                    .iter()
+                    .filter(|it| it.to == Referent::Computed)
+                    .map(|it| it.site)
+                    .collect::<Vec<_>>()
+            });
+        if old_sites.len() == new_sites.len() {
+            sites.extend(old_sites.into_iter().zip(new_sites));
+        }
+        labels.insert(before.address, after.address);
+    }
+    let carried = old.indirect.iter().filter_map(|it| {
+        let target = match it.target {
+            Some(target) => Some(*moves.forward.get(&target).or(labels.get(&target))?),
+            None => None,
+        };
+        Some(IndirectCount { site: *sites.get(&it.site)?, target, count: it.count })
+    });
+    let mut carried = carried.collect();
+    sum_indirect(&mut carried);
+    carried
+}
+
+fn add_new_callees(functions: &mut Vec<FunctionProfile>, program: &Program) {
+    let mut is_counted = vec![false; program.outlines.len()];
+    let mut visited = 0;
+    for _ in 0..NEW_CALLEE_DEPTH {
+        let callers = &functions[visited..];
+        callers.iter().filter_map(|it| program.outline_at(it.address)).for_each(|it| is_counted[it] = true);
+        let mut calls = vec![0u64; program.outlines.len()];
+        for caller in callers {
+            for (block, count) in caller.blocks.iter().zip(caller.block_counts()).filter(|it| it.1 > 0) {
+                for reference in caller.references_in(block) {
+                    let Referent::Code(callee) = reference.to else { continue };
+                    let callee = program.outline_at(callee).filter(|&callee| !is_counted[callee]);
+                    callee.into_iter().for_each(|callee| calls[callee] = calls[callee].saturating_add(count));
+                }
+            }
+        }
+        visited = functions.len();
+        let called =
+            program.outlines.par_iter().zip(calls).filter(|(it, calls)| *calls > 0 && it.pin.is_none());
+        functions.par_extend(called.filter_map(|(outline, calls)| {
+            let function = Function::recover(program, outline).ok()?;
+            let cfg = function.cfg();
+            let flow = guess::statically(&function, &cfg, calls);
+            Some(FunctionProfile::shape_of(&function, &cfg).with_flow(&cfg, &flow))
+        }));
+    }
+}

@@ -1,0 +1,135 @@
+//! Lines and fields of the text formats.
+
+use std::io::Read;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::Error;
+
+/// Small enough to stay in the processor's cache.
+const CHUNK: usize = 128 << 10;
+const LONGEST_LINE: usize = 16 << 20;
+/// How much of a wrong field an error quotes.
+const QUOTED: usize = 40;
+/// The largest count that BOLT reads. Sums in its formats stop here.
+pub(crate) const MAX_COUNT: u64 = i64::MAX as u64;
+
+/// What is wrong with a line.
+pub(crate) type Problem = String;
+
+/// Adds `weight` times `count` to `sum`.
+pub(crate) fn accumulate(sum: &mut u64, count: u64, weight: u64) {
+    *sum = sum.saturating_add(count.saturating_mul(weight)).min(MAX_COUNT);
+}
+
+/// The text of `source`, without its byte order mark.
+pub(crate) fn decoded(source: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
+}
+
+/// Hands each line that is not blank to `parse`, which must take all its fields.
+pub(crate) fn for_each_line(
+    source: impl Read,
+    mut parse: impl FnMut(&mut Fields) -> Result<(), Problem>,
+) -> Result<(), Error> {
+    let (mut source, mut buffer) = (decoded(source), vec![0; CHUNK]);
+    let (mut filled, mut line) = (0, 1);
+    loop {
+        let mut added = source.read(&mut buffer[filled..])?;
+        let is_last = added == 0;
+        if is_last {
+            (buffer[filled], added) = (b'\n', 1);
+        }
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', &buffer[filled..filled + added]).map(|end| filled + end) {
+            let mut fields = Fields(buffer[start..end].trim_ascii());
+            if !fields.0.is_empty() {
+                let parsed = parse(&mut fields).and_then(|()| fields.finish());
+                parsed.map_err(|problem| Error::Line { line, problem })?;
+            }
+            (start, line) = (end + 1, line + 1);
+        }
+        if is_last {
+            return Ok(());
+        }
+        buffer.copy_within(start..filled + added, 0);
+        filled = filled + added - start;
+        if filled == LONGEST_LINE {
+            return Err(Error::Line { line, problem: "it is longer than 16 MiB".into() });
+        }
+        if filled == buffer.len() {
+            buffer.resize(2 * filled, 0);
+        }
+    }
+}
+
+/// The rest of a line. It starts with a field or is empty.
+pub(crate) struct Fields<'a>(pub &'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn take(&mut self, length: usize) -> &'a [u8] {
+        let (field, rest) = self.0.split_at(length);
+        self.0 = rest.trim_ascii_start();
+        field
+    }
+
+    /// The next field, or nothing at the end of the line.
+    pub fn word(&mut self) -> &'a [u8] {
+        self.take(self.0.iter().position(u8::is_ascii_whitespace).unwrap_or(self.0.len()))
+    }
+
+    /// Takes the next field if it is `word`.
+    pub fn skip(&mut self, word: &[u8]) -> bool {
+        let matches = self.0.get(word.len()).is_none_or(u8::is_ascii_whitespace) && self.0.starts_with(word);
+        matches && !self.take(word.len()).is_empty()
+    }
+
+    /// The next field, in which a backslash protects the next byte. The backslashes remain.
+    pub fn escaped_word(&mut self) -> &'a [u8] {
+        let mut length = 0;
+        loop {
+            let rest = &self.0[length..];
+            length += memchr::memchr3(b' ', b'\t', b'\\', rest).unwrap_or(rest.len());
+            if self.0.get(length) != Some(&b'\\') {
+                return self.take(length);
+            }
+            length = (length + 2).min(self.0.len());
+        }
+    }
+
+    /// A hexadecimal field.
+    pub fn offset(&mut self) -> Result<u64, Problem> {
+        let word = self.word();
+        hexadecimal(word).ok_or_else(|| expected("a hexadecimal offset", word))
+    }
+
+    /// A decimal field.
+    pub fn count(&mut self) -> Result<u64, Problem> {
+        let word = self.word();
+        number(word, 10).filter(|&it| it <= MAX_COUNT).ok_or_else(|| expected("a count below 2^63", word))
+    }
+
+    fn finish(&mut self) -> Result<(), Problem> {
+        if self.0.is_empty() { Ok(()) } else { Err(expected("the end of the line", self.0)) }
+    }
+}
+
+pub(crate) fn hexadecimal(word: &[u8]) -> Option<u64> {
+    number(word.strip_prefix(b"0x").unwrap_or(word), 16)
+}
+
+#[inline]
+fn number(digits: &[u8], radix: u32) -> Option<u64> {
+    digits.first()?;
+    digits.iter().try_fold(0u64, |value, &digit| {
+        value.checked_mul(radix.into())?.checked_add(char::from(digit).to_digit(radix)?.into())
+    })
+}
+
+#[cold]
+pub(crate) fn expected(what: &str, found: &[u8]) -> Problem {
+    if found.is_empty() {
+        return format!("expected {what}, but the line ends");
+    }
+    format!("expected {what}, but found `{}`", found[..found.len().min(QUOTED)].escape_ascii())
+}

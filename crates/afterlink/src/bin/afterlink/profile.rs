@@ -1,0 +1,251 @@
+//! `afterlink profile`: its grammar, and its reports in both forms.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use afterlink::{Difference, Error, Label, Match, MatchOptions, MergeOptions, Overview, ProfileFormat};
+use clap::{Args, Subcommand, ValueEnum};
+use indicatif::HumanCount;
+use serde_json::{Value, json};
+
+use crate::text::{self, path, percent};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Sum a profile up, with its hottest functions
+    Show {
+        /// A profile in any format
+        file: PathBuf,
+        #[command(flatten)]
+        top: Top,
+        #[command(flatten)]
+        matching: Matching,
+    },
+    /// Add profiles up, with the same result in any order
+    #[command(after_help = "Examples:\n  \
+        afterlink profile merge host-*.profile -o fleet.profile\n  \
+        afterlink profile merge old.fdata --weighted 4,new.fdata -o both.fdata")]
+    Merge {
+        /// Profiles of one format and build, unless --binary is given
+        #[arg(value_name = "FILE", required_unless_present = "weighted")]
+        files: Vec<PathBuf>,
+        /// Add FILE with its counts multiplied by the whole number WEIGHT (repeatable)
+        #[arg(long, value_name = "WEIGHT,FILE", value_parser = weighted)]
+        weighted: Vec<(PathBuf, u64)>,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Write a profile in another format, or for another build
+    #[command(after_help = "Examples:\n  \
+        afterlink profile convert perf.data --binary ./app -o app.profile\n  \
+        afterlink profile convert app.profile --binary ./app -o app.fdata")]
+    Convert {
+        /// A profile in any format
+        file: PathBuf,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Tell how far two profiles overlap, and where they differ
+    Diff {
+        /// A profile in any format
+        first: PathBuf,
+        /// Another of the same format and build, unless --binary is given
+        second: PathBuf,
+        #[command(flatten)]
+        top: Top,
+        #[command(flatten)]
+        matching: Matching,
+    },
+    /// Set the counts of a live profile to zero, for instance after a warm-up
+    Reset {
+        /// The live profile
+        file: PathBuf,
+    },
+    /// Store the present counts of a live profile in a compact file
+    Save {
+        /// The live profile
+        file: PathBuf,
+        /// Where the stored profile goes
+        #[arg(short, long, value_name = "OUT")]
+        output: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct Top {
+    /// How many functions to list
+    #[arg(long = "top", value_name = "N", default_value_t = 10)]
+    length: usize,
+}
+
+#[derive(Args)]
+pub struct Matching {
+    /// Match the profiles to this file first. perf.data needs it, as does a change of format or build
+    #[arg(long)]
+    binary: Option<PathBuf>,
+    /// The file that was profiled, if it is an optimized copy of BINARY or another build
+    #[arg(long, value_name = "FILE", requires = "binary")]
+    recorded_on: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// Where the result goes
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// The format of OUT [default: with --binary, fdata if OUT ends in .fdata and else afterlink; without,
+    /// that of the input]
+    #[arg(long)]
+    format: Option<Format>,
+    #[command(flatten)]
+    matching: Matching,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Afterlink,
+    Fdata,
+    FdataSamples,
+}
+
+fn weighted(text: &str) -> Result<(PathBuf, u64), &'static str> {
+    let parsed = text.split_once(',').and_then(|(weight, file)| Some((file.into(), weight.parse().ok()?)));
+    parsed.filter(|&(_, weight)| weight > 0).ok_or("write a whole number above 0, a comma and a file")
+}
+
+impl Matching {
+    fn options(&self) -> MatchOptions {
+        MatchOptions { binary: self.binary.clone(), recorded_on: self.recorded_on.clone() }
+    }
+}
+
+impl Target {
+    fn write(&self, profiles: Vec<(PathBuf, u64)>) -> Result<(Answer<'_>, Vec<Match>), Error> {
+        let suggests_fdata =
+            self.matching.binary.is_some() && self.output.extension() == Some("fdata".as_ref());
+        let format = self.format.or(suggests_fdata.then_some(Format::Fdata)).map(|format| match format {
+            Format::Afterlink => ProfileFormat::Stored,
+            Format::Fdata => ProfileFormat::Fdata,
+            Format::FdataSamples => ProfileFormat::FdataSamples,
+        });
+        let options =
+            MergeOptions { profiles, output: self.output.clone(), format, matching: self.matching.options() };
+        Ok((Answer::Wrote(&self.output), afterlink::merge_profiles(&options)?))
+    }
+}
+
+pub struct Report<'a> {
+    answer: Answer<'a>,
+    matches: Vec<Match>,
+}
+
+/// The numbers say how many functions to list.
+enum Answer<'a> {
+    Reset(&'a Path),
+    Wrote(&'a Path),
+    Shown(Overview, usize),
+    Compared(Difference, usize),
+}
+
+pub fn run(command: &Command) -> Result<Report<'_>, Error> {
+    let (answer, matches) = match command {
+        Command::Show { file, top, matching } => {
+            let (overview, matches) = afterlink::show_profile(file, &matching.options())?;
+            (Answer::Shown(overview, top.length), matches)
+        }
+        Command::Merge { files, weighted, target } => target
+            .write(files.iter().map(|file| (file.clone(), 1)).chain(weighted.iter().cloned()).collect())?,
+        Command::Convert { file, target } => target.write(vec![(file.clone(), 1)])?,
+        Command::Diff { first, second, top, matching } => {
+            let (difference, matches) = afterlink::diff_profiles([first, second], &matching.options())?;
+            (Answer::Compared(difference, top.length), matches)
+        }
+        Command::Reset { file } => {
+            afterlink::reset_profile(file).map(|()| (Answer::Reset(file), Vec::new()))?
+        }
+        Command::Save { file, output } => {
+            afterlink::save_profile(file, output).map(|()| (Answer::Wrote(output), Vec::new()))?
+        }
+    };
+    Ok(Report { answer, matches })
+}
+
+impl Report<'_> {
+    pub fn text(&self, out: &mut impl Write) -> io::Result<()> {
+        match &self.answer {
+            Answer::Reset(profile) => writeln!(out, "Reset {}", path(profile))?,
+            Answer::Wrote(profile) => writeln!(out, "Wrote {}", path(profile))?,
+            Answer::Shown(Overview { format, binary, unit, records, total, functions }, _) => {
+                writeln!(out, "A profile of {} {unit}", HumanCount(*total))?;
+                text::row(out, "Format", format)?;
+                binary.iter().try_for_each(|binary| text::row(out, "Binary", format!("{binary:032x}")))?;
+                text::row(out, "Records", HumanCount(*records))?;
+                if !functions.is_empty() {
+                    text::row(out, "Functions", HumanCount(functions.len() as u64))?;
+                }
+            }
+            Answer::Compared(difference, _) => writeln!(out, "Overlap {}", percent(difference.overlap))?,
+        }
+        text::matches(out, &self.matches)?;
+        match &self.answer {
+            Answer::Shown(overview, top) if overview.functions.len().min(*top) > 0 => {
+                writeln!(out, "\n  {:>7}  {:>18}  function", "share", overview.unit)?;
+                overview.functions.iter().take(*top).try_for_each(|(label, weight)| {
+                    let share = percent(*weight as f64 / overview.total.max(1) as f64);
+                    writeln!(
+                        out,
+                        "  {share:>7}  {:>18}  {}",
+                        HumanCount(*weight).to_string(),
+                        describe(label)
+                    )
+                })
+            }
+            Answer::Compared(difference, top) if difference.functions.len().min(*top) > 0 => {
+                writeln!(out, "\n  {:>7}  {:>7}  {:>7}  function", "apart", "first", "second")?;
+                difference.functions.iter().take(*top).try_for_each(|it| {
+                    let [apart, first, second] = [it.distance, it.shares[0], it.shares[1]].map(percent);
+                    writeln!(out, "  {apart:>7}  {first:>7}  {second:>7}  {}", describe(&it.label))
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        let mut report = match &self.answer {
+            Answer::Reset(profile) | Answer::Wrote(profile) => {
+                json!({ "profile": profile.to_string_lossy() })
+            }
+            Answer::Shown(overview, top) => {
+                let hottest = overview.functions.iter().take(*top);
+                let hottest = hottest
+                    .map(|(it, weight)| json!({ "address": it.address, "name": it.name, "weight": weight }));
+                json!({
+                    "format": overview.format,
+                    "binary": overview.binary.map(|binary| format!("{binary:032x}")),
+                    "unit": overview.unit,
+                    "total": overview.total,
+                    "records": overview.records,
+                    "functions": overview.functions.len(),
+                    "hottest": hottest.collect::<Value>(),
+                })
+            }
+            Answer::Compared(difference, top) => {
+                let differing = difference.functions.iter().take(*top).map(|it| {
+                    let Label { address, name } = &it.label;
+                    json!({ "address": address, "name": name, "apart": it.distance, "shares": it.shares })
+                });
+                json!({ "overlap": difference.overlap, "differing": differing.collect::<Value>() })
+            }
+        };
+        if !self.matches.is_empty() {
+            crate::json::add_matches(&mut report, &self.matches);
+        }
+        report
+    }
+}
+
+fn describe(label: &Label) -> String {
+    let address = label.address.map(|address| format!("{address:#010x}  ")).unwrap_or_default();
+    (address + &text::name(label.name.as_deref())).trim_end().into()
+}

@@ -1,0 +1,84 @@
+//! Exchanging profiles with the real BOLT.
+
+use std::path::Path;
+
+use crate::support::Sandbox;
+use crate::{assert_at_least, assert_overlap, report, trained};
+
+const TOOLS: &str = "/usr/lib/llvm-22/bin";
+
+/// Also holds BOLT's own exact profile, `bolt.fdata`. CI must have BOLT, so that nothing is skipped unnoticed.
+fn trained_by_both() -> Option<Sandbox> {
+    let is_installed = Path::new(TOOLS).join("llvm-bolt").exists();
+    assert!(is_installed || std::env::var_os("CI").is_none(), "BOLT 22 is not installed");
+    let sandbox = is_installed.then(trained)?;
+    sandbox.run(&format!(
+        "{TOOLS}/llvm-bolt machine -instrument -instrumentation-file=$PWD/bolt.fdata -o bolted; ./bolted"
+    ));
+    Some(sandbox)
+}
+
+/// What BOLT says while it optimizes by `profile`.
+fn optimize_with_bolt(sandbox: &Sandbox, profile: &str) -> String {
+    let log = sandbox.run(&format!(
+        "{TOOLS}/llvm-bolt machine -data {profile} -o bolted -reorder-blocks=ext-tsp -dyno-stats 2>&1
+         test $(./bolted) = $(./machine)"
+    ));
+    assert!(!log.contains("invalid") && !log.contains("BOLT-INFO: 0 out of"), "{log}");
+    log
+}
+
+#[test]
+fn bolts_profile_gives_our_layout() {
+    let Some(sandbox) = trained_by_both() else { return };
+    assert_overlap(&sandbox, "bolt.fdata exact --binary machine", 0.999);
+    let [theirs, ours] = ["bolt.fdata", "exact"]
+        .map(|it| report(&sandbox, &format!("optimize machine --profile {it} -o fast")));
+    assert_at_least(&theirs, "profile_matched", 0.999);
+    let [theirs, ours] = [theirs, ours].map(|report| report["taken_branches_after"].as_u64().unwrap());
+    assert!(theirs.abs_diff(ours) * 1000 <= ours, "{theirs} against {ours}");
+}
+
+#[test]
+fn our_profile_gives_bolts_layout() {
+    let Some(sandbox) = trained_by_both() else { return };
+    sandbox.run("afterlink profile convert exact --binary machine -o ours.fdata");
+    let [ours, theirs] = ["ours.fdata", "bolt.fdata"].map(|profile| {
+        let log = optimize_with_bolt(&sandbox, profile);
+        let line = log.lines().rfind(|line| line.contains(": taken branches")).unwrap();
+        line.split_whitespace().next().unwrap().parse::<u64>().unwrap()
+    });
+    assert!(ours.abs_diff(theirs) * 1000 <= theirs, "{ours} against {theirs}");
+
+    sandbox.run("afterlink profile convert exact --binary machine --format fdata-samples -o samples");
+    optimize_with_bolt(&sandbox, "samples");
+}
+
+#[test]
+fn merging_agrees_with_merge_fdata() {
+    let Some(sandbox) = trained_by_both() else { return };
+    sandbox.run(&format!(
+        "afterlink profile convert exact --binary machine -o ours.fdata
+         {TOOLS}/merge-fdata bolt.fdata ours.fdata bolt.fdata | sort > expected
+         afterlink profile merge ours.fdata --weighted 2,bolt.fdata -o merged
+         sort merged | cmp - expected"
+    ));
+    optimize_with_bolt(&sandbox, "merged");
+}
+
+#[test]
+fn perf2bolt_reads_pre_aggregated_text_as_we_do() {
+    let Some(sandbox) = trained_by_both() else { return };
+    // BOLT's own branches, by address. Those that fall through are records too, to either reader.
+    sandbox.run(&format!(
+        r#"nm -t d machine | awk 'NF == 3 {{ at[$3] = $1 }}
+             NF == 8 {{ sub("/.*", "", $2); sub("/.*", "", $5) }}
+             NF == 8 && $2 in at && $5 in at {{ print at[$2] + 0, $3, at[$5] + 0, $6, $8 }}' - bolt.fdata |
+           while read -r from offset to target count; do
+             printf 'B %x %x %s 0\n' $((from + 0x$offset)) $((to + 0x$target)) "$count"
+           done > text
+           {TOOLS}/perf2bolt machine -pa -p text -o converted.fdata"#
+    ));
+    assert_overlap(&sandbox, "text converted.fdata --binary machine", 0.95);
+    assert_overlap(&sandbox, "text exact --binary machine", 0.9);
+}

@@ -1,0 +1,115 @@
+//! `record`, `tune --sample` and perf.data, of originals and of optimized files.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use crate::support::Sandbox;
+use crate::{assert_at_least, assert_overlap, report, train, trained};
+
+/// About half a second of work.
+const RUN: &str = "{} 40000000";
+
+/// `None` where sampling is forbidden. CI must allow it, so that nothing is skipped unnoticed.
+fn trained_if_allowed() -> Option<Sandbox> {
+    let sandbox = trained();
+    let probe = sandbox.shell("afterlink record machine -o out -- true").output().unwrap();
+    let is_allowed = String::from_utf8_lossy(&probe.stderr).contains("samples was in machine");
+    assert!(is_allowed || std::env::var_os("CI").is_none(), "{probe:?}");
+    is_allowed.then_some(sandbox)
+}
+
+#[test]
+fn a_recording_resembles_the_exact_profile() {
+    let Some(sandbox) = trained_if_allowed() else { return };
+    assert_at_least(
+        &report(&sandbox, &format!("record machine -o recorded -- {RUN}")),
+        "profile_matched",
+        0.5,
+    );
+    assert_overlap(&sandbox, "recorded exact", 0.8);
+    sandbox.refuses("afterlink record machine -o out -- sh -c '{}; exit 3'", "exit status: 3");
+}
+
+#[test]
+fn tune_samples_instead_of_instrumenting() {
+    let Some(sandbox) = trained_if_allowed() else { return };
+    let tuned = report(&sandbox, &format!("tune machine -o fast --sample --save-profile saved -- {RUN}"));
+    assert_at_least(&tuned, "profile_matched", 0.5);
+    sandbox.run(
+        "test $(./fast) = $(./machine); afterlink optimize machine --profile saved -o again; cmp fast again",
+    );
+    let together = report(&sandbox, &format!("tune machine subject -o both --sample -- {RUN}"));
+    assert_eq!(
+        (&together["files"][0]["input"], &together["skipped"][0]["input"]),
+        (&"machine".into(), &"subject".into())
+    );
+    assert_eq!(
+        sandbox.shell("afterlink tune machine -o out --frequency 9 -- {}").output().unwrap().status.code(),
+        Some(2)
+    );
+}
+
+#[test]
+fn a_recording_of_an_optimized_file_feeds_the_next_build() {
+    let Some(sandbox) = trained_if_allowed() else { return };
+    sandbox.run("afterlink optimize machine --profile exact -o fast; afterlink stress machine -o shuffled");
+    for output in ["shuffled", "fast"] {
+        assert_eq!(report(&sandbox, &format!("record {output} -o recorded -- {RUN}"))["mapped_back"], true);
+        assert_at_least(
+            &report(&sandbox, "optimize machine --profile recorded -o again"),
+            "profile_matched",
+            0.95,
+        );
+        assert_overlap(&sandbox, "recorded exact --binary machine", 0.8);
+    }
+    sandbox.run("cc -O2 -s -DEDITED machine.c -o new");
+    train(&sandbox, "new", "fresh");
+    assert_overlap(&sandbox, "recorded fresh --binary new --recorded-on machine", 0.7);
+}
+
+#[test]
+fn perf_data_is_told_apart_and_mapped_back() {
+    let Some(sandbox) = trained_if_allowed() else { return };
+    if !sandbox.shell("command -v perf").output().unwrap().status.success() {
+        return assert!(std::env::var_os("CI").is_none(), "perf is not installed");
+    }
+    sandbox.run("afterlink optimize machine --profile exact -o fast");
+    for (binary, flags) in [("machine", ""), ("fast", "--recorded-on fast")] {
+        sandbox.run(&format!("perf record -N -e cpu-clock:u -F 10000 -o samples ./{binary} 40000000"));
+        let optimized =
+            report(&sandbox, &format!("optimize machine --profile samples samples {flags} -o out"));
+        assert_eq!(optimized["profiles"][1]["format"], "perf.data");
+        assert_at_least(&optimized, "profile_matched", 0.9);
+    }
+    sandbox.refuses("afterlink optimize machine --profile samples -o out", "--recorded-on");
+}
+
+#[test]
+fn a_process_is_recorded_for_a_time_or_until_a_signal() {
+    let Some(sandbox) = trained_if_allowed() else { return };
+    let start =
+        |script: &str| sandbox.shell(&format!("exec {script}")).stdout(Stdio::null()).spawn().unwrap();
+    let mut server = start("./machine 10000000000");
+    let attach = format!("afterlink record machine --frequency 2000 --pid {}", server.id());
+    let timed = sandbox.shell(&format!("{attach} -o timed --duration 2")).output().unwrap();
+    let interrupted = [
+        format!("{attach} -o attached"),
+        "afterlink record machine --frequency 2000 -o started -- {} 10000000000".into(),
+    ]
+    .map(|script| start(&script));
+    let statuses = interrupted.map(|mut recorder| {
+        let events = format!("ls -l /proc/{}/fd | grep -q perf_event", recorder.id());
+        while recorder.try_wait().unwrap().is_none() && !sandbox.shell(&events).status().unwrap().success() {}
+        std::thread::sleep(Duration::from_secs(2));
+        sandbox.shell(&format!("kill -INT {}", recorder.id())).status().unwrap();
+        recorder.wait().unwrap().code()
+    });
+    let survived = server.try_wait().unwrap().is_none();
+    server.kill().and_then(|()| server.wait()).unwrap();
+
+    assert!(timed.status.success() && survived, "{timed:?}");
+    assert_eq!(statuses, [Some(0); 2]);
+    for profile in ["timed", "attached", "started"] {
+        assert_overlap(&sandbox, &format!("{profile} exact"), 0.7);
+    }
+}
