@@ -11,18 +11,6 @@ use crate::frames::{self, Frame};
 const MAX_ROUNDS: usize = 12;
 const SHORT_JUMP_SIZE: u32 = 2;
 
-/// The recommended no-ops of 1 to 8 bytes.
-const NOPS: [&[u8]; 8] = [
-    &[0x90],
-    &[0x66, 0x90],
-    &[0x0f, 0x1f, 0],
-    &[0x0f, 0x1f, 0x40, 0],
-    &[0x0f, 0x1f, 0x44, 0, 0],
-    &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
-    &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
-    &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
-];
-
 /// A wish for an address to be a multiple of `boundary`, if that takes at most `max_skip` bytes. Failing
 /// that, it must be a multiple of `minimum`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,16 +31,17 @@ impl Alignment {
 }
 
 /// The pieces of one fragment, in order.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Sequence {
-    pub pieces: Vec<(PieceId, Alignment)>,
+    pub pieces: Vec<PieceId>,
+    pub alignment: Alignment,
     /// What the fragment's symbol adds to the function's name.
     pub suffix: &'static str,
 }
 
 impl Sequence {
     pub fn unaligned(pieces: impl IntoIterator<Item = PieceId>, suffix: &'static str) -> Self {
-        Self { pieces: pieces.into_iter().map(|piece| (piece, Alignment::NONE)).collect(), suffix }
+        Self { pieces: pieces.into_iter().collect(), alignment: Alignment::NONE, suffix }
     }
 }
 
@@ -147,7 +136,7 @@ fn jumps_for(exit: Exit, next: Option<Target>) -> Jumps {
 pub(crate) fn assemble(draft: Draft, sequences: &[Sequence]) -> Assembled {
     let mut places = vec![Place { fragment: u32::MAX, offset: 0 }; draft.pieces.len()];
     for (sequence, fragment) in sequences.iter().zip(0..) {
-        sequence.pieces.iter().for_each(|&(piece, _)| places[piece as usize].fragment = fragment);
+        sequence.pieces.iter().for_each(|&piece| places[piece as usize].fragment = fragment);
     }
     let mut taken_branches = 0u64;
     let fragments = sequences.iter().map(|sequence| {
@@ -186,22 +175,17 @@ pub(crate) fn assemble(draft: Draft, sequences: &[Sequence]) -> Assembled {
 /// Gives each piece of `sequence` its offset, and returns its jumps, each as short as its reach allows.
 fn relax(draft: &Draft, sequence: &Sequence, places: &mut [Place]) -> Vec<Jumps> {
     let piece = |id: PieceId| &draft.pieces[id as usize];
-    let following = sequence.pieces.iter().skip(1).map(|&(next, _)| Some(Target::Piece(next))).chain([None]);
-    let mut jumps: Vec<Jumps> = sequence
-        .pieces
-        .iter()
-        .zip(following)
-        .map(|(&(id, _), next)| jumps_for(piece(id).exit, next))
-        .collect();
+    let following = sequence.pieces.iter().skip(1).map(|&next| Some(Target::Piece(next))).chain([None]);
+    let mut jumps: Vec<Jumps> =
+        sequence.pieces.iter().zip(following).map(|(&id, next)| jumps_for(piece(id).exit, next)).collect();
     for round in 0.. {
         let mut offset = 0;
-        for (&(id, alignment), jumps) in sequence.pieces.iter().zip(&jumps) {
-            offset += alignment.padding(offset.into()) as u32;
+        for (&id, jumps) in sequence.pieces.iter().zip(&jumps) {
             places[id as usize].offset = offset;
             offset += piece(id).code.len() as u32 + jumps.iter().map(Jump::size).sum::<u32>();
         }
         let mut grew = false;
-        for (&(id, _), jumps) in sequence.pieces.iter().zip(&mut jumps) {
+        for (&id, jumps) in sequence.pieces.iter().zip(&mut jumps) {
             let here = places[id as usize];
             let mut end = here.offset + piece(id).code.len() as u32;
             for jump in jumps {
@@ -223,9 +207,9 @@ fn relax(draft: &Draft, sequence: &Sequence, places: &mut [Place]) -> Vec<Jumps>
 }
 
 fn write(draft: &Draft, sequence: &Sequence, jumps: &[Jumps], places: &[Place]) -> Fragment {
-    let pieces = sequence.pieces.iter().map(|&(id, _)| (&draft.pieces[id as usize], places[id as usize]));
+    let pieces = sequence.pieces.iter().map(|&id| (&draft.pieces[id as usize], places[id as usize]));
     let size =
-        pieces.clone().last().map_or(0, |(piece, place)| place.offset as usize + piece.code.len() + 11);
+        pieces.clone().next_back().map_or(0, |(piece, place)| place.offset as usize + piece.code.len() + 11);
     let (mut bytes, mut fixups) = (Vec::with_capacity(size), Vec::new());
     let (mut origins, mut spans) = (Vec::with_capacity(jumps.len()), Vec::<Span>::new());
     let mut add_span = |offset: usize, context| {
@@ -234,16 +218,8 @@ fn write(draft: &Draft, sequence: &Sequence, jumps: &[Jumps], places: &[Place]) 
         }
     };
     for ((piece, place), jumps) in pieces.zip(jumps) {
-        let own_spans = draft.spans_of(piece);
-        if bytes.len() < place.offset as usize {
-            add_span(bytes.len(), own_spans.first().map_or(piece.exit_context, |span| span.context));
-            while let Some(index) = (place.offset as usize - bytes.len()).min(NOPS.len()).checked_sub(1) {
-                bytes.extend_from_slice(NOPS[index]);
-            }
-        }
-
         let shift = |offset: u32| offset - piece.code.start + place.offset;
-        own_spans.iter().for_each(|span| add_span(shift(span.offset) as usize, span.context));
+        draft.spans_of(piece).iter().for_each(|span| add_span(shift(span.offset) as usize, span.context));
         fixups.extend(
             draft.fixups_of(piece).iter().map(|fixup| Fixup { offset: shift(fixup.offset), ..*fixup }),
         );
@@ -262,23 +238,7 @@ fn write(draft: &Draft, sequence: &Sequence, jumps: &[Jumps], places: &[Place]) 
     }
     fixups.shrink_to_fit();
     let frames = frames::describe(draft, &spans, bytes.len() as u32);
-    Fragment {
-        suffix: sequence.suffix,
-        alignment: fragment_alignment(sequence),
-        bytes,
-        fixups,
-        origins,
-        frames,
-    }
-}
-
-/// Padding within a fragment is right only if the fragment itself starts on the widest boundary.
-fn fragment_alignment(sequence: &Sequence) -> Alignment {
-    let Some((&(_, first), rest)) = sequence.pieces.split_first() else { return Alignment::NONE };
-    match rest.iter().map(|(_, alignment)| alignment.boundary).max() {
-        None | Some(1) => first,
-        Some(boundary) => Alignment { boundary: boundary.max(first.boundary), max_skip: u8::MAX, ..first },
-    }
+    Fragment { suffix: sequence.suffix, alignment: sequence.alignment, bytes, fixups, origins, frames }
 }
 
 fn write_jump(jump: &Jump, from: Place, places: &[Place], bytes: &mut Vec<u8>, fixups: &mut Vec<Fixup>) {

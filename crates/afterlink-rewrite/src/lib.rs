@@ -57,12 +57,3 @@ fn recover_each<'a, T: Send>(
     });
     results.collect()
 }
-
-pub(crate) fn knob(name: &str, default: f64) -> f64 {
-    static VARS: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    VARS.iter().find(|it| it.0 == name).map_or(default, |it| it.1)
-}

@@ -112,7 +112,7 @@ passes! {
     DuplicateTails "duplicate-tails",
     /// Carries constants and copies into duplicated tails.
     Propagate "propagate",
-    /// Points virtual tables and other pointers in data at the copies.
+    /// Points virtual tables at the copies.
     RedirectPointers "redirect-pointers",
 }
 

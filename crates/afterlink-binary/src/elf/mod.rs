@@ -1,5 +1,6 @@
 //! An ELF file as a borrowed view: segments, sections, and the bytes at each link-time address.
 
+mod consistency;
 mod notes;
 mod relocations;
 mod symbols;
@@ -15,12 +16,9 @@ use xxhash_rust::xxh3::Xxh3;
 pub use self::notes::{Note, PROBE_SECTION};
 pub use self::relocations::{Relocation, Stored};
 pub use self::symbols::Symbol;
-use crate::limits::{Budget, MAX_CODE_GAPS, MAX_SECTIONS, MAX_SEGMENTS, MAX_SPAN};
+use crate::Error;
+use crate::limits::{Budget, MAX_SECTIONS, MAX_SEGMENTS};
 use crate::unwind::UnwindTable;
-use crate::{Error, map};
-
-/// The end of user space with five-level paging.
-const MAX_ADDRESS: u64 = 1 << 56;
 
 type Sections<'a> = SectionTable<'a, FileHeader64<LE>>;
 
@@ -126,81 +124,13 @@ impl<'a> Binary<'a> {
             relro: relro.map_or(0..0, |it| it.p_vaddr..it.p_vaddr.saturating_add(it.p_memsz) & !0xfff),
             segments,
         };
-        binary.check_segments()?;
-        binary.check_sections()?;
-        binary.check_code_span()?;
+        binary.check_headers()?;
         let (unwind, (relocations, symbols)) = rayon::join(
             || UnwindTable::read(&binary),
             || (relocations::read(&binary, &table), symbols::read(&binary, &table)),
         );
         (binary.unwind, binary.relocations, binary.symbols) = (unwind?, relocations?, symbols?);
         Ok(binary)
-    }
-
-    fn check_segments(&self) -> Result<(), Error> {
-        let mut floor = 0;
-        for load in &self.loads {
-            let in_file =
-                load.p_offset.checked_add(load.p_filesz).is_some_and(|end| end <= self.bytes.len() as u64);
-            if load.p_filesz > 0 && !in_file {
-                return Err(Error::damaged("a segment lies past the end of the file"));
-            }
-            if load.p_vaddr < floor
-                || load.p_filesz > load.p_memsz
-                || load.p_vaddr.max(load.p_memsz) > MAX_ADDRESS
-            {
-                return Err(Error::damaged("segments overlap or have impossible sizes"));
-            }
-            floor = load.p_vaddr + load.p_memsz;
-        }
-        if self.loads.is_empty() {
-            return Err(Error::damaged("no segment is loaded"));
-        }
-        let contents = self.contents();
-        if contents.end - contents.start > MAX_SPAN {
-            return Err(Error::Unsupported(
-                "the file's contents span more than 2 GiB; split the program".into(),
-            ));
-        }
-        Ok(())
-    }
-
-    /// Overlapping sections would let a small file ask for any amount of work.
-    fn check_sections(&self) -> Result<(), Error> {
-        let mut filled: Vec<_> = self.sections.iter().filter(|section| !section.data.is_empty()).collect();
-        filled.sort_by_key(|section| section.header.sh_offset);
-        if filled
-            .windows(2)
-            .any(|pair| pair[0].header.sh_offset + pair[0].header.sh_size > pair[1].header.sh_offset)
-        {
-            return Err(Error::damaged("sections overlap"));
-        }
-        let misplaced = |section: &&&Section| {
-            section.is_loaded()
-                && (self.file_offset(section.header.sh_addr) != Some(section.header.sh_offset as usize)
-                    || self.bytes_in(section.range()).is_none())
-        };
-        match filled.iter().find(misplaced) {
-            Some(section) => Err(Error::damaged(format!(
-                "section {} is not where the segments say",
-                section.name.escape_ascii()
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    fn check_code_span(&self) -> Result<(), Error> {
-        let mut code = self.code_sections();
-        // Copies lie above the zero-filled data, however large that is.
-        code.retain(|it| {
-            ![map::CODE_SECTION, map::RUNTIME_SECTION].iter().any(|name| it.name == name.as_bytes())
-        });
-        if code.array_windows().map(|[a, b]| b.range().start - a.range().end).sum::<u64>() > MAX_CODE_GAPS {
-            return Err(Error::Unsupported(
-                "the code sections lie more than 256 MiB apart; link them next to one another".into(),
-            ));
-        }
-        Ok(())
     }
 
     /// The loaded segments, by rising address. There is at least one.

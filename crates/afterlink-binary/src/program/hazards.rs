@@ -12,6 +12,7 @@ use super::{Outline, Pin};
 use crate::Binary;
 use crate::elf::Section;
 
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
 /// The four bytes that glibc and librseq put before a restartable sequence's abort handler.
 const RSEQ_SIGNATURE: [u8; 4] = 0x5305_3053u32.to_le_bytes();
 /// In a sequence's descriptor, how far the start address lies before the abort address.
@@ -54,7 +55,7 @@ pub(super) fn pin_regions(
     let fetchers: FxHashSet<u64> = fetchers.map(|(region, _)| region.range.start).collect();
     for call in found.branches.iter().filter(|branch| branch.is_call) {
         if fetchers.contains(&call.target) {
-            ranges.push(at(call.site, Pin::UsesReturnAddress));
+            ranges.extend([call.site, call.target].map(|address| at(address, Pin::UsesReturnAddress)));
         } else if behaviours.get(&call.target) == Some(&Behaviour::Profiles) {
             ranges.push(at(call.site, Pin::PatchSite));
         }
@@ -104,6 +105,7 @@ pub(super) fn pin_regions(
 /// Pins functions whose interior or end address is taken, unless it can be a label of their own indirect
 /// jumps. Such an address may be compared with a program counter, which in a copy would never match.
 pub(super) fn pin_interiors(
+    binary: &Binary,
     regions: &mut [Region],
     outlines: &[Outline],
     owners: &[u32],
@@ -124,7 +126,9 @@ pub(super) fn pin_interiors(
             continue;
         }
         let is_own = from.is_none_or(|from| owners.get(from as usize) == Some(&owner));
-        let is_label = is_own && jumps_indirectly[owner as usize] && target <= region.range.end;
+        let follows_system_call = binary.bytes_from(target.wrapping_sub(2)).starts_with(&SYSCALL);
+        let is_label =
+            is_own && !follows_system_call && jumps_indirectly[owner as usize] && target <= region.range.end;
         // Without an unwind entry the region may be several functions. A program counter is mostly
         // examined to learn whether a system call has completed.
         let is_sure = is_certain && (region.fde.is_some() || target >= region.range.end);

@@ -10,6 +10,7 @@ mod redirection;
 mod regions;
 mod scan;
 mod self_reading;
+mod sweep;
 
 use std::ops::Range;
 
@@ -197,7 +198,7 @@ impl<'a> Program<'a> {
             behaviours.insert(region.range.start, Behaviour::NeverReturns);
         }
 
-        hazards::pin_interiors(&mut regions, &outlines, &owners, &found, &pointers);
+        hazards::pin_interiors(binary, &mut regions, &outlines, &owners, &found, &pointers);
         for outline in &mut outlines {
             outline.pin = outline.regions.iter().find_map(|&part| regions[part as usize].pin);
             outline.regions.iter().for_each(|&part| regions[part as usize].pin = outline.pin);

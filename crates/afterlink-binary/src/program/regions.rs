@@ -35,9 +35,9 @@ impl Region {
         Self { padded_end: range.end, range, fde, pin: pin.or(too_large) }
     }
 
-    /// Pins the region, unless it is pinned already.
+    /// Pins the region, unless it is pinned already for a better reason than its size.
     pub(super) fn pin(&mut self, reason: Pin) {
-        self.pin.get_or_insert(reason);
+        self.pin = self.pin.filter(|&pin| pin != Pin::TooLarge).or(Some(reason));
     }
 }
 

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::imports::Behaviour;
 use super::regions::Region;
 use super::self_reading::Tracker;
+use super::sweep::Sweep;
 use super::{DirectBranch, Pin};
 use crate::x86::{self, Control, Effect};
 use crate::{AddressSet, Binary};
@@ -100,11 +101,10 @@ impl Scanner<'_> {
         let bytes = self.binary.bytes_in(region.range.clone()).unwrap_or_default();
         let mut facts = Facts { fetches_return_address: fetches_return_address(bytes), ..Facts::default() };
         let mut tracker = Tracker::new(self, region);
-        let mut decoder = x86::decoder(bytes, region.range.start);
+        let mut decoder = Sweep::new(self.binary, region, bytes);
         let mut instruction = Instruction::default();
         let mut previous = Control::Next;
-        while decoder.can_decode() {
-            decoder.decode_out(&mut instruction);
+        while decoder.next_into(&mut instruction) {
             let control = Control::of(&instruction);
             if let Control::Call(callee) = previous
                 && Effect::on_flags(&instruction).reads != 0

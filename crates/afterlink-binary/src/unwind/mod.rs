@@ -102,6 +102,10 @@ impl<'a> UnwindTable<'a> {
         live.map(|fde| ((fde.range.end - fde.range.start) as usize).min(binary.bytes.len()))
             .try_for_each(|size| budget.spend(size))
             .ok_or_else(|| Error::damaged("its unwind records cover the same code many times over"))?;
+        // Such a record would come to describe a copy.
+        if table.fdes.iter().any(|fde| !fde.range.is_empty() && fde.range.start >= binary.image().end) {
+            return Err(Error::damaged("an unwind record describes code that is not in the file"));
+        }
         if searchable_count(binary) > table.fdes.len() {
             return Err(Error::Unsupported(
                 "some unwind records lie outside .eh_frame; link the program again with another linker"

@@ -46,8 +46,17 @@ impl Draft<'_, '_> {
         let function = self.function;
         let (table, mut load) =
             (&function.tables[form.table as usize], function.instructions[form.load as usize]);
-        if !form.is_bounded {
-            self.compare_index(load.memory_index(), table.targets.len());
+        // The check sends any index past the last copied target to the original, so those need no entries.
+        let index = self.tables.iter().rposition(|private| private.source == form.table);
+        let is_copied =
+            |&target: &u64| function.block_at(target).is_some_and(|block| self.copied[block as usize]);
+        let length = match index {
+            Some(index) => self.tables[index].entries.len(),
+            None if form.is_bounded => table.targets.len(),
+            None => table.targets.iter().rposition(is_copied).unwrap_or(0) + 1,
+        };
+        if !form.is_bounded || length < table.targets.len() {
+            self.compare_index(load.memory_index(), length);
             self.emit_relative(&JUMP_IF_ABOVE_OR_EQUAL, Target::Original(load.ip()));
             self.bail_outs.push(load.ip());
         }
@@ -62,16 +71,15 @@ impl Draft<'_, '_> {
             load.set_code(Code::Movsxd_r64_rm32);
             load.set_memory_index_scale(4);
         }
-        let index =
-            self.tables.iter().rposition(|private| private.source == form.table).unwrap_or_else(|| {
-                self.tables.push(PrivateTable {
-                    source: form.table,
-                    original: table.address,
-                    base,
-                    entries: Vec::new(),
-                });
-                self.tables.len() - 1
+        let index = index.unwrap_or_else(|| {
+            self.tables.push(PrivateTable {
+                source: form.table,
+                original: table.address,
+                base,
+                entries: table.targets[..length].iter().map(|&target| Target::Original(target)).collect(),
             });
+            self.tables.len() - 1
+        });
         self.current().has_added_code = true;
         load.set_memory_displ_size(8);
         let (bytes, displacement) = encode(&load, 0);
@@ -95,11 +103,12 @@ impl Draft<'_, '_> {
             }
         }
         for index in 0..self.tables.len() {
-            let source = self.tables[index].source as usize;
-            let entries = function.tables[source].targets.iter().map(|&address| {
-                function
-                    .block_at(address)
-                    .map_or(Target::Original(address), |block| route(self, junctions[source], block))
+            let junction = junctions[self.tables[index].source as usize];
+            let entries = self.tables[index].entries.iter().map(|&entry| match entry {
+                Target::Original(address) if let Some(block) = function.block_at(address) => {
+                    route(self, junction, block)
+                }
+                other => other,
             });
             self.tables[index].entries = entries.collect();
         }

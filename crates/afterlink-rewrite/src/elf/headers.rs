@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use afterlink_binary::{Binary, Program};
 use afterlink_binary::elf::{ProgramHeader, Section, SectionHeader, Stored};
+use afterlink_binary::{Binary, Program};
 use object::{LittleEndian as LE, elf, pod};
 use rustc_hash::FxHashSet;
 
@@ -52,7 +52,8 @@ impl Room {
         }
         let size = end.next_multiple_of(PAGE);
         let ends = [end + SPARE_HEADERS * PROGRAM_HEADER_SIZE, end];
-ends.into_iter().find_map(|end| displaceable(program, end).map(|sections| Self::Displace { sections, end }))
+        ends.into_iter()
+            .find_map(|end| displaceable(program, end).map(|sections| Self::Displace { sections, end }))
             .or((binary.fixed_address && first.p_vaddr >= LOWEST_ADDRESS + size)
                 .then_some(Self::Prepend(size)))
             .ok_or(Error::NoRoomForHeaders)
@@ -66,7 +67,10 @@ ends.into_iter().find_map(|end| displaceable(program, end).map(|sections| Self::
 
 /// The position and value of each dynamic entry that holds the address of a displaceable section.
 fn address_entries(binary: &Binary) -> impl Iterator<Item = (u64, u64)> {
-    binary.dynamic_entries().filter(|(_, tag, _)| ADDRESS_TAGS.contains(tag)).map(|(site, _, value)| (site, value))
+    binary
+        .dynamic_entries()
+        .filter(|(_, tag, _)| ADDRESS_TAGS.contains(tag))
+        .map(|(site, _, value)| (site, value))
 }
 
 /// The addresses of the sections in the way of a table that ends at `end`, if only headers refer to them.
@@ -119,13 +123,17 @@ fn displaceable(program: &Program, end: u64) -> Option<Range<u64>> {
     };
     let mut others = binary.segments.iter().filter(|it| ![elf::PT_LOAD, elf::PT_PHDR].contains(&it.p_type));
     let is_torn = others.any(|it| {
-        let (first, last) = (moves(it.p_vaddr), moves(it.p_vaddr.wrapping_add(it.p_filesz.saturating_sub(1))));
+        let (first, last) =
+            (moves(it.p_vaddr), moves(it.p_vaddr.wrapping_add(it.p_filesz.saturating_sub(1))));
         first != last || first == Some(false)
     }) || named.iter().any(|&address| moves(address) == Some(false));
     let overwritten = displaced.start..limit.min(displaced.end);
     let is_used = program.refers_to_data(displaced.clone())
         || !binary.relocations_in(displaced.clone()).is_empty()
-        || binary.relocations.iter().any(|it| matches!(it.value, Stored::Address(to) if overwritten.contains(&to)));
+        || binary
+            .relocations
+            .iter()
+            .any(|it| matches!(it.value, Stored::Address(to) if overwritten.contains(&to)));
     (!is_torn && !is_used).then_some(displaced)
 }
 
@@ -175,9 +183,7 @@ impl Image<'_> {
                 (segment.p_vaddr, segment.p_offset) = moved(segment.p_vaddr);
                 segment.p_paddr = segment.p_vaddr;
             }
-            for (site, value) in
-                address_entries(self.binary).filter(|(_, value)| old.contains(value))
-            {
+            for (site, value) in address_entries(self.binary).filter(|(_, value)| old.contains(value)) {
                 self.bytes_at(site, 8).copy_from_slice(&moved(value).0.to_le_bytes());
             }
         }
@@ -186,18 +192,29 @@ impl Image<'_> {
     }
 
     /// Covers the spare space after the table with a section, or `strip` would give it up.
-pub(super) fn keep_headroom(&mut self) {
-    let start = FILE_HEADER_SIZE + PROGRAM_HEADER_SIZE * (self.loads.len() + self.others.len()) as u64;
-    if let Room::Displace { end, .. } = self.room && start < end {
-        let header = SectionHeader {
-            sh_type: elf::SHT_PROGBITS, sh_flags: elf::SHF_ALLOC, sh_addr: self.loads[0].p_vaddr + start, sh_offset: start, sh_size: end - start, sh_addralign: 1,
-            ..SectionHeader::default()
-        };
-        self.sections.push(super::Section { name: b".afterlink.headroom".into(), header, unloaded: None });
+    pub(super) fn keep_headroom(&mut self) {
+        let start = FILE_HEADER_SIZE + PROGRAM_HEADER_SIZE * (self.loads.len() + self.others.len()) as u64;
+        if let Room::Displace { end, .. } = self.room
+            && start < end
+        {
+            let header = SectionHeader {
+                sh_type: elf::SHT_PROGBITS,
+                sh_flags: elf::SHF_ALLOC,
+                sh_addr: self.loads[0].p_vaddr + start,
+                sh_offset: start,
+                sh_size: end - start,
+                sh_addralign: 1,
+                ..SectionHeader::default()
+            };
+            self.sections.push(super::Section {
+                name: b".afterlink.headroom".into(),
+                header,
+                unloaded: None,
+            });
+        }
     }
-}
 
-/// Writes the file header and the program headers.
+    /// Writes the file header and the program headers.
     pub(super) fn write_headers(&mut self, section_table: u64) {
         let count = self.loads.len() + self.others.len();
         for table in self.others.iter_mut().filter(|segment| segment.p_type == elf::PT_PHDR) {

@@ -85,16 +85,24 @@ impl<'a> Image<'a> {
         // Spare capacity costs nothing until it is touched, and growing would copy the whole file.
         let code: usize = binary.code_sections().iter().map(|section| section.data.len()).sum();
         let mut bytes = Vec::new();
-        bytes.try_reserve_exact(binary.bytes.len() + code * 2 * new_loads + (1 << 20)).map_err(|_| Error::TooLarge)?;
+        bytes
+            .try_reserve_exact(binary.bytes.len() + code * 2 * new_loads + (1 << 20))
+            .map_err(|_| Error::TooLarge)?;
         bytes.resize(room.shift() as usize, 0);
         bytes.extend_from_slice(&binary.bytes[..loaded_end.unwrap_or(0) as usize]);
         // perf finds symbols by file offset, as if zero-filled data were in the file too. New code at those
-// offsets would get the names of variables.
-let shadow = binary.loads().iter().map(|load| room.shift().saturating_add(load.p_offset).saturating_add(load.p_memsz)).max();
-if let Some(end) = shadow.filter(|&end| end <= bytes.len() as u64 + MAX_GAP && binary.section(".symtab").is_some()) {
-    bytes.resize(bytes.len().max(end as usize), 0);
-}
-let loads = binary.loads().to_vec();
+        // offsets would get the names of variables.
+        let shadow = binary
+            .loads()
+            .iter()
+            .map(|load| room.shift().saturating_add(load.p_offset).saturating_add(load.p_memsz))
+            .max();
+        if let Some(end) =
+            shadow.filter(|&end| end <= bytes.len() as u64 + MAX_GAP && binary.section(".symtab").is_some())
+        {
+            bytes.resize(bytes.len().max(end as usize), 0);
+        }
+        let loads = binary.loads().to_vec();
         let mut image = Self {
             binary,
             bytes,
@@ -213,7 +221,7 @@ let loads = binary.loads().to_vec();
         }
         self.add_symbols(symbols)?;
         self.add_probes(probes);
-self.keep_headroom();
+        self.keep_headroom();
         self.name_sections()?;
         for section in &mut self.sections {
             if let Some(contents) = &section.unloaded {

@@ -12,11 +12,14 @@ impl Image<'_> {
         if moves.is_empty() {
             return;
         }
-        let tables = self.sections.iter().filter(|it| it.unloaded.is_none() && it.header.sh_type == elf::SHT_RELA);
+        let tables =
+            self.sections.iter().filter(|it| it.unloaded.is_none() && it.header.sh_type == elf::SHT_RELA);
         for header in tables.map(|section| &section.header) {
             let bytes = &mut self.bytes[header.sh_offset as usize..][..header.sh_size as usize];
             let records: &mut [elf::Rela64<LE>] = pod::slice_from_all_bytes_mut(bytes).unwrap_or_default();
-            for record in records.iter_mut().filter(|record| record.r_type(LE, false) == elf::R_X86_64_RELATIVE) {
+            for record in
+                records.iter_mut().filter(|record| record.r_type(LE, false) == elf::R_X86_64_RELATIVE)
+            {
                 if let Some(&new) = moves.get(&(record.r_addend.get(LE) as u64)) {
                     record.r_addend.set(LE, new as i64);
                 }

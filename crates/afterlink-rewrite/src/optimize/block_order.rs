@@ -6,53 +6,32 @@ use super::Plan;
 use crate::Pass;
 use crate::assemble::Sequence;
 use crate::draft::{Draft, PieceId, Target};
-use crate::knob;
 
-/// Returns the hot, the warm and the cold sequence. The entry's piece comes first.
+/// Returns the hot and the cold sequence. The entry's piece comes first.
 pub(super) fn arrange(plan: &Plan, draft: &Draft) -> Vec<Sequence> {
     let mut pieces = draft.live_pieces();
     let count = |id: PieceId| draft.pieces[id as usize].count;
     let is_cold = |id: PieceId| id != 0 && count(id) == 0 && plan.runs(Pass::Split);
     let mut cold: Vec<PieceId> = pieces.extract_if(.., |&mut id| is_cold(id)).collect();
-    let mut warm = Vec::new();
+
     if let Some(mut random) = plan.evidence.scrambler(draft.function.address()) {
         random.shuffle(&mut pieces[1..]);
         cold.extend(pieces.drain(random.usize(1..=pieces.len())..).collect::<Vec<_>>());
     } else if plan.runs(Pass::BlockOrder) {
         pieces = order(draft, &pieces);
-        let hottest = pieces.iter().map(|&id| count(id)).max().unwrap_or(0);
-        let is_warm = |id: PieceId| {
-            !plan.is_hot(count(id), knob("WARM_PPM", 0.0))
-                && (count(id) as f64) < hottest as f64 * knob("WARM_SHARE", 0.05)
-        };
-        if knob("WARM_PPM", 0.0) > 0.0 {
-            let keep = pieces.iter().rposition(|&id| !is_warm(id)).unwrap_or(0) + 1;
-            warm = pieces.split_off(keep);
-        }
     }
-    vec![
-        Sequence::unaligned(pieces, ""),
-        Sequence::unaligned(warm, ".warm"),
-        Sequence::unaligned(cold, ".cold"),
-    ]
-}
-
-pub(super) fn rearrange(plan: &Plan, draft: &Draft, _old: &[Sequence]) -> Vec<Sequence> {
-    arrange(plan, draft)
+    vec![Sequence::unaligned(pieces, ""), Sequence::unaligned(cold, ".cold")]
 }
 
 /// Counts the function for each pass that has changed its layout.
 pub(super) fn note_changes(plan: &Plan, draft: &Draft, sequences: &[Sequence]) {
-    let origins = sequences[0]
-        .pieces
-        .iter()
-        .map(|&(id, _)| &draft.pieces[id as usize])
-        .filter(|it| it.inlined_at.is_none());
+    let origins =
+        sequences[0].pieces.iter().map(|&id| &draft.pieces[id as usize]).filter(|it| it.inlined_at.is_none());
     plan.note(
         Pass::BlockOrder,
         (!origins.is_sorted_by_key(|piece| piece.origin.wrapping_sub(draft.function.address()))).into(),
     );
-    plan.note(Pass::Split, sequences[1..].iter().any(|sequence| !sequence.pieces.is_empty()).into());
+    plan.note(Pass::Split, (!sequences[1].pieces.is_empty()).into());
 }
 
 fn order(draft: &Draft, pieces: &[PieceId]) -> Vec<PieceId> {
@@ -72,11 +51,8 @@ fn order(draft: &Draft, pieces: &[PieceId]) -> Vec<PieceId> {
             _ => None,
         }));
     }
-    let model = ExtTsp {
-        unconditional_fall_through: knob("UNCOND", 1.05),
-        forward: knob("FWD", 0.1),
-        backward: knob("BWD", 0.1),
-        ..ExtTsp::default()
-    };
-    layout::order_blocks(&nodes, &jumps, &model).into_iter().map(|node| pieces[node as usize]).collect()
+    layout::order_blocks(&nodes, &jumps, &ExtTsp::default())
+        .into_iter()
+        .map(|node| pieces[node as usize])
+        .collect()
 }

@@ -14,8 +14,6 @@ pub(super) struct Caller {
     pub taken_branches: u64,
     /// How often it was entered.
     count: u64,
-    /// How many bytes of its hot code ran, counting repeats.
-    fetched: u64,
     /// The piece, the callee's original address and the count of each call or tail call that ran.
     calls: Vec<(PieceId, u64, u64)>,
     /// The address and count of each callee that it has inlined.
@@ -25,10 +23,9 @@ pub(super) struct Caller {
 impl Caller {
     pub fn new(weighted: &Weighted, draft: &Draft, hot: &Sequence, inlined: Vec<(u64, u64)>) -> Self {
         let mut calls = Vec::new();
-        let mut fetched = 0u64;
-        for &(id, _) in &hot.pieces {
+
+        for &id in &hot.pieces {
             let piece = &draft.pieces[id as usize];
-            fetched = fetched.saturating_add(piece.count.saturating_mul(piece.code.len() as u64));
             let direct = draft.fixups_of(piece).iter().map(|fixup| (fixup.target, piece.count));
             for (target, count) in direct.chain(piece.exit.edges().map(|edge| (edge.target, edge.count))) {
                 if let Target::Entry(callee) = target {
@@ -36,18 +33,13 @@ impl Caller {
                 }
             }
         }
-        let promoted = |callee: u64| {
-            draft.pieces.iter().skip(weighted.function.blocks.len()).any(|piece| piece.origin == callee)
-        };
-        let indirect = weighted.indirect.iter().filter(|it| {
-            it.target.is_some_and(|callee| crate::knob("SKIP_PROMOTED", 0.0) == 0.0 || !promoted(callee))
-        });
+        let indirect = weighted.indirect.iter();
         calls.extend(
             indirect
                 .filter_map(|it| Some((weighted.function.block_containing(it.site)?, it.target?, it.count))),
         );
         let count = weighted.flow.entries.iter().fold(0u64, |sum, &count| sum.saturating_add(count));
-        Self { taken_branches: weighted.taken_branches(), count, fetched, calls, inlined }
+        Self { taken_branches: weighted.taken_branches(), count, calls, inlined }
     }
 }
 
@@ -83,12 +75,6 @@ pub(super) fn rank(plan: &Plan, copies: &[Assembled], callers: &[Caller]) -> Vec
                 own.inlined.iter().filter_map(|(callee, count)| Some((by_address.get(callee)?, count)))
             {
                 nodes[callee as usize].count = nodes[callee as usize].count.saturating_sub(*count);
-            }
-        }
-        if crate::knob("FETCH", 0.0) > 0.0 {
-            for (node, own) in nodes.iter_mut().zip(callers) {
-                node.count = super::inline::scale(own.fetched / 64, node.count.max(1), own.count.max(1))
-                    .max(node.count);
             }
         }
         ranking = layout::order_functions(&nodes, &calls);

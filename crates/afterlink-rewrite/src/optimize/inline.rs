@@ -23,6 +23,19 @@ use super::{Plan, Weighted, fold};
 use crate::Pass;
 use crate::draft::{CALL, Draft, Edge, Exit, Fixup, Piece, PieceId, Target};
 
+/// For each byte that inlining adds, it must save this many calls per million instructions.
+const HEAT_PER_BYTE: f64 = 0.005;
+/// The most bytes of a callee that are inlined.
+const MAX_SIZE: u32 = 128;
+/// The share of its calls that the inlined part must finish without a late call.
+const MIN_COMPLETED: f64 = 0.6;
+/// A block that runs in a smaller share of the calls is left to a late call.
+const MIN_BLOCK_SHARE: f64 = 0.02;
+/// A call and the jump back.
+const LATE_CALL_SIZE: usize = 10;
+/// What even an empty callee is charged, in bytes.
+const MIN_GROWTH: usize = 8;
+
 /// The code that stands in for calls to one function.
 pub(super) struct Template {
     /// The entry's comes first. Their exits name one another by position, and a stop is a return.
@@ -49,7 +62,7 @@ pub(super) fn templates(plan: &Plan, pins: &mut [Option<Pin>]) -> FxHashMap<u64,
             && plan.moves[index]
             && plan.folding.keeper(index) == index
             && starts_without_stack(plan, plan.program.outlines[index].address)
-            && plan.is_hot(calls(index), crate::knob("INLINE_PPM", 0.02) * 8.0)
+            && plan.is_hot(calls(index), HEAT_PER_BYTE * MIN_GROWTH as f64)
     };
     let templates = crate::recover_each(plan.program, pins, is_candidate, |index, function| {
         let (callee, _) = fold::weigh_with_twins(plan, index, function)?;
@@ -139,7 +152,7 @@ impl Template {
             flow.entries[0].max(1),
             blocks.iter().map(|&block| draft.pieces[block as usize].clone()).collect(),
         );
-        (completed as f64 >= calls as f64 * crate::knob("INLINE_DONE", 0.6)).then_some(Self {
+        (completed as f64 >= calls as f64 * MIN_COMPLETED).then_some(Self {
             pieces,
             bytes: draft.bytes,
             fixups: draft.fixups,
@@ -152,11 +165,8 @@ impl Template {
     /// Whether to use this at a call that ran `count` times.
     pub fn pays(&self, plan: &Plan, count: u64) -> bool {
         let jumps = self.pieces.iter().map(|piece| 2 * piece.exit.edges().count()).sum::<usize>();
-        let growth = (self.bytes.len() + jumps + 12 * self.late_entries.len()).max(8);
-        plan.is_hot(
-            scale(count, self.completed.min(self.calls), self.calls),
-            crate::knob("INLINE_PPM", 0.02) * growth as f64,
-        )
+        let growth = (self.bytes.len() + jumps + LATE_CALL_SIZE * self.late_entries.len()).max(MIN_GROWTH);
+        plan.is_hot(scale(count, self.completed.min(self.calls), self.calls), HEAT_PER_BYTE * growth as f64)
     }
 
     /// The address of the function that this is made from.
@@ -230,8 +240,7 @@ pub(super) fn scale(count: u64, numerator: u64, denominator: u64) -> u64 {
 
 /// The blocks to inline: from the entry, the hottest that can be inlined and still fit.
 fn choose_blocks(Weighted { function, cfg, flow, .. }: &Weighted) -> Option<Vec<BlockId>> {
-    let (mut chosen, mut frontier, mut room) =
-        (Vec::new(), vec![0], crate::knob("INLINE_SIZE", 128.0) as u32);
+    let (mut chosen, mut frontier, mut room) = (Vec::new(), vec![0], MAX_SIZE);
     while let Some(hottest) = (0..frontier.len()).max_by_key(|&at| flow.blocks[frontier[at] as usize]) {
         let id = frontier.swap_remove(hottest);
         let (block, count) = (function.block(id), flow.blocks[id as usize]);
@@ -244,7 +253,7 @@ fn choose_blocks(Weighted { function, cfg, flow, .. }: &Weighted) -> Option<Vec<
         };
         // A bare return is smaller than the late call that would replace it.
         let is_wanted =
-            block.size <= 8 || count as f64 >= flow.entries[0] as f64 * crate::knob("INLINE_SHARE", 0.02);
+            block.size as usize <= LATE_CALL_SIZE || count as f64 >= flow.entries[0] as f64 * MIN_BLOCK_SHARE;
         if block.is_code()
             && block.size <= room
             && is_wanted

@@ -11,18 +11,14 @@ use crate::Pass;
 use crate::draft::{Door, Draft, Edge, Exit, Target};
 
 /// A loop that goes round this often each time it is entered is copied whole.
-const LONG_LOOP: f64 = 8.0;
+const LONG_LOOP: f64 = 48.0;
+/// The same for a loop around a dispatch, whose untrained cases are likely to run one day.
+const LONG_DISPATCH_LOOP: f64 = 4.0;
 
 /// Returns the draft, and the address and count of each callee that it no longer calls at its entry.
 pub(super) fn draft<'f, 'a>(plan: &Plan, weighted: &'f Weighted<'a>) -> (Draft<'f, 'a>, Vec<(u64, u64)>) {
     let Weighted { function, cfg, flow, .. } = weighted;
-    let mut draft = Draft::of_some(
-        function,
-        worth_copying(
-            weighted,
-            plan.is_hot(flow.blocks.iter().copied().max().unwrap_or(0), crate::knob("REJOIN", 1e9)),
-        ),
-    );
+    let mut draft = Draft::of_some(function, worth_copying(weighted));
     draft.direct_calls = plan.runs(Pass::DirectCalls).then_some(0);
     draft.is_pointed_to = plan.redirected.contains(&function.address());
     let mut calls = Calls { plan, weighted, inlined: Vec::new() };
@@ -52,37 +48,36 @@ pub(super) fn draft<'f, 'a>(plan: &Plan, weighted: &'f Weighted<'a>) -> (Draft<'
 /// The blocks that ran, and the others of any long loop. A branch to any other block goes to the original
 /// and stays there until the function returns. In a loop that could be for good: an interpreter would leave
 /// its copy at the first opcode that training had not seen.
-fn worth_copying(Weighted { cfg, flow, .. }: &Weighted, all: bool) -> Vec<bool> {
+fn worth_copying(Weighted { function, cfg, flow, .. }: &Weighted) -> Vec<bool> {
+    #[derive(Clone, Copy, Default)]
+    struct Loop {
+        hottest: u64,
+        entered: u64,
+        hottest_dispatch: u64,
+    }
     let components = Components::new(cfg);
-    // For each component: the count of its hottest block, and how often it was entered.
-    let mut loops = vec![(0, 0u64); cfg.block_count()];
+    let mut loops = vec![Loop::default(); cfg.block_count()];
     for block in cfg.blocks() {
-        let (hottest, entered) = &mut loops[components.of(block) as usize];
+        let (own, count) = (&mut loops[components.of(block) as usize], flow.blocks[block as usize]);
         let from_within = cfg
             .in_edges(block)
             .iter()
             .filter(|&&edge| components.of(cfg.source(edge)) == components.of(block));
-        let count = flow.blocks[block as usize];
-        *hottest = count.max(*hottest);
-        *entered = entered.saturating_add(
+        own.entered = own.entered.saturating_add(
             from_within.fold(count, |rest, &edge| rest.saturating_sub(flow.edges[edge as usize])),
         );
-    }
-    let mut reachable = vec![false; cfg.block_count()];
-    let mut pending: Vec<u32> = cfg.blocks().filter(|&b| flow.blocks[b as usize] > 0).collect();
-    while let Some(b) = pending.pop() {
-        for p in cfg.predecessors(b) {
-            if !std::mem::replace(&mut reachable[p as usize], true) {
-                pending.push(p);
-            }
+        own.hottest = own.hottest.max(count);
+        if matches!(function.block(block).end, End::Junction(_)) {
+            own.hottest_dispatch = own.hottest_dispatch.max(count);
         }
     }
     let is_wanted = |block: BlockId| {
-        let (hottest, entered) = loops[components.of(block) as usize];
+        let Loop { hottest, entered, hottest_dispatch } = loops[components.of(block) as usize];
+        let is_long = |count: u64, trips: f64| count > 0 && count as f64 >= entered as f64 * trips;
         block == 0
             || flow.blocks[block as usize] > 0
-            || (all && reachable[block as usize])
-            || (hottest > 0 && hottest as f64 >= entered as f64 * crate::knob("TRIPS", LONG_LOOP))
+            || is_long(hottest, LONG_LOOP)
+            || is_long(hottest_dispatch, LONG_DISPATCH_LOOP)
     };
     cfg.blocks().map(is_wanted).collect()
 }

@@ -5,6 +5,7 @@
 
 mod align;
 mod block_order;
+mod budget;
 mod evidence;
 mod fold;
 mod function_order;
@@ -84,7 +85,8 @@ pub(crate) fn run(program: &Program, evidence: &dyn Evidence, options: &Options)
     let results = crate::recover_each(program, &mut pins, has_own_copy, |index, function| {
         optimize_one(&plan, index, function)
     });
-    let (copies, callers): (Vec<Assembled>, Vec<Caller>) = results.into_iter().flatten().unzip();
+    let (copies, callers): (Vec<Assembled>, Vec<Caller>) =
+        budget::trim(&plan, results.into_iter().flatten().collect()).into_iter().unzip();
     drop(phase);
     let order = link::by_temperature(&copies, &function_order::rank(&plan, &copies, &callers));
 
@@ -151,20 +153,12 @@ fn optimize_one<'a>(plan: &Plan<'a>, index: usize, function: Function<'a>) -> Op
     thread::thread_jumps(plan, &mut draft);
     let mut sequences = block_order::arrange(plan, &draft);
     if tails::duplicate(plan, &mut draft, &sequences[0]) {
-        sequences = block_order::rearrange(plan, &draft, &sequences);
+        sequences = block_order::arrange(plan, &draft);
     }
     block_order::note_changes(plan, &draft, &sequences);
-    align::align(plan, &draft, &mut sequences[0]);
+    sequences[0].alignment = align::entry_alignment(plan, &draft);
     let caller = Caller::new(&weighted, &draft, &sequences[0], inlined);
     let mut copy = assemble::assemble(draft, &sequences);
-    let calls = weighted.flow.entries[0];
-    if plan.is_hot(calls, crate::knob("NOPATCH", 1e9))
-        && (weighted.taken_branches().saturating_sub(copy.taken_branches) as f64)
-            < calls as f64 * crate::knob("NOPATCH_SAVED", 1.0)
-        && copy.patches.len() == 1
-    {
-        copy.patches.clear();
-    }
     fold::admit_twins(plan, &mut copy, &twins);
     Some((copy, caller))
 }

@@ -9,6 +9,14 @@ use super::{Plan, Weighted};
 use crate::Pass;
 use crate::draft::{Draft, Edge, Exit, Form, Target};
 
+/// How often, per million instructions, a callee or a case must run to be tested for.
+const CALL_HEAT: f64 = 0.05;
+const CASE_HEAT: f64 = 1.0;
+/// The share that a callee must have of the calls that earlier tests leave.
+const MIN_CALLEE_SHARE: f64 = 0.3;
+const MAX_CALLEES: usize = 3;
+const MIN_CASE_SHARE: f64 = 0.7;
+
 /// The condition of `jne`.
 pub(super) const NOT_EQUAL: u8 = 5;
 const JUMP_IF_NOT_EQUAL: [u8; 2] = [0x0f, 0x80 | NOT_EQUAL];
@@ -22,23 +30,23 @@ pub(super) fn usual_callees(
     call: &Instruction,
 ) -> Vec<(u64, u64)> {
     let mut rest = weighted.flow.blocks[block as usize];
-    let threshold = crate::knob("ICP_PPM", 0.3);
-    if !plan.runs(Pass::PromoteCalls) || !plan.is_hot(rest, threshold) || !may_test(weighted, block, call) {
+
+    if !plan.runs(Pass::PromoteCalls) || !plan.is_hot(rest, CALL_HEAT) || !may_test(weighted, block, call) {
         return Vec::new();
     }
     let from = weighted.indirect.partition_point(|record| record.site < call.ip());
     let mut records: Vec<&IndirectCount> =
         weighted.indirect[from..].iter().take_while(|it| it.site == call.ip()).collect();
     records.sort_by_key(|record| std::cmp::Reverse(record.count));
-    let usual = records.into_iter().take(crate::knob("ICP_MAX", 2.0) as usize).map_while(|record| {
+    let usual = records.into_iter().take(MAX_CALLEES).map_while(|record| {
         let (target, count) = (record.target?, record.count.min(rest));
         let index = plan
             .program
             .outline_at(target)
             .filter(|&index| plan.program.outlines[index].address == target)?;
-        let dominates = count as f64 >= rest as f64 * crate::knob("ICP_SHARE", 0.6);
+        let dominates = count as f64 >= rest as f64 * MIN_CALLEE_SHARE;
         rest -= count;
-        (plan.moves[index] && dominates && plan.is_hot(count, threshold)).then_some((target, count))
+        (plan.moves[index] && dominates && plan.is_hot(count, CALL_HEAT)).then_some((target, count))
     });
     usual.collect()
 }
@@ -121,7 +129,7 @@ fn usual_case(
     let total = flow.blocks[block as usize];
     // The counts of a junction are those of all its jumps together.
     if !plan.runs(Pass::PromoteCases)
-        || !plan.is_hot(total, crate::knob("CASE_PPM", 1.0))
+        || !plan.is_hot(total, CASE_HEAT)
         || cfg.in_edges(dispatch.junction).len() > 1
     {
         return None;
@@ -142,6 +150,5 @@ fn usual_case(
     let targets = &function.tables[form.table as usize].targets;
     let mut indices = (0..targets.len()).filter(|&index| targets[index] == function.block(case).address);
     let index = indices.next().filter(|_| indices.next().is_none())?;
-    (is_compact && count as f64 >= total as f64 * crate::knob("CASE_SHARE", 0.7))
-        .then_some((index, case, count))
+    (is_compact && count as f64 >= total as f64 * MIN_CASE_SHARE).then_some((index, case, count))
 }

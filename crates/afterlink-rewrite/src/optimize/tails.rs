@@ -10,6 +10,11 @@ use crate::assemble::Sequence;
 use crate::draft::{Draft, Edge, Exit, Piece, PieceId, Target};
 use crate::{Pass, TailDuplication};
 
+/// For each byte of a tail, the jump to it must run this often per million instructions.
+const HEAT_PER_BYTE: f64 = 0.05;
+/// The most bytes that are copied at one place: of plain code, and of a dispatch.
+const MAX_SIZE: u32 = 32;
+const MAX_DISPATCH_SIZE: u32 = 64;
 /// A tail is distant if more than this many bytes lie between it and the jump.
 const NEAR: u32 = 64;
 /// A tail this small is no larger than the jump to it.
@@ -32,7 +37,7 @@ fn size(piece: &Piece) -> u32 {
 impl<'s> Layout<'s> {
     fn new(draft: &Draft, order: &'s Sequence) -> Self {
         let (mut places, mut end) = (vec![None; draft.pieces.len()], 0);
-        for (position, &(id, _)) in order.pieces.iter().enumerate() {
+        for (position, &id) in order.pieces.iter().enumerate() {
             let start = end;
             end += size(&draft.pieces[id as usize]).max(1);
             places[id as usize] = Some((position, start, end));
@@ -45,7 +50,7 @@ impl<'s> Layout<'s> {
     }
 
     fn next(&self, id: PieceId) -> Option<Target> {
-        self.order.pieces.get(self.places[id as usize]?.0 + 1).map(|&(next, _)| Target::Piece(next))
+        self.order.pieces.get(self.places[id as usize]?.0 + 1).map(|&next| Target::Piece(next))
     }
 
     fn falls_through(&self, draft: &Draft, id: PieceId) -> bool {
@@ -74,12 +79,11 @@ impl<'s> Layout<'s> {
         let shifted =
             |(start, end): (u32, u32)| if start >= gap { (start + added, end + added) } else { (start, end) };
         let extent = |target| self.place(target).map(|(_, start, end)| (start, end));
-        let is_near = |&&(id, _): &&(PieceId, _)| {
-            extent(Target::Piece(id)).is_some_and(|it| it.0.abs_diff(gap) <= CACHE_REACH)
-        };
+        let is_near =
+            |&&id: &&PieceId| extent(Target::Piece(id)).is_some_and(|it| it.0.abs_diff(gap) <= CACHE_REACH);
         let (before, after) = self.order.pieces.split_at(position);
         let mut gain = 0.0;
-        for &(id, _) in before
+        for &id in before
             .iter()
             .rev()
             .take_while(is_near)
@@ -109,16 +113,14 @@ impl<'s> Layout<'s> {
 /// Duplicates tails into the pieces of `hot`. Returns whether it changed any.
 pub(super) fn duplicate(plan: &Plan, draft: &mut Draft, hot: &Sequence) -> bool {
     let jump = |piece: &Piece| match piece.exit {
-        Exit::Jump(Edge { target: Target::Piece(tail), count })
-            if plan.is_hot(count, crate::knob("TAIL_PPM", 0.05)) =>
-        {
+        Exit::Jump(Edge { target: Target::Piece(tail), count }) if plan.is_hot(count, HEAT_PER_BYTE) => {
             Some((count, tail))
         }
         _ => None,
     };
     let heads = hot.pieces.iter().filter(|_| plan.runs(Pass::DuplicateTails));
     let mut heads: Vec<_> =
-        heads.filter_map(|&(head, _)| Some((jump(&draft.pieces[head as usize])?, head))).collect();
+        heads.filter_map(|&head| Some((jump(&draft.pieces[head as usize])?, head))).collect();
     if heads.is_empty() {
         return false;
     }
@@ -132,7 +134,7 @@ pub(super) fn duplicate(plan: &Plan, draft: &mut Draft, hot: &Sequence) -> bool 
         let is_usable = |&tail: &PieceId| tail != head && !is_extended[tail as usize];
         if !tails.is_empty()
             && tails.iter().all(is_usable)
-            && plan.is_hot(count, crate::knob("TAIL_PPM", 0.05) * f64::from(size))
+            && plan.is_hot(count, HEAT_PER_BYTE * f64::from(size))
         {
             extend(plan, draft, head, &tails, count);
             is_extended[head as usize] = true;
@@ -153,8 +155,7 @@ fn choose(
     let piece = |id: PieceId| &draft.pieces[id as usize];
     let dispatches =
         draft.fixups_of(piece(first)).iter().any(|fixup| matches!(fixup.target, Target::Table(_)));
-    let limit =
-        if dispatches { crate::knob("TAIL_DISPATCH", 64.0) } else { crate::knob("TAIL_SIZE", 24.0) } as u32;
+    let limit = if dispatches { MAX_DISPATCH_SIZE } else { MAX_SIZE };
     if size(piece(first)) > limit {
         return Vec::new();
     }
@@ -169,13 +170,8 @@ fn choose(
         return Vec::new();
     }
     let mut tails = vec![first];
-    let is_far = layout.is_distant(head, first) || crate::knob("TAIL_NEAR", 0.0) > 0.0;
-    let mode = match crate::knob("TAIL_MODE", -1.0) as i32 {
-        0 => TailDuplication::Moderate,
-        2 => TailDuplication::Cache,
-        _ => plan.options.tail_duplication,
-    };
-    let pays = match mode {
+    let is_far = layout.is_distant(head, first);
+    let pays = match plan.options.tail_duplication {
         TailDuplication::Moderate => is_far && !layout.falls_through(draft, first),
         TailDuplication::Aggressive => {
             let (mut last, mut total) = (first, size(piece(first)));

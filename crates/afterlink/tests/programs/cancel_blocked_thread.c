@@ -31,8 +31,10 @@ u64 step(u64 i, int all) {
     if (i > 1) return cleanups;
     pthread_t thread;
     void *result;
+    // One call that returns, since counts are derived on the premise that calls do.
+    CHECK(pipe(ends) == 0 && write(ends[1], "", 1) == 1 && block(NULL) == NULL);
     started = 0;
-    CHECK(pipe(ends) == 0 && pthread_create(&thread, NULL, block, (void *)(i + all + 1)) == 0);
+    CHECK(pthread_create(&thread, NULL, block, (void *)(i + all + 1)) == 0);
     // Gives the thread time to block. The result is the same if it has not.
     do usleep(10000);
     while (!started);

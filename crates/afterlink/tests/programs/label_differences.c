@@ -8,7 +8,8 @@
 //@ moved: interpret
 #include "support/fixture.h"
 
-FUNCTION u64 interpret(const unsigned char *pc, u64 x) {
+// Any instruction could be a label, so the entry gets no patch. Only direct calls reach the copy.
+FUNCTION HIDDEN u64 interpret(const unsigned char *pc, u64 x) {
     static const int offsets[] = {&&add - &&add, &&multiply - &&add, &&rare - &&add,
                                   &&halt - &&add};
 #define NEXT goto *(&&add + offsets[*pc++])
