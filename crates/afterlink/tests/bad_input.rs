@@ -211,7 +211,12 @@ fn many_jump_tables_in_one_function() {
     under_cap(&link(chain, ""), MOVED);
     let nested = "function \".rept 20000; 1: lea 2f(%rip), %rcx; jmp *(%rcx,%rdi,8); \
         .pushsection .data.rel.ro; 2: .quad 1b; .popsection; .endr\"";
-    under_cap(&link(nested, ""), "too-large");
+    under_cap(&link(nested, ""), "\"functions_moved\":2");
+    // With any of the bases, each of these offsets leads to an instruction.
+    let aliased = "function \"label: .fill 90000, 1, 0x90; at = 0; \
+        .rept 20000; lea table + at(%rip), %rcx; at = at + 4; .endr; jmp *%rax\"
+        .section .rodata; .p2align 2; table: .rept 20000; .long label - table; .endr";
+    under_cap(&link(aliased, ""), "too-large");
 }
 
 #[test]

@@ -52,6 +52,8 @@ pub(super) struct Labels {
     pub computed: Vec<u64>,
     /// Those that follow a table's estimated end.
     pub stray: Vec<u64>,
+    /// How far addresses have been read into `stray`. One run of them may span many tables.
+    strays_end: u64,
 }
 
 /// Fills `function.tables`, by rising address. Returns `None` if they run into one another without end.
@@ -84,14 +86,14 @@ pub(super) fn find(function: &mut Function) -> Option<Labels> {
     let mut strays = Budget::new(MAX_TABLE as usize, 16, function.instructions.len());
     for address in named.into_iter().filter(|address| address % 4 == 0) {
         let (kinds, known) = ([TableKind::Relative, TableKind::Absolute], labels.stray.len());
-        let table = kinds.into_iter().find_map(|kind| read(function, address, kind, &mut labels.stray));
+        let table = kinds.into_iter().find_map(|kind| read(function, address, kind, &mut labels));
         function.tables.extend(table);
         strays.spend(labels.stray.len() - known)?;
     }
     Some(labels)
 }
 
-fn read(function: &Function, address: u64, kind: TableKind, stray: &mut Vec<u64>) -> Option<Table> {
+fn read(function: &Function, address: u64, kind: TableKind, labels: &mut Labels) -> Option<Table> {
     let (program, binary) = (function.program, function.program.binary);
     let sites = (address..).step_by(kind.entry_size() as usize).take(MAX_TABLE as usize);
     let (mut offsets, mut words);
@@ -117,8 +119,12 @@ fn read(function: &Function, address: u64, kind: TableKind, stray: &mut Vec<u64>
     for (target, site) in (&mut *entries).zip(sites) {
         if site != address && program.data_references.contains(site) {
             // The reference may only seem to point into the table.
-            if length > 0 {
-                stray.extend(std::iter::once(target).chain(entries).take_while(|&target| is_own(target)));
+            if length > 0 && (kind == TableKind::Relative || site >= labels.strays_end) {
+                let known = labels.stray.len();
+                labels.stray.extend(std::iter::once(target).chain(entries).take_while(|&it| is_own(it)));
+                if kind == TableKind::Absolute {
+                    labels.strays_end = site + (labels.stray.len() - known) as u64 * kind.entry_size();
+                }
             }
             break;
         }
