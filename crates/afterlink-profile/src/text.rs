@@ -18,6 +18,7 @@ pub(crate) const MAX_COUNT: u64 = i64::MAX as u64;
 pub(crate) type Problem = String;
 
 /// Adds `weight` times `count` to `sum`.
+#[inline]
 pub(crate) fn accumulate(sum: &mut u64, count: u64, weight: u64) {
     *sum = sum.saturating_add(count.saturating_mul(weight)).min(MAX_COUNT);
 }
@@ -67,6 +68,7 @@ pub(crate) fn for_each_line(
 pub(crate) struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
+    #[inline]
     fn take(&mut self, length: usize) -> &'a [u8] {
         let (field, rest) = self.0.split_at(length);
         self.0 = rest.trim_ascii_start();
@@ -74,11 +76,13 @@ impl<'a> Fields<'a> {
     }
 
     /// The next field, or nothing at the end of the line.
+    #[inline]
     pub fn word(&mut self) -> &'a [u8] {
         self.take(self.0.iter().position(u8::is_ascii_whitespace).unwrap_or(self.0.len()))
     }
 
     /// Takes the next field if it is `word`.
+    #[inline]
     pub fn skip(&mut self, word: &[u8]) -> bool {
         let matches = self.0.get(word.len()).is_none_or(u8::is_ascii_whitespace) && self.0.starts_with(word);
         matches && !self.take(word.len()).is_empty()
@@ -98,12 +102,14 @@ impl<'a> Fields<'a> {
     }
 
     /// A hexadecimal field.
+    #[inline]
     pub fn offset(&mut self) -> Result<u64, Problem> {
         let word = self.word();
         hexadecimal(word).ok_or_else(|| expected("a hexadecimal offset", word))
     }
 
     /// A decimal field.
+    #[inline]
     pub fn count(&mut self) -> Result<u64, Problem> {
         let word = self.word();
         number(word, 10).filter(|&it| it <= MAX_COUNT).ok_or_else(|| expected("a count below 2^63", word))
@@ -114,6 +120,7 @@ impl<'a> Fields<'a> {
     }
 }
 
+#[inline]
 pub(crate) fn hexadecimal(word: &[u8]) -> Option<u64> {
     number(word.strip_prefix(b"0x").unwrap_or(word), 16)
 }

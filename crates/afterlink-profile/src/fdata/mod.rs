@@ -15,7 +15,8 @@ use std::io::{self, Read, Write};
 
 use afterlink_binary::Function;
 use afterlink_binary::function::{BlockId, End};
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::Error;
 use crate::text::{self, Fields, Problem, accumulate, expected};
@@ -40,7 +41,10 @@ pub struct Fdata {
 struct Name {
     /// As it is written, with its backslashes.
     text: Box<[u8]>,
-    records: FxHashMap<Record, Counts>,
+    records: IndexMap<Record, Counts, FxBuildHasher>,
+    /// The record after the one that was added to last. Files list theirs in much the same order, so this is
+    /// usually the next to come, and needs no hashing.
+    expected: usize,
 }
 
 /// What a line counts. A sample's target is its source.
@@ -145,19 +149,26 @@ impl Fdata {
     fn intern(&mut self, text: &[u8]) -> u32 {
         self.name_ids.get(text).copied().unwrap_or_else(|| {
             let id = self.names.len() as u32;
-            self.names.push(Name { text: text.into(), records: FxHashMap::default() });
+            self.names.push(Name { text: text.into(), records: IndexMap::default(), expected: 0 });
             self.name_ids.insert(text.into(), id);
             id
         })
     }
 
     fn add(&mut self, record: Record, counts: Counts, weight: u64) {
-        let sum = self.names[record.from.name as usize].records.entry(record).or_default();
+        let Name { records, expected, .. } = &mut self.names[record.from.name as usize];
+        if records.get_index(*expected).is_none_or(|(&next, _)| next != record) {
+            let entry = records.entry(record);
+            *expected = entry.index();
+            entry.or_default();
+        }
+        let sum = &mut records[*expected];
+        *expected += 1;
         accumulate(&mut sum.mispredictions, counts.mispredictions, weight);
         accumulate(&mut sum.count, counts.count, weight);
     }
 
-    /// `recent` is the source of the line before. Most lines repeat it twice, which spares hashing them.
+    /// `recent` is the source of the line before. Most lines repeat it, which spares hashing the name.
     fn add_line(&mut self, fields: &mut Fields, weight: u64, recent: &mut u32) -> Result<(), Problem> {
         if !fields.0[0].is_ascii_digit() {
             return self.add_header(fields);
@@ -166,7 +177,9 @@ impl Fdata {
         let from = self.location(fields, is_memory, *recent)?;
         *recent = from.name;
         let is_sample = !is_memory && *self.holds_samples.get_or_insert(false);
-        let to = if is_sample { from } else { self.location(fields, is_memory, from.name)? };
+        let Name { records, expected, .. } = &self.names[from.name as usize];
+        let likely = records.get_index(*expected).map_or(from.name, |(next, _)| next.to.name);
+        let to = if is_sample { from } else { self.location(fields, is_memory, likely)? };
         let mispredictions = if is_sample || is_memory { 0 } else { fields.count()? };
         self.add(Record { is_memory, from, to }, Counts { mispredictions, count: fields.count()? }, weight);
         Ok(())
@@ -189,6 +202,7 @@ impl Fdata {
         Ok(())
     }
 
+    #[inline(always)]
     fn location(&mut self, fields: &mut Fields, is_memory: bool, likely: u32) -> Result<Location, Problem> {
         let is_symbol = match (fields.word(), is_memory) {
             (b"0", false) | (b"3", true) => false,
