@@ -109,6 +109,19 @@ pub fn branch_slot(instruction: &Instruction) -> Option<u64> {
     rip_target(instruction).filter(|_| plain)
 }
 
+/// What a call or jump names: its target, or the slot that it goes through.
+pub fn named_callee(instruction: &Instruction) -> Option<u64> {
+    match Control::of(instruction) {
+        Control::Call(target) | Control::Jump(target) => Some(target),
+        _ => branch_slot(instruction),
+    }
+}
+
+/// Whether `instruction` is an indirect jump that could stay in its function, unlike one through a slot.
+pub fn may_dispatch(instruction: &Instruction) -> bool {
+    instruction.code() == Code::Jmp_rm64 && branch_slot(instruction).is_none()
+}
+
 /// The slot of the linker stub at `address`, if the stub does nothing but jump through it.
 pub fn stub_slot(binary: &Binary, address: u64) -> Option<u64> {
     let jump = instructions_at(binary, address).take(2).find(|it| !is_landing_marker(it))?;
@@ -197,6 +210,13 @@ impl Effect {
                 }
             }
         });
+        // Without the processor feature these leave their register alone, always or for a zero operand.
+        if matches!(
+            instruction.mnemonic(),
+            Mnemonic::Rdsspd | Mnemonic::Rdsspq | Mnemonic::Tzcnt | Mnemonic::Lzcnt
+        ) {
+            effect.always_writes = 0;
+        }
         if matches!(instruction.code(), Code::Syscall | Code::Int_imm8) {
             effect.reads |= !CALLEE_SAVED;
             effect.writes |= mask(Register::RAX);

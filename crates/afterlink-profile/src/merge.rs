@@ -23,6 +23,7 @@ impl Profile {
         if self.binary != other.binary {
             return Err(Error::DifferentBinaries(self.binary, other.binary));
         }
+        self.is_estimate |= other.is_estimate;
         self.functions.extend(other.functions);
         sum_functions(&mut self.functions);
         Ok(())

@@ -11,6 +11,8 @@ use crate::{Error, live, stored};
 pub struct Profile {
     /// The identity of the binary's code.
     pub binary: u128,
+    /// Whether any counts come from samples or from another build. A count of zero then means unseen, not never.
+    pub is_estimate: bool,
     /// The functions that ran, by strictly ascending address.
     pub functions: Vec<FunctionProfile>,
 }

@@ -1,4 +1,5 @@
-//! The stored format: magic, version, the binary's identity, the functions, and a checksum of all that.
+//! The stored format: magic, version, the binary's identity, the kind of counts, the functions,
+//! and a checksum of all that.
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -23,6 +24,7 @@ impl Profile {
         output.bytes(&MAGIC);
         output.bytes(&VERSION.to_le_bytes());
         output.bytes(&self.binary.to_le_bytes());
+        output.bytes(&[self.is_estimate.into()]);
         output.number(self.functions.len() as u64);
         let mut previous = 0;
         for function in &self.functions {
@@ -48,6 +50,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Profile, Error> {
 
     let mut input = Decoder(body);
     let binary = u128::from_le_bytes(input.array()?);
+    let [kind @ (0 | 1)] = input.array()? else { return Err(Error::Damaged("its kind of counts is unknown")) };
     let mut previous = None;
     let functions = input.list(&FUNCTIONS, |input| {
         let function = input.function(previous.unwrap_or(0))?;
@@ -57,5 +60,5 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Profile, Error> {
         Ok(function)
     })?;
     input.finish()?;
-    Ok(Profile { binary, functions })
+    Ok(Profile { binary, is_estimate: kind == 1, functions })
 }

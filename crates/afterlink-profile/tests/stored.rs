@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 const GOLDEN: &[u8] = include_bytes!("version-1.profile");
 const VERSION_POSITION: usize = 8;
-const FUNCTIONS_POSITION: usize = 28;
+const FUNCTIONS_POSITION: usize = 29;
 
 fn golden() -> Profile {
     let block = |address, size, instructions, hash| BlockShape { address, size, instructions, hash };
@@ -42,7 +42,7 @@ fn golden() -> Profile {
         ],
     };
     let unnamed = FunctionProfile { address: 0x40_2000, ..FunctionProfile::default() };
-    Profile { binary: 0x0011_2233_4455_6677_8899_aabb_ccdd_eeff, functions: vec![dispatch, unnamed] }
+    Profile { binary: 0x0011_2233_4455_6677_8899_aabb_ccdd_eeff, is_estimate: true, functions: vec![dispatch, unnamed] }
 }
 
 /// The golden file after `edit`, with a checksum that fits, so that the decoder sees the damage.
@@ -139,7 +139,7 @@ proptest! {
     #[test]
     fn any_profile_survives_a_round_trip(binary: u128, functions in btree_map(any::<u64>(), any_function(), 0..4)) {
         let functions = functions.into_iter().map(|(address, function)| FunctionProfile { address, ..function });
-        let profile = Profile { binary, functions: functions.collect() };
+        let profile = Profile { binary, is_estimate: binary % 2 == 1, functions: functions.collect() };
         prop_assert_eq!(Profile::parse(&profile.to_bytes())?, profile);
     }
 

@@ -10,6 +10,7 @@ use crate::frames::{self, Frame};
 /// Each round of lengthening can push more jumps out of reach. After this many, all are made long.
 const MAX_ROUNDS: usize = 12;
 const SHORT_JUMP_SIZE: u32 = 2;
+pub(crate) const CACHE_LINE: u64 = 64;
 
 /// A wish for an address to be a multiple of `boundary`, if that takes at most `max_skip` bytes. Failing
 /// that, it must be a multiple of `minimum`.

@@ -93,7 +93,7 @@ passes! {
     Split "split",
     /// Orders functions so that callers lie near their callees.
     FunctionOrder "function-order",
-    /// Aligns hot functions and loops.
+    /// Aligns hot functions.
     Align "align",
     /// Turns calls through constant pointers into direct calls, and calls to linker stubs into calls
     /// through their slots.
@@ -130,17 +130,15 @@ impl FromStr for Pass {
 }
 
 impl Selector {
-    fn outlines(&self, program: &Program) -> Result<Vec<usize>, Error> {
-        let (found, text): (Vec<usize>, _) = match self {
-            Self::Address(address) => {
-                (program.outline_at(*address).into_iter().collect(), format!("{address:#x}"))
-            }
+    /// The indices of the functions of `program` that this names.
+    pub fn outlines(&self, program: &Program) -> Vec<usize> {
+        match self {
+            Self::Address(address) => program.outline_at(*address).into_iter().collect(),
             Self::Name(name) => {
                 let symbols = program.binary.symbols.iter().filter(|symbol| symbol.name == name.as_bytes());
-                (symbols.filter_map(|symbol| program.outline_at(symbol.address)).collect(), name.clone())
+                symbols.filter_map(|symbol| program.outline_at(symbol.address)).collect()
             }
-        };
-        if found.is_empty() { Err(Error::NoSuchFunction(text)) } else { Ok(found) }
+        }
     }
 }
 
@@ -161,7 +159,14 @@ impl Options {
         let Selection { only, skip, max_functions } = &self.selection;
         let mut excluded = vec![!only.is_empty(); program.outlines.len()];
         for (selector, exclude) in only.iter().map(|it| (it, false)).chain(skip.iter().map(|it| (it, true))) {
-            selector.outlines(program)?.into_iter().for_each(|index| excluded[index] = exclude);
+            let named = selector.outlines(program);
+            if named.is_empty() {
+                return Err(Error::NoSuchFunction(match selector {
+                    Selector::Name(name) => name.clone(),
+                    Selector::Address(address) => format!("{address:#x}"),
+                }));
+            }
+            named.into_iter().for_each(|index| excluded[index] = exclude);
         }
         let mut pins: Vec<Option<Pin>> = program.outlines.iter().map(|outline| outline.pin).collect();
         let mut room = max_functions.unwrap_or(usize::MAX);

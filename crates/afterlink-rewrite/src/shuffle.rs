@@ -36,6 +36,10 @@ impl Evidence for MadeUp {
         INSTRUCTIONS
     }
 
+    fn is_estimate(&self) -> bool {
+        false
+    }
+
     fn has_run(&self, _: usize) -> bool {
         true
     }

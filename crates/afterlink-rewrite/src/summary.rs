@@ -35,7 +35,7 @@ pub struct Moved {
     pub name: Option<String>,
 }
 
-/// A function that had to stay.
+/// A function that had to stay, or one of its parts.
 #[derive(Clone, Debug)]
 pub struct LeftAlone {
     /// Its address.
@@ -59,17 +59,13 @@ impl Summary {
         executed: impl Fn(usize) -> u64,
     ) -> Result<Self, Error> {
         let name = |address| program.binary.name_at(address);
-        let left_alone =
-            program.outlines.iter().zip(pins).enumerate().filter_map(|(index, (outline, &pin))| {
-                let (address, size) = (outline.address, outline.size);
-                pin.map(|reason| LeftAlone {
-                    address,
-                    size,
-                    name: name(address),
-                    reason,
-                    executed: executed(index),
-                })
-            });
+        let left_alone = program.regions.iter().filter_map(|region| {
+            let (address, size) = (region.range.start, region.range.end - region.range.start);
+            let index = program.outline_at(address)?;
+            let reason = pins[index]?;
+            let executed = if address == program.outlines[index].address { executed(index) } else { 0 };
+            Some(LeftAlone { address, size, name: name(address), reason, executed })
+        });
         let left_alone: Vec<LeftAlone> = left_alone.collect();
         if copies.is_empty() {
             let mut bytes = BTreeMap::new();

@@ -211,6 +211,11 @@ impl Usage {
                 usage.always_writes |= matches!(used.access(), Write | ReadWrite);
             }
         }
+        // Some processors run these as a `nop`, or as `bsf` and `bsr`.
+        usage.always_writes &= !matches!(
+            instruction.mnemonic(),
+            Mnemonic::Rdsspd | Mnemonic::Rdsspq | Mnemonic::Tzcnt | Mnemonic::Lzcnt
+        );
         usage
     }
 }

@@ -1,5 +1,7 @@
 //! Whether the original can read the flags, or a register, before it writes them.
 
+use std::collections::VecDeque;
+
 use afterlink_binary::unwind::ExceptionTable;
 use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register, RflagsBits,
@@ -117,6 +119,26 @@ impl Liveness {
         verdict
     }
 
+    /// Whether anything that `call` leads to writes `register`. A compiler that can see that nothing does may
+    /// keep a value there.
+    fn may_overwrite(&mut self, original: &mut Original, call: &Instruction, register: Register) -> bool {
+        let Some(callee) = call.direct_target() else { return true };
+        let (mut pending, mut seen) = (VecDeque::from([callee]), FxHashSet::default());
+        while let Some(address) = pending.pop_front().filter(|_| seen.len() < MAX_VISITS) {
+            let instruction = original.code.at(address);
+            if instruction.code() == Code::Call_rm64
+                || instruction.slot().is_some()
+                || Usage::of(&mut self.factory, &instruction, register).may_write
+                || (instruction.code() == Code::Syscall && register == Register::RAX)
+            {
+                return true;
+            }
+            let next = Some(instruction.next_ip()).filter(|_| !instruction.is_final());
+            pending.extend(next.into_iter().chain(instruction.direct_target()).filter(|&it| seen.insert(it)));
+        }
+        false
+    }
+
     /// Whether every path from `starts` writes some part of the 64-bit `register` before it reads any.
     pub fn is_register_dead(&mut self, original: &mut Original, starts: &[u64], register: Register) -> bool {
         use Register::*;
@@ -141,7 +163,7 @@ impl Liveness {
                     break;
                 }
                 if instruction.is_near_call() {
-                    if is_callee_saved(register) {
+                    if is_callee_saved(register) || !self.may_overwrite(original, &instruction, register) {
                         after_call(original, &instruction).for_each(|next| self.follow(next, 0));
                     }
                     break;

@@ -8,9 +8,12 @@ use iced_x86::{Code, ConditionCode, Instruction, Mnemonic};
 use crate::context::Context;
 use crate::decode::{Reader, Shape};
 use crate::original::MAX_CHAIN;
+use crate::walk::is_spill;
 
 /// The most added tests that may stand before one call or table load.
 const MAX_TESTS: usize = 256;
+/// The instructions before the branch of a test that borrows a register: save, load, compare, restore.
+const SPILLING_TEST_LENGTH: usize = 4;
 
 /// The first instruction that does work when the output runs from `address`, through patches, probes, jumps,
 /// calls and their returns. `None` if it spins.
@@ -40,14 +43,13 @@ pub fn first_work(context: &Context, output: &mut Reader, mut address: u64) -> O
 /// The original must be at an indirect call or a table load, so that any comparison is an added one.
 pub fn outlasts_tests(context: &Context, output: &mut Reader, mut address: u64) -> bool {
     for _ in 0..MAX_TESTS {
-        let Some(mut compare) = first_work(context, output, address) else { return false };
-        if compare.mnemonic() == Mnemonic::Lea {
-            compare = output.at(compare.next_ip());
-        }
-        if compare.mnemonic() != Mnemonic::Cmp {
-            return true;
-        }
-        let branch = output.at(compare.next_ip());
+        let Some(first) = first_work(context, output, address) else { return false };
+        let length = match first.mnemonic() {
+            Mnemonic::Cmp => 1,
+            _ if is_spill(&first, Code::Mov_rm64_r64) => SPILLING_TEST_LENGTH,
+            _ => return true,
+        };
+        let branch = (0..length).fold(first, |step, _| output.at(step.next_ip()));
         let fails_onwards = branch.condition_code() == ConditionCode::e;
         address = if fails_onwards { branch.next_ip() } else { branch.near_branch64() };
     }

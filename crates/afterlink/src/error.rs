@@ -84,17 +84,6 @@ pub enum Error {
     /// No profile holds a count.
     #[error("the profile is empty; run the instrumented copy on a typical workload first")]
     EmptyProfile,
-    /// A profile was recorded from another file.
-    #[error(
-        "{profile} is a profile of another program than {binary}; \
-         give the file that was instrumented, or instrument this one and train again"
-    )]
-    ForeignProfile {
-        /// The profile.
-        profile: PathBuf,
-        /// The file to optimize.
-        binary: PathBuf,
-    },
     /// Almost nothing of a profile applies to the binary.
     #[error(
         "only {:.1}% of {profile} matches {binary}, so it seems to be a profile of another program; \

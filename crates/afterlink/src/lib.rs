@@ -50,7 +50,7 @@ mod tuning;
 pub use afterlink_binary::Pin;
 pub use afterlink_profile::{Difference, Disagreement, Label, Overview};
 pub use afterlink_rewrite::{
-    LeftAlone, Moved, Options as RewriteOptions, Pass, Selection, Selector, Summary,
+    LeftAlone, Moved, Options as RewriteOptions, Pass, Selection, Selector, Summary, TailDuplication,
 };
 pub use afterlink_sample::{Method as SampleMethod, RecordOptions as SampleOptions};
 pub use afterlink_verify::{Fault, Report};

@@ -42,7 +42,7 @@ pub(crate) fn sum(
     let other_binary = other_input.as_ref().map(Input::parse).transpose()?;
     let matcher = Matcher { program, path, other: other_binary.as_ref(), other_program: OnceCell::new() };
 
-    let mut sum = Profile { binary: program.binary.identity(), functions: Vec::new() };
+    let mut sum = Profile { binary: program.binary.identity(), is_estimate: false, functions: Vec::new() };
     let mut add = |mut profile: Profile, weight| {
         profile.scale(weight);
         sum.merge(profile)

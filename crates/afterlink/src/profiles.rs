@@ -1,6 +1,6 @@
 //! Reading, storing and resetting profiles.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use afterlink_profile::{Profile, live};
 
@@ -40,20 +40,4 @@ pub(crate) fn read(path: &Path) -> Result<Profile, Error> {
 
 pub(crate) fn store(profile: &Profile, destination: &Destination) -> Result<(), Error> {
     destination.draft(&profile.to_bytes(), 0o666)?.publish()
-}
-
-/// Adds up profiles that must all be of `binary`, whose identity is given, and hold some count.
-pub(crate) fn read_merged(paths: &[PathBuf], binary: &Path, identity: u128) -> Result<Profile, Error> {
-    let mut merged: Option<Profile> = None;
-    for path in paths {
-        let profile = read(path)?;
-        if profile.binary != identity {
-            return Err(Error::ForeignProfile { profile: path.clone(), binary: binary.into() });
-        }
-        match &mut merged {
-            Some(merged) => merged.merge(profile)?,
-            None => merged = Some(profile),
-        }
-    }
-    merged.filter(|profile| !profile.is_empty()).ok_or(Error::EmptyProfile)
 }

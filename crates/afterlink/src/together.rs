@@ -105,10 +105,7 @@ impl<'a> Names<'a> {
 }
 
 fn soname<'a>(binary: &Binary<'a>) -> Option<&'a OsStr> {
-    const DT_SONAME: u64 = 14;
-    let words = binary.section(".dynamic")?.data.as_chunks::<8>().0;
-    let entries = words.as_chunks::<2>().0.iter().map(|entry| entry.map(u64::from_le_bytes));
-    let [_, offset] = entries.take_while(|&[tag, _]| tag != 0).find(|&[tag, _]| tag == DT_SONAME)?;
+    let (.., offset) = binary.dynamic_entries().find(|&(_, tag, _)| tag == object::elf::DT_SONAME)?;
     let name = CStr::from_bytes_until_nul(binary.section(".dynstr")?.data.get(offset as usize..)?).ok()?;
     Some(OsStr::from_bytes(name.to_bytes()))
 }

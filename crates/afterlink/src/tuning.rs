@@ -109,11 +109,11 @@ fn by_counters(
     let training = Training::prepare(&paths, &options.command)?;
     let mut files = Vec::new();
     for (file, copy) in all.iter().zip(training.copies()) {
-        let rejections = skipping(file.instrument(&training, copy))?;
-        if rejections.is_err() {
+        let instrumented = skipping(file.instrument(&training, copy))?;
+        if instrumented.is_err() {
             training.keep_original(copy)?;
         }
-        files.push(rejections.map(|rejections| (file, copy, rejections)));
+        files.push(instrumented.map(|instrumented| (file, copy, instrumented)));
     }
 
     let mut processes_stopped = 0;
@@ -121,9 +121,14 @@ fn by_counters(
         progress(Stage::Training);
         processes_stopped = training.run(options.command_output_to_stderr)?;
     }
-    let finish = |file: Result<(&File, &StandIn, Vec<u64>), Skip>| match file {
-        Ok((file, copy, rejections)) => skipping(file.optimize_by_counters(copy).map(|mut outcome| {
-            outcome.checker_rejections.extend(rejections);
+    let finish = |file: Result<(&File, &StandIn, Outcome), Skip>| match file {
+        Ok((file, copy, instrumented)) => skipping(file.optimize_by_counters(copy).map(|mut outcome| {
+            // What could not be instrumented has no counts, so the optimizer never looked at it.
+            let left_alone = &mut outcome.summary.left_alone;
+            left_alone.extend(instrumented.summary.left_alone);
+            left_alone.sort_by_key(|function| function.address);
+            left_alone.dedup_by_key(|function| function.address);
+            outcome.checker_rejections.extend(instrumented.checker_rejections);
             outcome.checker_rejections.sort_unstable();
             outcome.checker_rejections.dedup();
             Outcome { processes_stopped, ..outcome }
@@ -142,8 +147,8 @@ struct File<'a> {
 }
 
 impl File<'_> {
-    /// Puts the instrumented copy in place, and returns the addresses that the checker refused.
-    fn instrument(&self, training: &Training, copy: &StandIn) -> Result<Vec<u64>, Error> {
+    /// Puts the instrumented copy in place, and says how that went.
+    fn instrument(&self, training: &Training, copy: &StandIn) -> Result<Outcome, Error> {
         // Everything that may be optimized is counted, so that coverage is a share of the whole run.
         let selection = Selection { skip: self.options.selection.skip.clone(), ..Selection::default() };
         let counted = RewriteOptions { selection, ..self.options.clone() };
@@ -152,7 +157,7 @@ impl File<'_> {
             afterlink_rewrite::instrument(self.program, &copy.live_profile, options)
         })?;
         training.install(copy, checked.draft, &checked.extra, &self.job.input.metadata)?;
-        Ok(checked.outcome.checker_rejections)
+        Ok(checked.outcome)
     }
 
     fn optimize_by_counters(&self, copy: &StandIn) -> Result<Outcome, Error> {
@@ -203,8 +208,5 @@ fn options_for(program: &Program<'_>, all: &[Program<'_>], options: &RewriteOpti
 }
 
 fn has(program: &Program<'_>, selector: &Selector) -> bool {
-    match selector {
-        Selector::Address(address) => program.outline_at(*address).is_some(),
-        Selector::Name(name) => program.binary.symbols.iter().any(|symbol| symbol.name == name.as_bytes()),
-    }
+    !selector.outlines(program).is_empty()
 }

@@ -23,7 +23,7 @@ const EXTREMES: [u64; 8] = [0, 1, 0x7f, 0xffff, 0x7fff_ffff, 0x8000_0000, i64::M
 /// Headers and sections, so that a small table is hit as often as a large one.
 fn parts(seed: &[u8]) -> Vec<Range<usize>> {
     let Ok(binary) = Binary::parse(seed) else { return vec![0..seed.len(), 0..seed.len().min(512)] };
-    let mut parts = vec![0..64];
+    let mut parts = Vec::from_iter(std::iter::once(0..64));
     let tables = [64..64 + 56 * binary.segments.len(), seed.len() - 64 * binary.sections.len()..seed.len()];
     parts.extend(std::iter::repeat_n(tables, 5).flatten());
     for section in binary.sections.iter().filter(|section| !section.data.is_empty()) {

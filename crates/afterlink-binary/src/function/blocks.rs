@@ -85,7 +85,7 @@ pub(super) fn divide(function: &mut Function, labels: &Labels) -> Result<(), Pin
                 fall: block_for(next(), last.next_ip()),
             },
             Control::IndirectJump | Control::Return | Control::Trap => End::Exit,
-            control if control.is_call() && never_returns(function, part, last, control) => End::Abort,
+            control if control.is_call() && never_returns(function, part, last) => End::Abort,
             _ => End::Fall(block_for(next(), last.next_ip())),
         };
         blocks[id].end = end;
@@ -133,9 +133,7 @@ fn mark_starts(function: &Function, labels: &Labels) -> Result<(Vec<u8>, Vec<Opt
                     direct_targets.push(mark(target, TARGET)?);
                     true
                 }
-                control @ (Control::Call(_) | Control::IndirectCall) => {
-                    never_returns(function, part, instruction, control)
-                }
+                Control::Call(_) | Control::IndirectCall => never_returns(function, part, instruction),
                 Control::IndirectJump | Control::Return | Control::Trap => true,
                 Control::Unusual | Control::Invalid => return Err(Pin::UnusualBranch),
             };
@@ -154,12 +152,9 @@ fn mark_starts(function: &Function, labels: &Labels) -> Result<(Vec<u8>, Vec<Opt
 }
 
 /// A call is taken not to return if its callee is known not to, or if what follows cannot be its sequel.
-fn never_returns(function: &Function, part: &Part, call: &Instruction, control: Control) -> bool {
+fn never_returns(function: &Function, part: &Part, call: &Instruction) -> bool {
     let program = function.program;
-    let callee = match control {
-        Control::Call(callee) => Some(callee),
-        _ => x86::branch_slot(call).map(|slot| program.binary.constant_pointer(slot).unwrap_or(slot)),
-    };
+    let callee = program.constant_callee(call).or(x86::named_callee(call));
     callee.is_some_and(|callee| program.behaviour(callee) == Some(Behaviour::NeverReturns))
         || call.next_ip() == part.region.range.end
         || part.rule_at(call.ip()).map(|rule| rule.cfa) != part.rule_at(call.next_ip()).map(|rule| rule.cfa)

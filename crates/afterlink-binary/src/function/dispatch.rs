@@ -53,10 +53,7 @@ pub(super) fn resolve(function: &mut Function, labels: &Labels) {
     if function.tables.is_empty() && labels.computed.is_empty() {
         return;
     }
-    let ends_in_jump = |block: &Block| {
-        let last = function.body(block).last();
-        last.is_some_and(|it| Control::of(it) == Control::IndirectJump && x86::branch_slot(it).is_none())
-    };
+    let ends_in_jump = |block: &Block| function.body(block).last().is_some_and(x86::may_dispatch);
     let jumps = (0..).zip(&function.blocks).filter(|(_, block)| ends_in_jump(block));
     let jumps: Vec<Jump> =
         jumps.map(|(id, block)| Jump { block: id, load: find_load(function, block) }).collect();
@@ -109,8 +106,7 @@ fn find_load(function: &Function, block: &Block) -> Option<(u32, TableKind)> {
             && load.memory_index().is_gpr64()
             && u64::from(load.memory_index_scale()) == kind.entry_size()
             && !matches!(load.segment_prefix(), Register::FS | Register::GS);
-        let is_straight = body[at..jump].iter().all(|it| it.flow_control() == iced_x86::FlowControl::Next);
-        (is_indexed && is_straight).then_some((block.instructions.start + at as u32, kind))
+        is_indexed.then_some((block.instructions.start + at as u32, kind))
     };
     if body[jump].op0_kind() == OpKind::Memory {
         return found(jump, TableKind::Absolute);
@@ -225,7 +221,7 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
                 // A label is a value that the program can see. The copy's must not stand in for it.
                 (TableKind::Absolute, _) => {
                     let seen = values
-                        .get_or_insert_with(|| Liveness::of_values(function))
+                        .get_or_insert_with(|| Liveness::of_values(function, sums))
                         .at_start(dispatch.junction);
                     (seen | x86::CALLEE_SAVED) & x86::mask(instruction.op0_register()) == 0
                         && (binary.fixed_address || instruction.memory_displacement64() == 0)

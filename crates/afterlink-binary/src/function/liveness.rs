@@ -7,36 +7,30 @@ use crate::x86::{self, Control, Effect, Instruction, Mask};
 
 /// How many instructions of other functions are read to see what a jump to them needs.
 const LOOK_AHEAD: usize = 96;
+/// How many are read to see what a callee overwrites.
+const CALLEE_LOOK_AHEAD: usize = 512;
 
 /// The live set at the start of each block.
 pub struct Liveness {
     live_in: Vec<Mask>,
-    effect: fn(&Instruction) -> Effect,
 }
 
 impl Liveness {
     /// Status flags. By the calling convention, none is live across a call, a return or an indirect tail call.
     pub fn of_flags(function: &Function) -> Self {
-        Self::solve(function, x86::STATUS_FLAGS, 0, |instruction| {
-            let effect = Effect::on_flags(instruction);
-            if Control::of(instruction).is_call() {
-                Effect { always_writes: x86::STATUS_FLAGS, ..effect }
-            } else {
-                effect
-            }
-        })
+        Self::solve(function, x86::STATUS_FLAGS, 0, &flag_effect)
     }
 
-    /// Caller-saved registers whose whole value may be seen, going by the calling convention.
-    ///
-    /// A compiler that knows a callee may keep more across a call, so this must not pick scratch registers.
-    pub(super) fn of_values(function: &Function) -> Self {
-        Self::solve(function, !x86::CALLEE_SAVED, x86::ARGUMENTS, |instruction| {
+    /// Those of the caller-saved registers in `set` whose whole value may be seen, going by the calling
+    /// convention. That is too weak a reason to overwrite one, so this must not pick scratch registers.
+    pub(super) fn of_values(function: &Function, set: Mask) -> Self {
+        Self::solve(function, set & !x86::CALLEE_SAVED, x86::ARGUMENTS, &|instruction| {
             let mut effect = Effect::on_registers(instruction);
             match Control::of(instruction) {
-                Control::Call(_) | Control::IndirectCall => {
+                control if control.is_call() => {
                     effect.reads |= x86::ARGUMENTS;
-                    effect.always_writes = Mask::MAX;
+                    effect.always_writes =
+                        x86::ARGUMENTS | clobbered_by(function, instruction, set & !x86::ARGUMENTS);
                 }
                 Control::Return => effect.reads |= x86::RESULTS,
                 _ => {}
@@ -49,7 +43,7 @@ impl Liveness {
     ///
     /// Compilers push a dead register to align the stack, and leave one in place across a call or a return.
     pub(super) fn of_operands(function: &Function, set: Mask) -> Self {
-        Self::solve(function, set, 0, |instruction| {
+        Self::solve(function, set, 0, &|instruction| {
             let effect = Effect::on_registers(instruction);
             match Control::of(instruction) {
                 control if control.is_call() => Effect { always_writes: !x86::CALLEE_SAVED, ..effect },
@@ -66,7 +60,12 @@ impl Liveness {
         })
     }
 
-    fn solve(function: &Function, all: Mask, at_tail_call: Mask, effect: fn(&Instruction) -> Effect) -> Self {
+    fn solve(
+        function: &Function,
+        all: Mask,
+        at_tail_call: Mask,
+        effect: &dyn Fn(&Instruction) -> Effect,
+    ) -> Self {
         let summaries = function.blocks.iter().map(|block| {
             let (mut reads, mut writes) = (0, 0);
             for instruction in function.body(block) {
@@ -102,7 +101,7 @@ impl Liveness {
                 }
             }
         }
-        Self { live_in, effect }
+        Self { live_in }
     }
 
     /// What is live at the start of `block`.
@@ -110,12 +109,12 @@ impl Liveness {
         self.live_in[block as usize]
     }
 
-    /// What is live before the instruction with index `instruction`, which lies in `block`.
+    /// For flags: those that are live before the instruction with index `instruction`, which lies in `block`.
     pub fn before(&self, function: &Function, block: BlockId, instruction: u32) -> Mask {
         let block = function.block(block);
         let at_end = block.successors().fold(0, |live, next| live | self.at_start(next));
         let rest = &function.instructions[instruction as usize..block.instructions.end as usize];
-        rest.iter().map(self.effect).rfold(at_end, |live, effect| live & !effect.always_writes | effect.reads)
+        rest.iter().map(flag_effect).rfold(at_end, |live, effect| live & !effect.always_writes | effect.reads)
     }
 }
 
@@ -126,7 +125,7 @@ fn live_outside(
     address: u64,
     all: Mask,
     at_tail_call: Mask,
-    effect: fn(&Instruction) -> Effect,
+    effect: &dyn Fn(&Instruction) -> Effect,
 ) -> Mask {
     let (mut live, mut budget) = (0, LOOK_AHEAD);
     let mut paths = vec![(address, all)];
@@ -148,4 +147,45 @@ fn live_outside(
         live |= open;
     }
     live
+}
+
+fn flag_effect(instruction: &Instruction) -> Effect {
+    let effect = Effect::on_flags(instruction);
+    if Control::of(instruction).is_call() {
+        Effect { always_writes: x86::STATUS_FLAGS, ..effect }
+    } else {
+        effect
+    }
+}
+
+/// Those of `set` that `call` is seen to overwrite on some path. GCC keeps values in the others, if it knows
+/// the callee.
+fn clobbered_by(function: &Function, call: &Instruction, set: Mask) -> Mask {
+    let (mut clobbered, mut budget) = (0, CALLEE_LOOK_AHEAD);
+    let mut starts: Vec<u64> = match Control::of(call) {
+        Control::Call(callee) => vec![callee],
+        _ => return set,
+    };
+    let mut next = 0;
+    while let Some(&start) = starts.get(next) {
+        next += 1;
+        for instruction in x86::instructions_at(function.program.binary, start).take(budget) {
+            let control = Control::of(&instruction);
+            clobbered |= Effect::on_registers(&instruction).writes;
+            budget -= 1;
+            match control {
+                _ if clobbered & set == set => return set,
+                Control::IndirectCall => return set,
+                Control::IndirectJump if x86::branch_slot(&instruction).is_some() => return set,
+                Control::Call(to) | Control::Jump(to) | Control::Branch(to) if !starts.contains(&to) => {
+                    starts.push(to)
+                }
+                _ => {}
+            }
+            if !control.continues() {
+                break;
+            }
+        }
+    }
+    clobbered & set
 }

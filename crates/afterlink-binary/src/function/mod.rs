@@ -41,7 +41,8 @@ pub enum End {
     Dispatch(Box<Dispatch>),
     /// Its last instruction is a return, a trap or an indirect tail call.
     Exit,
-    /// Its last instruction is a call that seems never to return. Nothing may rely on that.
+    /// Its last instruction is a call that seems never to return. Analyses see no successor, so a copy must
+    /// go on in the original if it does.
     Abort,
     /// Not code, but the junction between a table's jumps and its targets. It keeps the edges of an
     /// interpreter at the number of handlers, rather than its square.

@@ -10,7 +10,7 @@ use super::Function;
 use crate::elf::{Relocation, Stored};
 use crate::limits::{Budget, MAX_TABLE};
 use crate::program::pointers;
-use crate::x86::{self, Control};
+use crate::x86;
 
 /// After this many entries that all lead elsewhere, the data is taken for a list of functions.
 const MAX_FOREIGN_PREFIX: usize = 32;
@@ -59,9 +59,7 @@ pub(super) struct Labels {
 /// Fills `function.tables`, by rising address. Returns `None` if they run into one another without end.
 pub(super) fn find(function: &mut Function) -> Option<Labels> {
     let mut labels = Labels::default();
-    let jumps =
-        |it: &x86::Instruction| Control::of(it) == Control::IndirectJump && x86::branch_slot(it).is_none();
-    if !function.instructions.iter().any(jumps) {
+    if !function.instructions.iter().any(x86::may_dispatch) {
         return Some(labels);
     }
     let fixed_address = function.program.binary.fixed_address;

@@ -13,6 +13,8 @@ pub enum Behaviour {
     NeverReturns,
     /// It may return in a new process.
     Forks,
+    /// It can set the `gs` base.
+    SetsSegment,
     /// It files its return address under the program's original code range.
     Profiles,
     /// It reads or unprotects the memory that its first two arguments point to.
@@ -45,6 +47,7 @@ impl Behaviour {
             | b"_Unwind_Resume"
             | b"_ZSt9terminatev" => Self::NeverReturns,
             b"fork" | b"_Fork" | b"forkpty" | b"daemon" => Self::Forks,
+            b"arch_prctl" => Self::SetsSegment,
             b"mcount" | b"_mcount" | b"__fentry__" => Self::Profiles,
             b"memcpy" | b"memmove" | b"memcmp" | b"bcmp" | b"__memcpy_chk" | b"mprotect" => {
                 Self::ReadsArguments

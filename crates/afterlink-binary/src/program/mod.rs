@@ -206,6 +206,8 @@ impl<'a> Program<'a> {
         let probes = AddressSet::new(code.span.clone());
         binary.probes().for_each(|(address, _)| probes.insert(address));
         let Findings { branches, uses_gs, uses_got_offsets, .. } = found;
+        let imports = |(&slot, &behaviour)| behaviour == Behaviour::SetsSegment && !code.contains(slot);
+        let uses_gs = uses_gs || behaviours.iter().any(imports);
         Self {
             binary,
             regions,
@@ -225,6 +227,11 @@ impl<'a> Program<'a> {
     /// The index of the function that holds `address`.
     pub fn outline_at(&self, address: u64) -> Option<usize> {
         regions::containing(&self.regions, address).map(|region| self.owners[region] as usize)
+    }
+
+    /// The index of the function whose main entry is `address`.
+    pub fn outline_starting_at(&self, address: u64) -> Option<usize> {
+        self.outlines.binary_search_by_key(&address, |outline| outline.address).ok()
     }
 
     /// The region that holds `address`.

@@ -153,7 +153,7 @@ pub(super) fn divide(
             Control::Branch(target) if target < region.range.end => {
                 branches_reach = branches_reach.max(target)
             }
-            Control::IndirectJump => has_indirect_jump |= x86::branch_slot(&instruction).is_none(),
+            Control::IndirectJump => has_indirect_jump |= x86::may_dispatch(&instruction),
             _ => {}
         }
         continues = control.continues() && instruction.mnemonic() != Mnemonic::Call;

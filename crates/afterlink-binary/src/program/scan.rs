@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, Instruction, Mnemonic, Register};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, Register};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -19,6 +19,9 @@ use crate::{AddressSet, Binary};
 const CHUNK: usize = 256;
 /// The system call that ends a signal handler.
 const RT_SIGRETURN: u64 = 15;
+/// The system call, and its request, that set the `gs` base.
+const ARCH_PRCTL: u32 = 158;
+const ARCH_SET_GS: u32 = 0x1001;
 /// Where split-stack code finds its stack limit, relative to `fs`.
 const SPLIT_STACK_LIMIT: u64 = 0x70;
 
@@ -57,7 +60,7 @@ pub(super) struct Findings {
     pub table_guesses: Vec<Reference>,
     /// Code that the program treats as data.
     pub pinned_ranges: Vec<(Range<u64>, Pin)>,
-    /// Each instruction that reads the flags right after a direct call, and the callee.
+    /// Each instruction that reads the flags that a direct call has left, and the callee.
     pub calls_before_flag_reads: Vec<(u64, u64)>,
     pub uses_gs: bool,
     pub uses_got_offsets: bool,
@@ -104,12 +107,29 @@ impl Scanner<'_> {
         let mut decoder = Sweep::new(self.binary, region, bytes);
         let mut instruction = Instruction::default();
         let mut previous = Control::Next;
+        // The callee whose flags no instruction has changed yet.
+        let mut flags_from = None;
+        let (mut names_set_gs, mut names_arch_prctl) = (false, false);
         while decoder.next_into(&mut instruction) {
             let control = Control::of(&instruction);
-            if let Control::Call(callee) = previous
-                && Effect::on_flags(&instruction).reads != 0
-            {
-                found.calls_before_flag_reads.push((instruction.ip(), callee));
+            if let Some(callee) = flags_from {
+                let flags = Effect::on_flags(&instruction);
+                // The kernel only saves and restores them.
+                if flags.reads != 0
+                    && instruction.flow_control() != FlowControl::Interrupt
+                    && instruction.code() != Code::Syscall
+                {
+                    found.calls_before_flag_reads.push((instruction.ip(), callee));
+                }
+                flags_from =
+                    flags_from.filter(|_| control == Control::Next && !flags.touches(x86::STATUS_FLAGS));
+            }
+            if let Control::Call(callee) = control {
+                flags_from = Some(callee);
+            }
+            if instruction.code() == Code::Mov_r32_imm32 {
+                names_set_gs |= instruction.immediate32() == ARCH_SET_GS;
+                names_arch_prctl |= instruction.immediate32() == ARCH_PRCTL;
             }
             if control != Control::Next || instruction.code() == Code::Syscall {
                 self.note_control(&instruction, control, region, &mut facts, found);
@@ -123,6 +143,7 @@ impl Scanner<'_> {
             }
             previous = control;
         }
+        found.uses_gs |= names_set_gs && names_arch_prctl;
         facts.leaves |= previous.continues() && !previous.is_call();
         facts
     }
@@ -156,7 +177,7 @@ impl Scanner<'_> {
             }
             Control::IndirectJump => {
                 facts.leaves = true;
-                facts.has_indirect_jump |= x86::branch_slot(it).is_none();
+                facts.has_indirect_jump |= x86::may_dispatch(it);
             }
             Control::Return => (facts.leaves, facts.last_return) = (true, it.ip()),
             Control::Next => {

@@ -92,11 +92,7 @@ impl<'a> Tracker<'a> {
         if self.has_read {
             self.compared.take().into_iter().for_each(&mut pin);
         }
-        let callee = if let Control::Call(to) | Control::Jump(to) = control {
-            Some(to)
-        } else {
-            x86::branch_slot(instruction)
-        };
+        let callee = x86::named_callee(instruction);
         if callee
             .is_some_and(|callee| self.scanner.behaviours.get(&callee) == Some(&Behaviour::ReadsArguments))
         {

@@ -1,7 +1,8 @@
 //! The copy of one function while it is being made: pieces of encoded code that name one another by id.
 //!
 //! A piece starts in the same machine state as its origin in the input, so control may pass from a copy to
-//! the original at any piece. Direct jumps are not encoded yet: they depend on the order of the pieces.
+//! the original at any piece that is not inlined. Direct jumps are not encoded yet: they depend on the order of
+//! the pieces.
 
 mod copy;
 mod dispatch;

@@ -100,11 +100,10 @@ fn displaceable(program: &Program, end: u64) -> Option<Range<u64>> {
         if address >= limit && !continues && !binary.segments.iter().any(spans) {
             break;
         }
-        let is_named_by_headers = kind == elf::SHT_NOTE
-            || section.name == b".interp"
-            || named.contains(&address)
-// New unwind tables replace these, unless the program registers them by address.
-|| (section.name.starts_with(b".eh_frame") && !binary.fixed_address);
+        // New unwind tables replace the old, unless the program registers those by address.
+        let is_replaced = section.name.starts_with(b".eh_frame") && !binary.fixed_address;
+        let is_named_by_headers =
+            kind == elf::SHT_NOTE || section.name == b".interp" || named.contains(&address) || is_replaced;
         if !is_named_by_headers
             || section.header.sh_flags.0 & (elf::SHF_WRITE.0 | elf::SHF_EXECINSTR.0) != 0
             || !MAX_DISPLACED_ALIGNMENT.is_multiple_of(section.header.sh_addralign.max(1))

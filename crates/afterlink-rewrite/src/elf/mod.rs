@@ -1,4 +1,4 @@
-//! The ELF writer. It keeps every loaded byte of the input at its address and appends segments above.
+//! The ELF writer. It keeps the input's code and data at their addresses, and appends segments above.
 //!
 //! `strip` and its kin rebuild a file from its sections, so the layout is conventional: the program headers
 //! follow the file header, and a section accounts for every new byte. Section indices never change.
@@ -72,7 +72,10 @@ impl<'a> Image<'a> {
             let mut name = Cow::Borrowed(section.name);
             if [&b".eh_frame"[..], b".eh_frame_hdr", b".sframe"].contains(&section.name) {
                 name = [b".afterlink.old", section.name].concat().into();
-                header.sh_type = elf::SHT_PROGBITS;
+                // Tools find these tables by type as well.
+                if [elf::SHT_X86_64_UNWIND, elf::SHT_GNU_SFRAME].contains(&header.sh_type) {
+                    header.sh_type = elf::SHT_PROGBITS;
+                }
             }
             // Relocations kept from the link no longer describe the code, and their symbols are renumbered.
             let is_stale = [elf::SHT_RELA, elf::SHT_REL, elf::SHT_CREL].contains(&header.sh_type);

@@ -171,13 +171,11 @@ impl Counting<'_, '_> {
                 sites += 1;
             }
             draft.copy_own(instruction);
-            let spawns = match control {
-                Control::Call(callee) => function.program.behaviour(callee) == Some(Behaviour::Forks),
-                Control::IndirectCall => {
-                    x86::branch_slot(instruction).and_then(|it| function.program.behaviour(it))
-                        == Some(Behaviour::Forks)
+            let spawns = match x86::named_callee(instruction) {
+                Some(callee) => {
+                    control.is_call() && function.program.behaviour(callee) == Some(Behaviour::Forks)
                 }
-                _ => {
+                None => {
                     instruction.code() == iced_x86::Code::Syscall
                         && last_number.is_some_and(|it| SPAWNING_CALLS.contains(&it))
                 }

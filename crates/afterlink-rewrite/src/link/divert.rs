@@ -1,4 +1,4 @@
-//! The only changes to original code: jumps at entries and labels, and new targets for direct calls.
+//! The only changes to original code: jumps at entries and labels, and new targets for direct branches.
 
 use afterlink_binary::x86::JUMP_SIZE;
 use afterlink_binary::{AddressSet, Pin};

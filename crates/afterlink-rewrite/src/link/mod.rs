@@ -16,14 +16,13 @@ use rayon::prelude::*;
 use self::addresses::Addresses;
 pub(crate) use self::addresses::FragmentId;
 use crate::Error;
-use crate::assemble::{Assembled, Fragment};
+use crate::assemble::{Assembled, CACHE_LINE, Fragment};
 use crate::draft::{Form, PrivateTable, Target};
 use crate::elf::{Image, NewSymbol, PAGE};
 use crate::runtime::{self, Runtime};
 
 /// Fills the gaps between fragments.
 const INT3: u8 = 0xcc;
-const CACHE_LINE: u64 = 64;
 
 /// All that goes into an output.
 pub(crate) struct Link<'a> {

@@ -2,12 +2,11 @@
 
 use super::Plan;
 use crate::Pass;
-use crate::assemble::Alignment;
+use crate::assemble::{Alignment, CACHE_LINE};
 use crate::draft::Draft;
 
-const CACHE_LINE: u8 = 64;
 /// A function that would start in the second half of a line moves to the next.
-const MAX_SKIP: u8 = CACHE_LINE / 2 - 1;
+const MAX_SKIP: u8 = CACHE_LINE as u8 / 2 - 1;
 /// How often, per million instructions, a function must be called to be worth the padding.
 const HEAT: f64 = 0.1;
 /// Compilers align functions to at most 2 to this power by default.
@@ -17,7 +16,7 @@ const USUAL_ALIGNMENT: u32 = 4;
 pub(super) fn entry_alignment(plan: &Plan, draft: &Draft) -> Alignment {
     let mut alignment = Alignment::NONE;
     if plan.runs(Pass::Align) && plan.is_hot(draft.pieces[0].count, HEAT) {
-        (alignment.boundary, alignment.max_skip) = (CACHE_LINE, MAX_SKIP);
+        (alignment.boundary, alignment.max_skip) = (CACHE_LINE as u8, MAX_SKIP);
         plan.note(Pass::Align, 1);
     }
     // Programs keep tags in the low bits of function pointers, and C++ needs them to be even.

@@ -33,6 +33,8 @@ impl Weighted<'_> {
 pub(crate) trait Evidence: Sync {
     /// How many instructions ran in all.
     fn instructions(&self) -> f64;
+    /// Whether a block with no count may well have run.
+    fn is_estimate(&self) -> bool;
     /// Whether a function ran.
     fn has_run(&self, index: usize) -> bool;
     /// How many instructions a function is known to have executed.
@@ -52,13 +54,18 @@ pub(super) struct Measured<'p> {
     records: Vec<SmallVec<[&'p FunctionProfile; 1]>>,
     executed: Vec<u64>,
     instructions: f64,
+    is_estimate: bool,
 }
 
 impl<'p> Measured<'p> {
     pub fn new(program: &Program, profile: &'p Profile) -> Self {
         let count = program.outlines.len();
-        let mut measured =
-            Self { records: vec![SmallVec::new(); count], executed: vec![0; count], instructions: 0.0 };
+        let mut measured = Self {
+            records: vec![SmallVec::new(); count],
+            executed: vec![0; count],
+            instructions: 0.0,
+            is_estimate: profile.is_estimate,
+        };
         for record in &profile.functions {
             let executed = record.executed_instructions();
             measured.instructions += executed as f64;
@@ -74,6 +81,10 @@ impl<'p> Measured<'p> {
 impl Evidence for Measured<'_> {
     fn instructions(&self) -> f64 {
         self.instructions
+    }
+
+    fn is_estimate(&self) -> bool {
+        self.is_estimate
     }
 
     fn has_run(&self, index: usize) -> bool {

@@ -15,10 +15,16 @@ const LONG_LOOP: f64 = 48.0;
 /// The same for a loop around a dispatch, whose untrained cases are likely to run one day.
 const LONG_DISPATCH_LOOP: f64 = 4.0;
 
+/// With estimated counts every block is copied, so that one that no sample hit leads back to the hot code.
+///
 /// Returns the draft, and the address and count of each callee that it no longer calls at its entry.
 pub(super) fn draft<'f, 'a>(plan: &Plan, weighted: &'f Weighted<'a>) -> (Draft<'f, 'a>, Vec<(u64, u64)>) {
     let Weighted { function, cfg, flow, .. } = weighted;
-    let mut draft = Draft::of_some(function, worth_copying(weighted));
+    let mut draft = if plan.evidence.is_estimate() {
+        Draft::of_all(function, cfg)
+    } else {
+        Draft::of_some(function, worth_copying(weighted))
+    };
     draft.direct_calls = plan.runs(Pass::DirectCalls).then_some(0);
     draft.is_pointed_to = plan.redirected.contains(&function.address());
     let mut calls = Calls { plan, weighted, inlined: Vec::new() };
@@ -91,7 +97,7 @@ struct Calls<'p, 'a> {
 impl<'p> Calls<'p, '_> {
     fn template(&mut self, callee: u64, count: u64) -> Option<&'p Template> {
         let Plan { program, folding, templates, .. } = self.plan;
-        let index = program.outline_at(callee).filter(|&index| program.outlines[index].address == callee)?;
+        let index = program.outline_starting_at(callee)?;
         let template = templates
             .get(&program.outlines[folding.keeper(index)].address)
             .filter(|it| it.pays(self.plan, count))?;

@@ -21,6 +21,10 @@ const MIN_CASE_SHARE: f64 = 0.7;
 pub(super) const NOT_EQUAL: u8 = 5;
 const JUMP_IF_NOT_EQUAL: [u8; 2] = [0x0f, 0x80 | NOT_EQUAL];
 const LEA_R11: [u8; 3] = [0x4c, 0x8d, 0x1d];
+/// `mov [rsp-8], r11` and back. Some conventions do keep a value in `r11`, and this word is free: the call is
+/// about to put its return address there.
+const SAVE_R11: [u8; 5] = [0x4c, 0x89, 0x5c, 0x24, 0xf8];
+const RESTORE_R11: [u8; 5] = [0x4c, 0x8b, 0x5c, 0x24, 0xf8];
 
 /// The targets to test for at the indirect `call` in `block`, with their counts, likeliest first.
 pub(super) fn usual_callees(
@@ -31,7 +35,7 @@ pub(super) fn usual_callees(
 ) -> Vec<(u64, u64)> {
     let mut rest = weighted.flow.blocks[block as usize];
 
-    if !plan.runs(Pass::PromoteCalls) || !plan.is_hot(rest, CALL_HEAT) || !may_test(weighted, block, call) {
+    if !plan.runs(Pass::PromoteCalls) || !plan.is_hot(rest, CALL_HEAT) || !may_test(call) {
         return Vec::new();
     }
     let from = weighted.indirect.partition_point(|record| record.site < call.ip());
@@ -40,10 +44,7 @@ pub(super) fn usual_callees(
     records.sort_by_key(|record| std::cmp::Reverse(record.count));
     let usual = records.into_iter().take(MAX_CALLEES).map_while(|record| {
         let (target, count) = (record.target?, record.count.min(rest));
-        let index = plan
-            .program
-            .outline_at(target)
-            .filter(|&index| plan.program.outlines[index].address == target)?;
+        let index = plan.program.outline_starting_at(target)?;
         let dominates = count as f64 >= rest as f64 * MIN_CALLEE_SHARE;
         rest -= count;
         (plan.moves[index] && dominates && plan.is_hot(count, CALL_HEAT)).then_some((target, count))
@@ -51,19 +52,11 @@ pub(super) fn usual_callees(
     usual.collect()
 }
 
-/// The test takes `r11` and the flags, which no calling convention keeps across an indirect call. A TLS
-/// descriptor's call and hand-written code may, so any sign of either rules it out.
-fn may_test(Weighted { function, .. }: &Weighted, block: BlockId, call: &Instruction) -> bool {
-    let body = function.body(function.block(block));
-    let (before, after) = body.split_at(body.partition_point(|instruction| instruction.ip() < call.ip()));
-    let set_rax = before.iter().rfind(|it| Effect::on_registers(it).writes & x86::mask(Register::RAX) != 0);
-    let may_be_descriptor = call.memory_base() == Register::RAX
-        && call.memory_displacement64() == 0
-        && set_rax.is_none_or(|it| it.code() == Code::Lea_r64_m || it.op1_kind() == OpKind::Register);
-    !may_be_descriptor
-        && !matches!(call.segment_prefix(), Register::FS | Register::GS)
-        && after.get(1).is_none_or(|next| Effect::on_flags(next).reads == 0)
-        && !body.iter().any(|it| Effect::on_registers(it).touches(x86::mask(Register::R11)))
+/// The test changes the flags, which no calling convention keeps across a call, and borrows `r11`.
+fn may_test(call: &Instruction) -> bool {
+    !matches!(call.segment_prefix(), Register::FS | Register::GS)
+        && !Effect::on_registers(call).touches(x86::mask(Register::R11))
+        && (call.memory_base() != Register::RSP || call.memory_displacement64() as i64 >= 0)
 }
 
 /// Emits the comparison of the operand of `call` with the address of the function `callee`.
@@ -76,15 +69,18 @@ pub(super) fn compare_callee(draft: &mut Draft, call: &Instruction, callee: u64)
             compare.set_code(Code::Cmp_rm64_imm32);
             compare.set_op1_kind(OpKind::Immediate32to64);
             compare.set_immediate32to64(address.into());
+            draft.emit_new(Ok(compare));
         }
         _ => {
+            draft.emit(&SAVE_R11);
             draft.emit_relative(&LEA_R11, Target::Pointer(callee));
             compare.set_code(Code::Cmp_rm64_r64);
             compare.set_op1_kind(OpKind::Register);
             compare.set_op1_register(Register::R11);
+            draft.emit_new(Ok(compare));
+            draft.emit(&RESTORE_R11);
         }
     }
-    draft.emit_new(Ok(compare));
 }
 
 /// Emits the table load of `block`, after a test for its usual case if it has one.

@@ -235,7 +235,9 @@ impl Trace {
 fn substitute(instruction: &Instruction, register: Register, fact: Fact) -> Option<Instruction> {
     use Mnemonic::{Add, And, Cmp, Mov, Or, Sub, Xor};
     let (used, mut new) = (instruction.op1_register(), *instruction);
-    if x86::mask(used) != x86::mask(register) || used.size() < 4 {
+    // Only the accumulator can be stored at a 64-bit address.
+    let has_absolute_address = matches!(instruction.code(), Code::Mov_moffs32_EAX | Code::Mov_moffs64_RAX);
+    if x86::mask(used) != x86::mask(register) || used.size() < 4 || has_absolute_address {
         return None;
     }
     match (fact, instruction.mnemonic()) {

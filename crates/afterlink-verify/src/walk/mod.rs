@@ -20,6 +20,7 @@ use rayon::prelude::*;
 
 use self::dispatch::{Guard, Pending};
 use self::frames::Frames;
+pub use self::promotion::is_spill;
 use self::propagation::Stale;
 use crate::context::Context;
 use crate::decode::{Reader, Shape};

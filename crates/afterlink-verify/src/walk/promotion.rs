@@ -15,37 +15,41 @@ use crate::tables::{Case, Entry};
 
 /// The register that holds the function that a call's operand is compared with.
 const SCRATCH: Register = Register::R11;
-/// The size of `lea rax, [rip+descriptor]`.
-const DESCRIPTOR_LEA_SIZE: u64 = 7;
 
 impl Walker<'_> {
-    /// `lea r11, [rip+function]; cmp operand, r11` or `cmp operand, function`, and then `je` or `jne`.
+    /// `cmp operand, function`, or `lea r11, [rip+function]; cmp operand, r11` between a save and a restore of
+    /// `r11`. Then `je` or `jne`.
     pub(super) fn promoted_call(&mut self, first: &Instruction) -> Step {
         let call = self.expected()?;
         if call.code() != Code::Call_rm64 {
             return Ok(Outcome::Declined);
         }
         let fixed_address = self.context.input.fixed_address;
-        let (compare, function) = if first.compares_with_immediate() {
-            (*first, (fixed_address && first.has_operand_of(0, &call)).then(|| first.immediate(1)))
-        } else {
-            let compare = self.copy.at(first.next_ip());
-            let is_test = first.op0_register() == SCRATCH
+        let (steps, function) = if first.compares_with_immediate() {
+            (vec![*first], (fixed_address && first.has_operand_of(0, &call)).then(|| first.immediate(1)))
+        } else if is_spill(first, Code::Mov_rm64_r64) {
+            let load = self.copy.at(first.next_ip());
+            let compare = self.copy.at(load.next_ip());
+            let restore = self.copy.at(compare.next_ip());
+            let is_test = load.op0_register() == SCRATCH
                 && matches!(compare.code(), Code::Cmp_rm64_r64 | Code::Cmp_r64_rm64)
                 && (0..2)
-                    .any(|it| compare.has_operand_of(it, &call) && compare.op_register(1 - it) == SCRATCH);
-            (compare, first.loaded_address(fixed_address).filter(|_| is_test))
+                    .any(|it| compare.has_operand_of(it, &call) && compare.op_register(1 - it) == SCRATCH)
+                && is_spill(&restore, Code::Mov_r64_rm64);
+            (vec![*first, load, compare, restore], load.loaded_address(fixed_address).filter(|_| is_test))
+        } else {
+            (Vec::new(), None)
         };
-        let Some(function) = function else { return Ok(Outcome::Declined) };
+        let Some((function, last)) = function.zip(steps.last()) else { return Ok(Outcome::Declined) };
         require(call.call.is_none(), Problem::Inlined)?;
-        require(!self.needs_scratch(&call), Problem::LiveScratch)?;
+        require(!needs_scratch(&call), Problem::LiveScratch)?;
         let callee =
             self.context.position_of(function).filter(|it| it.call.is_none()).ok_or(Problem::Target)?;
         let inside = Position { call: Some(NonZeroU64::new(call.ip()).ok_or(Problem::Target)?), ..callee };
 
-        let branch = self.copy.at(compare.next_ip());
-        self.added(first.ip(), 0)?;
-        self.added_test(&compare, &branch)?;
+        let branch = self.copy.at(last.next_ip());
+        steps.iter().try_for_each(|step| self.added(step.ip(), 0))?;
+        self.added_test(first, &branch)?;
         self.ran(call.extent())?;
         let (taken, next) = match branch.condition_code() {
             ConditionCode::e => (inside, call.position()),
@@ -54,18 +58,6 @@ impl Walker<'_> {
         };
         self.state.old = next;
         self.leave(&branch, branch.near_branch64(), taken).map(|()| Outcome::Continues)
-    }
-
-    /// Whether the call's operand uses `r11`, or it is that of a TLS descriptor, which keeps all registers.
-    fn needs_scratch(&mut self, call: &Instruction) -> bool {
-        let before = self.original.code.at(call.ip().wrapping_sub(DESCRIPTOR_LEA_SIZE));
-        let calls_descriptor = call.memory_base() == Register::RAX
-            && call.memory_index() == Register::None
-            && call.memory_displacement64() == 0
-            && before.op0_register() == Register::RAX
-            && before.loaded_address(false).is_some();
-        let operand = [call.op0_register(), call.memory_base(), call.memory_index()];
-        calls_descriptor || operand.iter().any(|register| register.full_register() == SCRATCH)
     }
 
     /// `cmp index, case; jne load`, and then `lea r, [rip+target]` if the original jumps through `r`.
@@ -167,4 +159,21 @@ impl Walker<'_> {
         self.state.new = branch.next_ip();
         Ok(())
     }
+}
+
+/// Whether `instruction` has this opcode and moves `r11` to or from `[rsp-8]`, which a call overwrites anyway.
+pub fn is_spill(instruction: &Instruction, code: Code) -> bool {
+    let address =
+        (instruction.memory_base(), instruction.memory_index(), instruction.memory_displacement64() as i64);
+    instruction.code() == code
+        && address == (Register::RSP, Register::None, -8)
+        && !is_thread_local(instruction)
+        && [instruction.op0_register(), instruction.op1_register()].contains(&SCRATCH)
+}
+
+/// Whether the call's operand uses `r11`, or the stack word that it is saved in.
+fn needs_scratch(call: &Instruction) -> bool {
+    let operand = [call.op0_register(), call.memory_base(), call.memory_index()];
+    operand.iter().any(|register| register.full_register() == SCRATCH)
+        || (call.memory_base() == Register::RSP && (call.memory_displacement64() as i64) < 0)
 }

@@ -9,17 +9,17 @@ use afterlink_profile::{FunctionProfile, attach, estimate};
 
 use super::{Block, Counts, Error, FunctionGraph, Kind, Options, Skipped, Visit, Walk, select};
 use crate::input::Input;
-use crate::profiles;
+use crate::matching;
 
 pub(super) fn inspect<T: Send>(input: &Input, walk: Walk<'_, T>) -> Result<Vec<Skipped>, crate::Error> {
     let binary = input.parse()?;
-    let paths = &walk.options.profiles;
-    let profile = (!paths.is_empty()).then(|| profiles::read_merged(paths, &input.path, binary.identity()));
-    let profile = profile.transpose()?;
     let program = Program::scan(&binary);
+    let files: Vec<_> = walk.options.profiles.iter().map(|path| (path.as_path(), 1)).collect();
+    let profile =
+        (!files.is_empty()).then(|| matching::sum(&files, &program, &input.path, None)).transpose()?;
     let chosen = choose(&program, walk.options)?;
     let mut records = vec![Vec::new(); program.outlines.len()];
-    for record in profile.iter().flat_map(|profile| &profile.functions) {
+    for record in profile.iter().flat_map(|(profile, _)| &profile.functions) {
         program.outline_at(record.address).into_iter().for_each(|index| records[index].push(record));
     }
     let skipped = walk.over(&chosen, |index, show| {

@@ -9,7 +9,7 @@ use object::{LittleEndian as LE, elf};
 
 use crate::good::{Good, Handling, decoder};
 use crate::mutant::{Draw, Mutant, Random, aim, fields, immediate_field};
-use crate::passes::{is_dispensable, promoted_load};
+use crate::passes::{is_dispensable, promoted_load, promotion_tests};
 
 pub const KINDS: [(&str, Draw); 18] = [
     ("branch target", branch_target),
@@ -67,7 +67,9 @@ fn condition(good: &Good, random: &mut Random) -> Option<Mutant> {
 fn displacement(good: &Good, random: &mut Random) -> Option<Mutant> {
     let instruction = random.pick(good.code.iter().filter(|it| it.memory_displ_size() > 0))?;
     let start = instruction.ip() + fields(good, instruction).displacement_offset() as u64;
-    Mutant::flip_bit_in(good, start..start + 1, random, !good.only_counts(instruction))
+    // A test may name any address that leads to the same function. Those mutants are a kind of their own.
+    let is_test = promotion_tests(good).iter().any(|test| test.ip() == instruction.ip());
+    Mutant::flip_bit_in(good, start..start + 1, random, !good.only_counts(instruction) && !is_test)
 }
 
 fn immediate(good: &Good, random: &mut Random) -> Option<Mutant> {

@@ -75,12 +75,21 @@ fn late_call(good: &Good, random: &mut Random) -> Option<Mutant> {
     aim(good, call, start, good.meaning(start) != good.meaning(right))
 }
 
+/// The instruction that names the function in each test before an indirect call.
+pub fn promotion_tests(good: &Good) -> Vec<Instruction> {
+    let before_calls = good.pairs.iter().filter(|pair| pair.old.is_call_near_indirect());
+    let tests = before_calls.filter_map(|pair| match pair.new.mnemonic() {
+        Mnemonic::Cmp => Some(pair.new),
+        // The save of the register that the `lea` after it borrows.
+        Mnemonic::Mov => good.code_in(pair.new.next_ip()..pair.new.next_ip() + 1).first().copied(),
+        _ => None,
+    });
+    tests.collect()
+}
+
 /// Tests for another function than the one that the equal side calls.
 fn promoted_function(good: &Good, random: &mut Random) -> Option<Mutant> {
-    let is_promoted = |it: &&Pair| {
-        it.old.is_call_near_indirect() && matches!(it.new.mnemonic(), Mnemonic::Lea | Mnemonic::Cmp)
-    };
-    let test = random.pick(good.pairs.iter().filter(is_promoted))?.new;
+    let test = *random.pick(promotion_tests(good).iter())?;
     let (mut changed, wrong) = (test, random.pick(&good.functions)?.0.start);
     let right = if test.mnemonic() == Mnemonic::Lea {
         changed.set_memory_displacement64(wrong);

@@ -27,5 +27,5 @@ ASM_FUNCTION(interpret,
 
 u64 step(u64 i, int all) {
     static const unsigned char trained[] = {REPEATED(1, 2, 3, 4), 0}, other[] = {REPEATED(5, 4, 1, 5, 2), 0};
-    return interpret(all ? other : trained, i);
+    return interpret(all ? other : trained, i) + 1;
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use afterlink::{Pass, RewriteOptions, SampleMethod, SampleOptions, Selection, Selector};
+use afterlink::{Pass, RewriteOptions, SampleMethod, SampleOptions, Selection, Selector, TailDuplication};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
@@ -127,7 +127,7 @@ pub struct Sampling {
     #[arg(long, value_name = "HZ")]
     frequency: Option<u32>,
     /// The time to spend on traces, as a percentage of the program's own
-    #[arg(long, value_name = "PERCENT", default_value_t = SampleOptions::default().overhead * 100.0)]
+    #[arg(long, value_name = "PERCENT", default_value_t = (SampleOptions::default().overhead * 1000.0).round() / 10.0)]
     overhead: f64,
 }
 
@@ -160,13 +160,21 @@ pub struct Rewrite {
     /// Turn a pass off (repeatable)
     #[arg(long, value_name = "PASS", value_parser = pass(), help_heading = "Narrowing down")]
     disable: Vec<Pass>,
+    /// Which tails to duplicate: moderate, aggressive or cache [default: aggressive]
+    #[arg(long, value_name = "MODE", help_heading = "Narrowing down")]
+    tail_duplication: Option<TailDuplication>,
 }
 
 impl Rewrite {
     pub fn options(&self) -> RewriteOptions {
         let selection =
             Selection { only: self.only.clone(), skip: self.skip.clone(), max_functions: self.max_functions };
-        RewriteOptions { selection, disabled: self.disable.clone(), ..RewriteOptions::default() }
+        RewriteOptions {
+            selection,
+            disabled: self.disable.clone(),
+            tail_duplication: self.tail_duplication.unwrap_or_default(),
+            ..RewriteOptions::default()
+        }
     }
 }
 

@@ -21,6 +21,10 @@ use arguments::{Arguments, Command};
 use progress::Progress;
 use reply::Reply;
 
+/// Rewriting makes millions of small allocations on all threads.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let arguments = Arguments::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
     if arguments.timings {
