@@ -78,13 +78,12 @@ fn late_call(good: &Good, random: &mut Random) -> Option<Mutant> {
 /// The instruction that names the function in each test before an indirect call.
 pub fn promotion_tests(good: &Good) -> Vec<Instruction> {
     let before_calls = good.pairs.iter().filter(|pair| pair.old.is_call_near_indirect());
-    let tests = before_calls.filter_map(|pair| match pair.new.mnemonic() {
-        Mnemonic::Cmp => Some(pair.new),
-        // The save of the register that the `lea` after it borrows.
-        Mnemonic::Mov => good.code_in(pair.new.next_ip()..pair.new.next_ip() + 1).first().copied(),
-        _ => None,
+    let comparisons = before_calls.map(|pair| pair.new).filter(|new| new.mnemonic() == Mnemonic::Cmp);
+    let borrowing = good.code.array_windows().filter(|[save, load]| {
+        (save.op1_register(), save.memory_base(), load.op0_register())
+            == (Register::R11, Register::RSP, Register::R11)
     });
-    tests.collect()
+    comparisons.chain(borrowing.map(|[_, load]| *load)).collect()
 }
 
 /// Tests for another function than the one that the equal side calls.
