@@ -146,8 +146,12 @@ impl Image<'_> {
                 self.bytes.resize(self.bytes.len().max(end as usize), 0);
             }
             Room::Prepend(size) => {
-                let in_file =
-                    self.loads.iter_mut().skip(1).chain(&mut self.others).filter(|it| it.p_memsz > 0);
+                let in_file = self
+                    .loads
+                    .iter_mut()
+                    .skip(1)
+                    .chain(&mut self.others)
+                    .filter(|it| it.p_memsz.max(it.p_filesz) > 0);
                 in_file.for_each(|segment| segment.p_offset = segment.p_offset.wrapping_add(size));
                 self.sections
                     .iter_mut()
