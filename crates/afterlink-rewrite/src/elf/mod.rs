@@ -53,6 +53,10 @@ impl<'a> Image<'a> {
     /// Starts from the input's loaded bytes, with room in the program headers for `new_loads` segments.
     pub fn new(program: &'a Program<'a>, new_loads: usize) -> Result<Self, Error> {
         let binary = program.binary;
+        // Readers find our sections by name, so none may be left from an earlier rewrite.
+        if binary.sections.iter().any(|section| section.name.starts_with(b".afterlink.")) {
+            return Err(Error::AlreadyRewritten);
+        }
         // The compact stack-trace table would describe only the original code.
         let kept = |it: &&ProgramHeader| {
             ![elf::PT_LOAD, elf::PT_GNU_EH_FRAME, elf::PT_GNU_SFRAME].contains(&it.p_type)
