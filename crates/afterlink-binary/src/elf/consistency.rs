@@ -96,6 +96,14 @@ impl<'a> Binary<'a> {
         {
             return Err(Error::damaged("sections overlap"));
         }
+        let is_disguised = |section: &&Section| {
+            let kinds = [elf::SHT_PROGBITS, elf::SHT_X86_64_UNWIND, elf::SHT_GNU_SFRAME];
+            (section.name.starts_with(b".eh_frame") || section.name == b".sframe")
+                && !kinds.contains(&section.header.sh_type)
+        };
+        if filled.iter().any(is_disguised) {
+            return Err(Error::damaged("an unwind table has the type of another section"));
+        }
         let misplaced = |section: &&&Section| {
             section.is_loaded()
                 && (self.file_offset(section.header.sh_addr) != Some(section.header.sh_offset as usize)

@@ -107,7 +107,9 @@ impl<'a> Binary<'a> {
         let segments: Vec<_> = segments.iter().map(|raw| ProgramHeader::from_raw(LE, raw)).collect();
         let mut names = Names::new(bytes, 1);
         let sections = table.iter().map(|raw| {
-            let (name, data) = (names.admit(table.section_name(LE, raw))?, raw.data(LE, bytes)?);
+            let name = names.admit(table.section_name(LE, raw))?;
+            // The other fields of an inactive header mean nothing.
+            let data = if raw.sh_type(LE) == elf::SHT_NULL { &[] } else { raw.data(LE, bytes)? };
             Ok(Section { name, header: SectionHeader::from_raw(LE, raw), data })
         });
         // The loader protects whole pages only, and rounds the end down.
