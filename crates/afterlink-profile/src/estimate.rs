@@ -1,15 +1,36 @@
 //! Guesses how machine code branches, for when nothing has been measured.
+//!
+//! The weights are rounded from a logistic regression on exact profiles of Clang, GCC, Python and SQLite.
+//! Only clues that pointed the same way in most of them are kept.
 
 use afterlink_binary::Function;
 use afterlink_binary::function::{BlockId, End};
+use afterlink_binary::x86::Control;
 use afterlink_flow::Cfg;
 use afterlink_flow::loops::LoopForest;
+use iced_x86::{ConditionCode, Instruction, Mnemonic};
 
 /// The weights of an edge, against 1 for a forward branch about which nothing is known.
 const TO_FAILURE: f64 = 1.0 / 2048.0;
-const OUT_OF_LOOP: f64 = 1.0 / 8.0;
-/// Compilers put the side that they think likelier next.
-const FALL_THROUGH: f64 = 1.5;
+const OUT_OF_LOOP: f64 = 0.4;
+/// Compilers put the side that they think likelier next, and the least likely far away.
+const SHORT_SKIP: f64 = 0.8;
+const LONG_SKIP: f64 = 0.55;
+const LONGEST_SHORT_SKIP: u64 = 128;
+/// To a block that runs on into the other side: an `if` without an `else`.
+const TO_DETOUR: f64 = 0.5;
+/// To a block that was put out of line, and jumps back.
+const TO_OUT_OF_LINE: f64 = 0.5;
+const TO_CALL: f64 = 0.75;
+/// To a block that many tests give up to.
+const TO_COMMON_EXIT: f64 = 0.65;
+const MANY_PREDECESSORS: usize = 4;
+/// The odds that a condition holds.
+const IS_NEGATIVE: f64 = 0.4;
+const IS_ABOVE_CONSTANT: f64 = 0.6;
+const EQUALS_CONSTANT: f64 = 0.6;
+const IS_NULL: f64 = 0.7;
+const FLAG_IS_CLEAR: f64 = 1.5;
 
 /// The probability of each edge of `cfg`, given that its source runs.
 pub fn branch_probabilities(function: &Function, cfg: &Cfg) -> Vec<f64> {
@@ -29,13 +50,53 @@ pub fn branch_probabilities(function: &Function, cfg: &Cfg) -> Vec<f64> {
                 *weight = OUT_OF_LOOP;
             }
         }
-        if matches!(function.block(block).end, End::Branch { .. }) && weights[0] == weights[1] {
-            weights[1] *= FALL_THROUGH;
+        if let End::Branch { taken, fall } = function.block(block).end {
+            let skipped = function.block(taken).address.checked_sub(function.block(fall).address);
+            weights[0] *=
+                skipped.map_or(1.0, |size| if size > LONGEST_SHORT_SKIP { LONG_SKIP } else { SHORT_SKIP });
+            weights[0] *= condition_odds(function.body(function.block(block))).unwrap_or(1.0);
+            weights[0] *= arm_weight(function, cfg, block, taken, fall);
+            weights[1] *= arm_weight(function, cfg, block, fall, taken);
         }
         let total: f64 = weights.iter().sum();
         weights.iter_mut().for_each(|weight| *weight /= total);
     }
     weights
+}
+
+/// What the shape of `arm` says about going there from `block`, rather than to `other`.
+fn arm_weight(function: &Function, cfg: &Cfg, block: BlockId, arm: BlockId, other: BlockId) -> f64 {
+    let predecessors = cfg.in_edges(arm).len();
+    let calls = || function.body(function.block(arm)).iter().any(|it| Control::of(it).is_call());
+    let clues = [
+        (cfg.successors(arm) == [other], TO_DETOUR),
+        (matches!(function.block(arm).end, End::Jump(next) if block < next && next < arm), TO_OUT_OF_LINE),
+        (predecessors == 1 && calls(), TO_CALL),
+        (predecessors >= MANY_PREDECESSORS, TO_COMMON_EXIT),
+    ];
+    clues.iter().filter(|(holds, _)| *holds).map(|(_, weight)| weight).product()
+}
+
+/// The odds that the conditional jump at the end of `body` is taken, going by what it tests.
+fn condition_odds(body: &[Instruction]) -> Option<f64> {
+    let test = body.iter().rfind(|it| it.rflags_modified() != 0)?;
+    let constant = test.try_immediate(1).ok();
+    let is_wide = test.op0_register().is_gpr64() || test.memory_size().size() == 8;
+    let equal = match (test.mnemonic(), constant) {
+        (Mnemonic::Test, None) | (Mnemonic::Cmp, Some(0)) if is_wide => IS_NULL,
+        (Mnemonic::Test, _) | (Mnemonic::Cmp, Some(0)) => FLAG_IS_CLEAR,
+        (Mnemonic::Cmp, Some(_)) => EQUALS_CONSTANT,
+        _ => 1.0,
+    };
+    Some(match body.last()?.condition_code() {
+        ConditionCode::e => equal,
+        ConditionCode::ne => 1.0 / equal,
+        ConditionCode::s => IS_NEGATIVE,
+        ConditionCode::ns => 1.0 / IS_NEGATIVE,
+        ConditionCode::a | ConditionCode::ae => constant.map(|_| IS_ABOVE_CONSTANT)?,
+        ConditionCode::b | ConditionCode::be => constant.map(|_| 1.0 / IS_ABOVE_CONSTANT)?,
+        _ => return None,
+    })
 }
 
 /// Marks the blocks from which every path ends in a call that never returns.

@@ -212,7 +212,8 @@ impl Layout {
         }
         if self.has(abi::PERF_SAMPLE_REGS_USER) {
             let kind = fields.u64()?;
-            let registers = fields.words(if kind == 0 { 0 } else { self.user_registers.count_ones().into() })?;
+            let registers =
+                fields.words(if kind == 0 { 0 } else { self.user_registers.count_ones().into() })?;
             if kind == abi::PERF_SAMPLE_REGS_ABI_64.into() {
                 sample.registers = registers;
             }
@@ -239,7 +240,9 @@ impl Layout {
         let mut fields = Fields(record.body);
         let (pid, other) = (fields.u32()?, fields.u32()?);
         let change = match record.kind {
-            abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 if !record.has(abi::PERF_RECORD_MISC_MMAP_DATA) => {
+            abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2
+                if !record.has(abi::PERF_RECORD_MISC_MMAP_DATA) =>
+            {
                 Change::Map(mapped(record, fields)?)
             }
             abi::PERF_RECORD_COMM if record.has(abi::PERF_RECORD_MISC_COMM_EXEC) => Change::Exec,

@@ -56,8 +56,13 @@ pub struct Step {
 
 enum Effect {
     /// The bias is `None` for anything but the file.
-    Map { range: Range<u64>, bias: Option<u64> },
-    Fork { parent: u32 },
+    Map {
+        range: Range<u64>,
+        bias: Option<u64>,
+    },
+    Fork {
+        parent: u32,
+    },
     Exec,
 }
 
@@ -125,7 +130,11 @@ impl Spaces {
 }
 
 /// What `steps` make of `placement`.
-fn replay<'a>(mut placement: Placement, mut steps: &'a [Step], history: impl Fn(u32) -> &'a [Step]) -> Placement {
+fn replay<'a>(
+    mut placement: Placement,
+    mut steps: &'a [Step],
+    history: impl Fn(u32) -> &'a [Step],
+) -> Placement {
     // The mappings that count: those since the last `exec`, in this process and in those it was forked from.
     let mut generations = Vec::new();
     loop {

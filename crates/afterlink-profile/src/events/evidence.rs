@@ -39,7 +39,8 @@ pub fn locate(events: Events, program: &Program) -> Vec<Located> {
         let arrival = to.and_then(|to| at(to, Event::Arrival(to), count));
         [departure, arrival.filter(|it| departure.is_none_or(|from| from.outline != it.outline))]
     });
-    let mut located: Vec<_> = samples.chain(ranges).chain(branches.flatten()).filter(|it| it.count > 0).collect();
+    let mut located: Vec<_> =
+        samples.chain(ranges).chain(branches.flatten()).filter(|it| it.count > 0).collect();
     located.par_sort_unstable();
     located
 }
@@ -93,7 +94,14 @@ impl Evidence {
         Some(())
     }
 
-    fn departure(&mut self, function: &Function, cfg: &Cfg, from: u64, to: Option<u64>, count: u64) -> Option<()> {
+    fn departure(
+        &mut self,
+        function: &Function,
+        cfg: &Cfg,
+        from: u64,
+        to: Option<u64>,
+        count: u64,
+    ) -> Option<()> {
         let block = function.block_containing(from)?;
         let (body, first_edge) = (function.body(function.block(block)), cfg.out_edges(block).start);
         let instruction = &body[body.binary_search_by_key(&from, |it| it.ip()).ok()?];
@@ -127,7 +135,9 @@ impl Evidence {
 /// The edge by which `block` runs into the one after it.
 fn fall_through(function: &Function, cfg: &Cfg, block: BlockId) -> Option<u32> {
     match function.block(block).end {
-        End::Fall(next) | End::Branch { fall: next, .. } if next == block + 1 => Some(cfg.out_edges(block).end - 1),
+        End::Fall(next) | End::Branch { fall: next, .. } if next == block + 1 => {
+            Some(cfg.out_edges(block).end - 1)
+        }
         _ => None,
     }
 }

@@ -1,28 +1,24 @@
 //! Turns sampled evidence into counts.
+//!
+//! Pieces of paths, from branch records or traces, show edges directly and only need joining up. Plain
+//! samples show where time went, and the counts are those that explain them best. Either way the result is
+//! kept only if it is likely to beat the layout that the compiler chose.
 
 mod evidence;
+mod expected;
 mod fit;
+mod merit;
 mod paths;
 
 use std::hash::Hash;
 
 use afterlink_binary::{Function, Program};
-use afterlink_flow::Cfg;
-use afterlink_flow::frequency::{block_frequencies_from, edge_probabilities};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use self::evidence::{Evidence, Located};
+use self::merit::Merit;
 use crate::{FunctionProfile, Profile, estimate};
-
-#[doc(hidden)]
-pub static KNOBS: std::sync::LazyLock<std::sync::RwLock<Vec<(String, f64)>>> = std::sync::LazyLock::new(|| {
-    std::sync::RwLock::new(std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.into(), v.parse().ok()?))).collect())
-});
-#[doc(hidden)]
-pub fn knob(name: &str, default: f64) -> f64 {
-    KNOBS.read().unwrap().iter().find(|it| it.0 == name).map_or(default, |it| it.1)
-}
 
 /// Address-level evidence, in the link-time addresses of one file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -54,56 +50,54 @@ impl Events {
         add(&mut self.samples, other.samples);
     }
 
-    /// Estimates how often each edge of `program` ran.
+    /// Estimates how often each edge of `program` ran. Only the ratios of the counts mean anything.
     ///
-    /// The profile is empty if the evidence is too thin to improve on the compiler's layout.
+    /// The profile is empty if the evidence is too weak to improve on the compiler's layout.
     pub fn into_profile(self, program: &Program) -> Profile {
-        let has_paths = !self.branches.is_empty() || !self.ranges.is_empty();
+        let source = self.best_source();
         let located = evidence::locate(self, program);
-        let functions = located.par_chunk_by(|left, right| left.outline == right.outline);
-        let mut functions: Vec<_> = functions.filter_map(|events| infer(program, events, has_paths)).collect();
-        functions.sort_by_key(|function| function.address);
-        Profile { binary: program.binary.identity(), functions }
+        let by_function = located.par_chunk_by(|left, right| left.outline == right.outline);
+        let inferred = by_function.filter_map(|events| infer(program, events, source));
+        let (mut functions, merits): (Vec<_>, Vec<_>) = inferred.unzip();
+        if !merits.into_iter().sum::<Merit>().pays(source) {
+            functions.clear();
+        }
+        Profile { binary: program.binary.identity(), is_estimate: true, functions }
+    }
+
+    /// Paths come with a sample each, and say far more, unless nearly all of them are missing.
+    fn best_source(&self) -> Source {
+        let paths: f64 = self.branches.values().chain(self.ranges.values()).map(|&count| count as f64).sum();
+        let samples: f64 = self.samples.values().map(|&count| count as f64).sum();
+        if paths > samples { Source::Paths } else { Source::Samples }
     }
 }
 
-/// Expected counts, which are conserved.
-struct Expected {
-    blocks: Vec<f64>,
-    edges: Vec<f64>,
-    entries: Vec<f64>,
+/// The kind of evidence that counts are made from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Paths,
+    Samples,
 }
 
-impl Expected {
-    /// The counts if each block's edges are chosen in proportion to `weights`.
-    fn new(cfg: &Cfg, weights: &[f64], entries: Vec<f64>) -> Self {
-        let blocks = block_frequencies_from(cfg, weights, &entries);
-        let mut edges = edge_probabilities(cfg, weights);
-        cfg.edges().for_each(|edge| edges[edge as usize] *= blocks[cfg.source(edge) as usize]);
-        Self { blocks, edges, entries }
-    }
-
-    fn scale(&mut self, factor: f64) {
-        let counts = self.blocks.iter_mut().chain(&mut self.edges).chain(&mut self.entries);
-        counts.for_each(|count| *count *= factor);
-    }
-}
-
-fn infer(program: &Program, events: &[Located], has_paths: bool) -> Option<FunctionProfile> {
-    let function = Function::recover(program, &program.outlines[events[0].outline]).ok()?;
+/// The profile of the function that `events` lie in.
+fn infer(program: &Program, events: &[Located], source: Source) -> Option<(FunctionProfile, Merit)> {
+    let function = Function::recover(program, &program.outlines[events.first()?.outline]).ok()?;
     let cfg = function.cfg();
     let evidence = Evidence::gather(&function, &cfg, events);
     let prior = estimate::branch_probabilities(&function, &cfg);
-    let expected = if has_paths {
-        paths::complete(&function, &cfg, &prior, &evidence)?
-    } else {
-        fit::explain(&function, &cfg, &prior, &evidence.samples)?
+    let (flow, observations) = match source {
+        Source::Paths => (paths::join(&function, &cfg, &prior, &evidence)?, &evidence.edges),
+        Source::Samples => (fit::explain(&function, &cfg, &prior, &evidence.samples)?, &evidence.samples),
     };
+    let merit = Merit::of(&function, &cfg, &flow, observations);
+
     let mut profile = FunctionProfile::shape_of(&function, &cfg);
     let exits = cfg.blocks().filter(|&block| cfg.successors(block).is_empty());
-    let counts = expected.edges.iter().chain(&expected.entries).chain(exits.map(|it| &expected.blocks[it as usize]));
-    profile.edges.iter_mut().zip(counts).for_each(|(edge, count)| edge.count = count.ceil() as u64);
-    profile.indirect = evidence.indirect;
-    profile.indirect.iter_mut().for_each(|it| it.count = it.count.saturating_mul(paths::UNIT));
-    Some(profile)
+    let counts = flow.edges.iter().chain(&flow.entries).chain(exits.map(|it| &flow.blocks[it as usize]));
+    profile.edges.iter_mut().zip(counts).for_each(|(edge, &count)| edge.count = count);
+    if source == Source::Paths {
+        profile.indirect = evidence.indirect;
+    }
+    Some((profile, merit))
 }

@@ -43,7 +43,8 @@ pub struct PerfFile<'a> {
 
 impl<'a> PerfFile<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Problem> {
-        let mut header = Fields(bytes.strip_prefix(MAGIC).ok_or("this is not perf.data from an x86-64 machine")?);
+        let mut header =
+            Fields(bytes.strip_prefix(MAGIC).ok_or("this is not perf.data from an x86-64 machine")?);
         let mut file = Self {
             layouts: Vec::new(),
             layout_of_id: FxHashMap::default(),
@@ -189,7 +190,9 @@ impl Inflater {
         let mut input = InBuffer::around(compressed);
         loop {
             let kept = self.pending.len();
-            self.context.decompress_stream(&mut OutBuffer::around_pos(&mut self.pending, kept), &mut input).ok()?;
+            self.context
+                .decompress_stream(&mut OutBuffer::around_pos(&mut self.pending, kept), &mut input)
+                .ok()?;
             let was_full = self.pending.len() == self.pending.capacity();
             let mut rest = &self.pending[..];
             while let Some(record) = Record::take(&mut rest) {

@@ -36,7 +36,8 @@ impl Attributes {
                 attributes.type_ = abi::PERF_TYPE_HARDWARE;
                 attributes.config = abi::PERF_COUNT_HW_CPU_CYCLES.into();
                 attributes.sample_type |= u64::from(abi::PERF_SAMPLE_BRANCH_STACK);
-                attributes.branch_sample_type = (abi::PERF_SAMPLE_BRANCH_USER | abi::PERF_SAMPLE_BRANCH_ANY).into();
+                attributes.branch_sample_type =
+                    (abi::PERF_SAMPLE_BRANCH_USER | abi::PERF_SAMPLE_BRANCH_ANY).into();
             }
             Method::Traces => {
                 attributes.sample_type |= u64::from(abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER);
@@ -79,7 +80,13 @@ impl Attributes {
             let (mut attributes, flags) = (self.0, abi::PERF_FLAG_FD_CLOEXEC.into());
             // SAFETY: `attributes` is a whole, writable structure that states its own size.
             let descriptor = unsafe {
-                perf_event_open_sys::perf_event_open(&mut attributes, thread as i32, processor as i32, -1, flags)
+                perf_event_open_sys::perf_event_open(
+                    &mut attributes,
+                    thread as i32,
+                    processor as i32,
+                    -1,
+                    flags,
+                )
             };
             if descriptor < 0 {
                 return Err(io::Error::last_os_error());

@@ -39,7 +39,11 @@ pub struct Recorder<'a> {
 
 impl<'a> Recorder<'a> {
     /// Prepares to sample every process that the calling thread starts from now on.
-    pub fn for_children(binary: &'a Binary<'a>, binary_path: &Path, options: &RecordOptions) -> Result<Self, Error> {
+    pub fn for_children(
+        binary: &'a Binary<'a>,
+        binary_path: &Path,
+        options: &RecordOptions,
+    ) -> Result<Self, Error> {
         Self::open(None, binary, binary_path, options)
     }
 

@@ -24,7 +24,10 @@ impl Ring {
         let control = self.0.as_mut_ptr().cast::<perf_event_mmap_page>();
         // SAFETY: the mapping starts with this structure, and the kernel too treats both fields as atomic.
         let (head, tail) = unsafe {
-            (AtomicU64::from_ptr(&raw mut (*control).data_head), AtomicU64::from_ptr(&raw mut (*control).data_tail))
+            (
+                AtomicU64::from_ptr(&raw mut (*control).data_head),
+                AtomicU64::from_ptr(&raw mut (*control).data_tail),
+            )
         };
         let (end, start) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
         let (offset, size) = (start as usize % SIZE, (end.wrapping_sub(start) as usize).min(SIZE));

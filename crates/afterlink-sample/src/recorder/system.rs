@@ -46,7 +46,11 @@ fn mapping(line: &[u8]) -> Option<Mapped<'_>> {
         start: hex(start)?,
         size: hex(end)?.checked_sub(hex(start)?)?,
         offset: hex(offset)?,
-        id: FileId::Inode { major: hex(major)? as u32, minor: hex(minor)? as u32, inode: inode.parse().ok()? },
+        id: FileId::Inode {
+            major: hex(major)? as u32,
+            minor: hex(minor)? as u32,
+            inode: inode.parse().ok()?,
+        },
         path: columns.next()?.trim_ascii_start(),
     })
 }

@@ -111,7 +111,6 @@ pub fn run(mut source: Source, shared: &Shared, stopped: &PipeReader) -> Outcome
 /// Moves this thread to `processor`, and asks to run there as soon as it wakes. If either is refused,
 /// traces see memory that is a little newer than their registers.
 fn take_precedence_on(processor: usize) {
-    let processor = if std::env::var("AWAY").is_ok() { 1 - processor } else { processor };
     if processor < CpuSet::MAX_CPU {
         let mut only = CpuSet::new();
         only.set(processor);
@@ -124,7 +123,7 @@ fn take_precedence_on(processor: usize) {
         sched_flags: 0,
         sched_nice: rustix::process::getpriority_process(None).unwrap_or(0),
         sched_priority: 0,
-        sched_runtime: std::env::var("SLICE").map_or(SHORT_SLICE, |it| it.parse().unwrap()),
+        sched_runtime: SHORT_SLICE,
         sched_deadline: 0,
         sched_period: 0,
     };

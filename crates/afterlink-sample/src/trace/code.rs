@@ -7,7 +7,7 @@ use iced_x86::{FlowControl, Instruction};
 use rustc_hash::FxHashMap;
 
 /// The bytes that are decoded for one run, at most.
-pub const WINDOW: usize = 256;
+const WINDOW: usize = 256;
 const LONGEST_INSTRUCTION: usize = 15;
 
 /// An index into [`Code::runs`].

@@ -75,7 +75,9 @@ impl Machine {
             M::And | M::Test => logic(left & right),
             M::Or => logic(left | right),
             M::Xor => logic(left ^ right),
-            M::Adc | M::Sbb => add_or_subtract(mnemonic == M::Sbb, left, right, self.flags.get(RflagsBits::CF)?, size),
+            M::Adc | M::Sbb => {
+                add_or_subtract(mnemonic == M::Sbb, left, right, self.flags.get(RflagsBits::CF)?, size)
+            }
             _ => add_or_subtract(mnemonic != M::Add, left, right, false, size),
         };
         self.flags = flags;
@@ -189,11 +191,15 @@ impl Machine {
         let (result, flags) = match it.mnemonic() {
             M::Shlx => return sources().map(|(value, count)| value << shift_count(count, size)),
             M::Shrx => return sources().map(|(value, count)| value >> shift_count(count, size)),
-            M::Sarx => return sources().map(|(it, count)| (signed(it, size) >> shift_count(count, size)) as u64),
+            M::Sarx => {
+                return sources().map(|(it, count)| (signed(it, size) >> shift_count(count, size)) as u64);
+            }
             M::Rorx => return sources().map(|(it, count)| rotate_right(it, shift_count(count, size), size)),
             M::Andn => sources().map(|(left, right)| plain(!left & right, false))?,
             M::Bzhi => match sources()? {
-                (value, count) if (count as u8 as usize) < 8 * size => plain(value & ((1 << count as u8) - 1), false),
+                (value, count) if (count as u8 as usize) < 8 * size => {
+                    plain(value & ((1 << count as u8) - 1), false)
+                }
                 (value, _) => plain(value, true),
             },
             M::Imul => {

@@ -144,7 +144,8 @@ impl Machine {
             None => *known = 0,
             Some(value) if size >= 4 => (*register, *known) = (value & bits(size), 8),
             Some(value) => {
-                (*register, *known) = (*register & !bits(size) | value & bits(size), (*known).max(size as u8));
+                (*register, *known) =
+                    (*register & !bits(size) | value & bits(size), (*known).max(size as u8));
             }
         }
     }
@@ -184,7 +185,8 @@ impl Machine {
             _ => self.register(base)?,
         });
         if index != Register::None {
-            offset = offset.wrapping_add(self.register(index)?.wrapping_mul(instruction.memory_index_scale().into()));
+            offset = offset
+                .wrapping_add(self.register(index)?.wrapping_mul(instruction.memory_index_scale().into()));
         }
         Some(if base.is_gpr32() || index.is_gpr32() { offset & bits(4) } else { offset })
     }
@@ -204,7 +206,9 @@ impl Machine {
     pub fn get(&mut self, instruction: &Instruction, operand: u32) -> Value {
         match instruction.op_kind(operand) {
             OpKind::Register => self.register(instruction.op_register(operand)),
-            OpKind::Memory => self.memory.load(self.address(instruction)?, integer_size(instruction.memory_size())),
+            OpKind::Memory => {
+                self.memory.load(self.address(instruction)?, integer_size(instruction.memory_size()))
+            }
             _ => instruction.try_immediate(operand).ok(),
         }
     }
@@ -237,7 +241,9 @@ impl Machine {
     /// Stands in for an instruction that cannot be computed: all that it may write becomes unknown.
     #[cold]
     pub fn forget(&mut self, instruction: &Instruction) {
-        let writes = |access| !matches!(access, OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
+        let writes = |access| {
+            !matches!(access, OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess)
+        };
         let info = self.effects.info(instruction);
         let written = info.used_registers().iter().filter(|used| writes(used.access()));
         let registers: smallvec::SmallVec<[Register; 4]> = written.map(|used| used.register()).collect();

@@ -51,7 +51,8 @@ impl Chunk {
             }
             (self.has_unknown, self.unknown) = (true, [0; _]);
         }
-        let [changed, unknown] = [all(size), !known & all(size)].map(|mask| u128::from(mask) << (offset % 64));
+        let [changed, unknown] =
+            [all(size), !known & all(size)].map(|mask| u128::from(mask) << (offset % 64));
         for (word, shift) in self.unknown[offset / 64..].iter_mut().zip([0, 64]) {
             *word = *word & !(changed >> shift) as u64 | (unknown >> shift) as u64;
         }
@@ -76,8 +77,7 @@ impl Memory {
     }
 
     /// Takes `bytes` as the contents at `address`, and fetches only what they leave of a chunk.
-    pub fn preload(&mut self, address: u64, mut bytes: &[u8]) {
-        let mut address = address;
+    pub fn preload(&mut self, mut address: u64, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let offset = address as usize % CHUNK;
             let (part, rest) = bytes.split_at(bytes.len().min(CHUNK - offset));
@@ -114,8 +114,6 @@ impl Memory {
         }
         place
     }
-
-    pub fn fetched(&self) -> usize { self.places.len() }
 
     /// Reads at most [`WIDEST`] bytes.
     pub fn read(&mut self, address: u64, buffer: &mut [u8]) -> Known {

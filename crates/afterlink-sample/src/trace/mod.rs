@@ -8,6 +8,8 @@ mod code;
 mod integer;
 mod machine;
 mod memory;
+#[cfg(test)]
+mod tests;
 mod vector;
 
 use std::time::Instant;
@@ -30,14 +32,15 @@ const GENERAL_PLACES: [usize; 16] = [0, 2, 3, 1, 7, 6, 4, 5, 10, 11, 12, 13, 14,
 const RIP_PLACE: usize = 8;
 const FLAGS_PLACE: usize = 9;
 /// How many runs pass between looks at the clock.
-const CLOCK_INTERVAL: u32 = 32;
+const CLOCK_INTERVAL: u32 = 128;
 /// How far below its list of robust futexes a thread's control block may start.
 const CONTROL_BLOCK_REACH: u64 = 2048;
 
 /// Whether the kernel lets us read the memory of process `pid`.
 pub fn may_read(pid: u32) -> bool {
     // Permission is checked before the address is.
-    !memory::fetch(pid, 0, &mut [0]).is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOSYS)))
+    !memory::fetch(pid, 0, &mut [0])
+        .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOSYS)))
 }
 
 /// Follows samples, and counts the paths through one binary.
@@ -54,9 +57,10 @@ pub struct Tracer<'a> {
     was_refused: bool,
     /// The thread of the last trace, for which the machine has the thread pointer.
     thread: u32,
+    /// For each open call of the trace: whether it is in `own`, its run and that run's exit.
+    callers: Vec<(bool, usize, usize)>,
     /// Indirect branches within or out of the binary, and all branches into it, but for returns.
     indirect: FxHashMap<(Option<u64>, Option<u64>), u64>,
-    stats: FxHashMap<String, u64>,
 }
 
 impl<'a> Tracer<'a> {
@@ -70,8 +74,8 @@ impl<'a> Tracer<'a> {
             is_readable: false,
             was_refused: false,
             thread: 0,
+            callers: Vec::new(),
             indirect: FxHashMap::default(),
-            stats: Default::default(),
         }
     }
 
@@ -97,12 +101,7 @@ impl<'a> Tracer<'a> {
         if self.thread != sample.tid || self.machine.thread_pointer.is_none() {
             (self.thread, self.machine.thread_pointer) = (sample.tid, self.thread_pointer(sample.tid));
         }
-        let mut b = [0; 512]; memory::fetch(sample.pid, self.machine.registers[RSP], &mut b).ok(); //DBG
-        if !sample.stack.starts_with(&b) { *self.stats.entry("stale".into()).or_default() += 1; } //DBG
-        let r = self.interpret(start, placement, deadline);
-        *self.stats.entry("traces".into()).or_default() += 1; //DBG
-        *self.stats.entry("chunks".into()).or_default() += self.machine.memory.fetched() as u64; //DBG
-        r
+        self.interpret(start, placement, deadline)
     }
 
     /// Finds the base of `fs`, which no sample holds. glibc registers a list inside each thread's control
@@ -111,9 +110,12 @@ impl<'a> Tracer<'a> {
         let (mut list, mut size) = (0u64, 0usize);
         // SAFETY: the call writes a pointer to `list` and a size to `size`.
         let status = unsafe { libc::syscall(libc::SYS_get_robust_list, tid, &raw mut list, &raw mut size) };
-        let below = (0..CONTROL_BLOCK_REACH).step_by(16).filter_map(|distance| (list & !15).checked_sub(distance));
+        let below =
+            (0..CONTROL_BLOCK_REACH).step_by(16).filter_map(|distance| (list & !15).checked_sub(distance));
         let memory = &mut self.machine.memory;
-        below.take_while(|_| status == 0).find(|&at| [at, at + 16].iter().all(|&word| memory.load(word, 8) == Some(at)))
+        below
+            .take_while(|_| status == 0)
+            .find(|&at| [at, at + 16].iter().all(|&word| memory.load(word, 8) == Some(at)))
     }
 
     fn interpret(&mut self, mut address: u64, placement: &Placement, deadline: Instant) -> Option<()> {
@@ -121,6 +123,7 @@ impl<'a> Tracer<'a> {
         // The run before this one, if it is of the same `Code`, and the exit that it took.
         let mut previous: Option<(usize, usize)> = None;
         let mut own_address = placement.translate(address);
+        self.callers.clear();
         for step in 1u32.. {
             let hint = |code: &Code| previous.map_or(0, |(run, exit)| code.runs[run].successors[exit]);
             let (id, code) = if let Some(start) = own_address {
@@ -139,13 +142,12 @@ impl<'a> Tracer<'a> {
             machine.bias = address.wrapping_sub(run.start);
             let (last, straight) = code.body(run).split_last()?;
             straight.iter().for_each(|instruction| machine.execute(instruction));
-            let target = transfer(machine, last);
-            if target.is_none() && std::env::var("WHY").is_ok() { *self.stats.entry(format!("end {:x} {} {:?} after {:?}", last.ip(), own_address.is_some(), last.mnemonic(), straight.iter().rev().take(4).map(|it| it.mnemonic()).collect::<Vec<_>>())).or_default() += 1; } //DBG
-            let target = target?;
+            let target = transfer(machine, last)?;
             let exit = usize::from(target != last.next_ip().wrapping_add(machine.bias));
 
             let (from, to) = (own_address.map(|_| last.ip()), placement.translate(target));
-            let is_noted = match last.flow_control() {
+            let flow = last.flow_control();
+            let is_noted = match flow {
                 FlowControl::IndirectBranch | FlowControl::IndirectCall => from.or(to).is_some(),
                 FlowControl::Return => false,
                 _ => from.is_none() && to.is_some(),
@@ -154,7 +156,16 @@ impl<'a> Tracer<'a> {
                 *self.indirect.entry((from, to)).or_default() += 1;
             }
             code.runs[id as usize].exits[exit] += 1;
-            previous = (from.is_some() == to.is_some()).then_some((id as usize, exit));
+            let mut link = Some((from.is_some(), id as usize, exit));
+            match flow {
+                // A call's unused exit remembers what follows the return, which the callee cannot predict.
+                FlowControl::Call | FlowControl::IndirectCall => {
+                    self.callers.push((from.is_some(), id as usize, 0))
+                }
+                FlowControl::Return => link = self.callers.pop(),
+                _ => {}
+            }
+            previous = link.filter(|&(is_own, ..)| is_own == to.is_some()).map(|(_, run, exit)| (run, exit));
             (address, own_address) = (target, to);
             if step % CLOCK_INTERVAL == 0 && Instant::now() >= deadline {
                 break;
@@ -165,10 +176,6 @@ impl<'a> Tracer<'a> {
 
     /// Adds the paths of all traces to `events`.
     pub fn report(self, events: &mut Events) {
-        let mut s: Vec<_> = self.stats.iter().map(|(k, v)| (*v, k.clone())).collect(); //DBG
-        s.push((self.own.runs.iter().map(|r| (r.exits[0] + r.exits[1]) * r.instructions.len() as u64).sum(), "instructions".into())); s.push((self.own.instructions.len() as u64, "decoded".into())); //DBG
-        s.push((s.iter().filter(|it| it.1.starts_with("end")).map(|it| it.0).sum(), "ended".into())); //DBG
-        s.sort(); if std::env::var("STATS").is_ok() && s.len() > 3 { s.iter().rev().take(30).for_each(|it| eprintln!("{it:?}")); } //DBG
         events.merge(Events { branches: self.indirect, ..Events::default() });
         for run in self.own.runs.iter().filter(|run| run.exits != [0, 0]) {
             let Some(last) = self.own.body(run).last() else { continue };

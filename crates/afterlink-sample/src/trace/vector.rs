@@ -6,7 +6,7 @@
 use iced_x86::{EncodingKind, Instruction, Mnemonic as M, OpKind, Register};
 
 use super::machine::{Flags, Machine, Value, Vector, size_of_operand};
-use super::memory::{Known, all, bits};
+use super::memory::{Known, WIDEST, all, bits};
 
 /// Shuffles work within each part of this many bytes.
 const PART: usize = 16;
@@ -47,6 +47,15 @@ fn truth(holds: bool) -> u64 {
 
 fn double(operation: fn(f64, f64) -> f64, left: u64, right: u64) -> u64 {
     operation(f64::from_bits(left), f64::from_bits(right)).to_bits()
+}
+
+/// Looks up each bit in `table`, by the bits of three sources.
+fn ternary(table: u8, [a, b, c]: [u64; 3]) -> u64 {
+    let literal = |source: u64, is_set: bool| if is_set { source } else { !source };
+    let rows = (0..8).filter(|row| table >> row & 1 != 0);
+    rows.fold(0, |sum, row| {
+        sum | literal(a, row & 4 != 0) & literal(b, row & 2 != 0) & literal(c, row & 1 != 0)
+    })
 }
 
 /// The lane size and the operation of an instruction that combines two vectors lane by lane.
@@ -93,17 +102,36 @@ impl Machine {
         let last = it.op_count().checked_sub(1);
         match it.mnemonic() {
             M::Vzeroupper => {
-                self.vectors[..16].iter_mut().for_each(|vector| *vector = Vector::ZERO.blend(vector, all(PART)));
+                self.vectors[..16]
+                    .iter_mut()
+                    .for_each(|vector| *vector = Vector::ZERO.blend(vector, all(PART)));
                 Some(())
             }
             M::Movups | M::Movaps | M::Movupd | M::Movapd | M::Movdqu | M::Movdqa => self.copy(it, 8),
-            M::Vmovdqu | M::Vmovdqa | M::Vmovupd | M::Vmovapd | M::Vmovdqu64 | M::Vmovdqa64 => self.copy(it, 8),
+            M::Vmovdqu | M::Vmovdqa | M::Vmovupd | M::Vmovapd | M::Vmovdqu64 | M::Vmovdqa64 => {
+                self.copy(it, 8)
+            }
             M::Vmovups | M::Vmovaps | M::Vmovdqu32 | M::Vmovdqa32 => self.copy(it, 4),
             M::Vmovdqu8 => self.copy(it, 1),
             M::Kmovd | M::Kmovq => {
                 let size = if it.mnemonic() == M::Kmovd { 4 } else { 8 };
                 let value = self.get(it, 1).map(|value| value & bits(size));
                 self.set(it, 0, value);
+                Some(())
+            }
+            M::Kord | M::Korq | M::Kunpckdq => {
+                let (left, right) = (self.get(it, 1)?, self.get(it, 2)?);
+                let value = match it.mnemonic() {
+                    M::Kord => (left | right) & bits(4),
+                    M::Korq => left | right,
+                    _ => left << 32 | right & bits(4),
+                };
+                self.set(it, 0, Some(value));
+                Some(())
+            }
+            M::Ktestd => {
+                let (left, right) = (self.get(it, 0)?, self.get(it, 1)? & bits(4));
+                self.flags = Flags::new(!left & right == 0, false, left & right == 0, false, false);
                 Some(())
             }
             M::Kortestd | M::Kortestq => {
@@ -113,11 +141,19 @@ impl Machine {
                 Some(())
             }
             M::Ucomisd | M::Comisd | M::Vucomisd | M::Vcomisd => {
-                let [left, right] = [0, 1].map(|operand| self.operand(it, operand).lane(0, 8).map(f64::from_bits));
-                let order = left?.partial_cmp(&right?);
-                let (below, equal) = (order.is_none_or(|it| it.is_lt()), order.is_none_or(|it| it.is_eq()));
-                self.flags = Flags::new(below, order.is_none(), equal, false, false);
-                Some(())
+                self.compare_floats(it, |vector| vector.lane(0, 8).map(f64::from_bits))
+            }
+            M::Ucomiss | M::Comiss | M::Vucomiss | M::Vcomiss => {
+                self.compare_floats(it, |vector| vector.lane(0, 4).map(|it| f32::from_bits(it as u32).into()))
+            }
+            M::Vpternlogd | M::Vpternlogq => {
+                let sources = [0, 1, 2].map(|operand| self.operand(it, operand));
+                let lane = |index| {
+                    let [a, b, c] = sources.each_ref().map(|source| source.lane(index, 4));
+                    Some(ternary(it.immediate8(), [a?, b?, c?]))
+                };
+                let lane_size = if it.mnemonic() == M::Vpternlogd { 4 } else { 8 };
+                self.deliver(it, Vector::from_lanes(width(it), 4, lane), lane_size)
             }
             _ => {
                 // A final immediate is not a source. Before AVX, the first source is the destination.
@@ -132,6 +168,13 @@ impl Machine {
         }
     }
 
+    fn compare_floats(&mut self, it: &Instruction, lowest: fn(Vector) -> Option<f64>) -> Option<()> {
+        let order = lowest(self.operand(it, 0))?.partial_cmp(&lowest(self.operand(it, 1))?);
+        let (below, equal) = (order.is_none_or(|it| it.is_lt()), order.is_none_or(|it| it.is_eq()));
+        self.flags = Flags::new(below, order.is_none(), equal, false, false);
+        Some(())
+    }
+
     fn copy(&mut self, it: &Instruction, lane_size: usize) -> Option<()> {
         let source = self.operand(it, 1);
         self.deliver(it, source, lane_size)
@@ -144,7 +187,7 @@ impl Machine {
             OpKind::Register if register.is_vector_register() => self.vectors[register.number()],
             OpKind::Memory if it.is_broadcast() => Vector::UNKNOWN,
             OpKind::Memory => self.address(it).map_or(Vector::UNKNOWN, |address| {
-                let (mut vector, size) = (Vector::ZERO, it.memory_size().size().min(size_of::<[u64; 8]>()));
+                let (mut vector, size) = (Vector::ZERO, it.memory_size().size().min(WIDEST));
                 vector.known = self.memory.read(address, &mut vector.bytes[..size]) | !all(size);
                 vector
             }),
@@ -166,12 +209,13 @@ impl Machine {
             return Some(());
         }
         if let Some(mask) = mask {
-            let lanes = (0..result.bytes.len() / lane_size).filter(|index| mask >> index & 1 != 0);
+            let lanes = (0..WIDEST / lane_size).filter(|index| mask >> index & 1 != 0);
             let chosen = lanes.map(|index| all(lane_size) << (index * lane_size)).sum();
-            result = if it.zeroing_masking() { Vector::ZERO } else { self.operand(it, 0) }.blend(&result, chosen);
+            result =
+                if it.zeroing_masking() { Vector::ZERO } else { self.operand(it, 0) }.blend(&result, chosen);
         }
         if it.op0_kind() == OpKind::Memory {
-            let size = it.memory_size().size().min(result.bytes.len());
+            let size = it.memory_size().size().min(WIDEST);
             self.memory.write(self.address(it)?, &result.bytes[..size], result.known);
         } else if register.is_vector_register() {
             let (kept, size) = (&mut self.vectors[register.number()], register.size());
@@ -189,7 +233,7 @@ impl Machine {
 
 /// The size of the widest vector register that `it` names.
 fn width(it: &Instruction) -> usize {
-    it.op0_register().size().max(it.op1_register().size()).clamp(PART, 4 * PART)
+    it.op0_register().size().max(it.op1_register().size()).clamp(PART, WIDEST)
 }
 
 fn combine(it: &Instruction, [left, right]: [Vector; 2], size: usize, operation: LaneOperation) -> Vector {
@@ -201,7 +245,9 @@ fn combine(it: &Instruction, [left, right]: [Vector; 2], size: usize, operation:
     {
         return Vector::from_lanes(width(it), 8, |_| Some(operation(0, 0)));
     }
-    Vector::from_lanes(width(it), size, |index| Some(operation(left.lane(index, size)?, right.lane(index, size)?)))
+    Vector::from_lanes(width(it), size, |index| {
+        Some(operation(left.lane(index, size)?, right.lane(index, size)?))
+    })
 }
 
 /// The result and the lane size of an instruction that does not work lane by lane.
@@ -218,7 +264,8 @@ fn rearrange(it: &Instruction, [left, right]: [Vector; 2]) -> Option<(Vector, us
         let sign = |index| right.lane(index, size).map(|lane| lane >> (8 * size - 1) << index);
         only(8, (0..width / size).map(sign).sum())
     };
-    let pick = |from: &Vector, index: usize, size| from.lane(index / 4 * 4 + (control >> (index % 4 * 2) & 3), size);
+    let pick =
+        |from: &Vector, index: usize, size| from.lane(index / 4 * 4 + (control >> (index % 4 * 2) & 3), size);
     let stores = it.op0_kind() == OpKind::Memory;
     let loads = it.op_kind(it.op_count() - 1) == OpKind::Memory;
     match it.mnemonic() {
@@ -242,22 +289,30 @@ fn rearrange(it: &Instruction, [left, right]: [Vector; 2]) -> Option<(Vector, us
         M::Punpcklqdq | M::Unpcklpd | M::Vpunpcklqdq => interleave(8, 0),
         M::Punpckhqdq | M::Unpckhpd | M::Vpunpckhqdq => interleave(8, 1),
         M::Pshufd | M::Vpshufd => lanes(4, &|index| pick(&right, index, 4)),
-        M::Pshuflw => lanes(2, &|index| if index < 4 { pick(&right, index, 2) } else { right.lane(index, 2) }),
+        M::Pshuflw => {
+            lanes(2, &|index| if index < 4 { pick(&right, index, 2) } else { right.lane(index, 2) })
+        }
         M::Shufps => lanes(4, &|index| pick([&left, &right][index / 2], index, 4)),
         M::Shufpd => lanes(8, &|index| [&left, &right][index].lane(control >> index & 1, 8)),
+        M::Pshufb | M::Vpshufb => lanes(1, &|index| match right.lane(index, 1)? as usize {
+            0x80.. => Some(0),
+            chosen => left.lane(index / PART * PART + chosen % PART, 1),
+        }),
         M::Vpbroadcastb => lanes(1, &|_| right.lane(0, 1)),
         M::Vpbroadcastd => lanes(4, &|_| right.lane(0, 4)),
         M::Vpbroadcastq => lanes(8, &|_| right.lane(0, 8)),
         M::Pmovmskb | M::Vpmovmskb => signs(1),
         M::Movmskps | M::Vmovmskps => signs(4),
         M::Movmskpd | M::Vmovmskpd => signs(8),
-        // The predicates "equal" and "not equal".
-        M::Vpcmpb | M::Vpcmpub if control % 4 == 0 => {
-            lanes(1, &|index| Some(truth((left.lane(index, 1)? == right.lane(index, 1)?) == (control % 8 == 0))))
-        }
+        M::Vpcmpb | M::Vpcmpub => lanes(1, &|index| {
+            let sign = if it.mnemonic() == M::Vpcmpb { 0x80 } else { 0 };
+            let (left, right) = (left.lane(index, 1)? ^ sign, right.lane(index, 1)? ^ sign);
+            Some(truth([left == right, left < right, left <= right, false][control % 4] == (control % 8 < 4)))
+        }),
         M::Cvtsi2sd | M::Vcvtsi2sd => {
             let is_narrow = size_of_operand(it, it.op_count() - 1) == 4;
-            let number = right.lane(0, 8).map(|it| if is_narrow { f64::from(it as i32) } else { it as i64 as f64 });
+            let number =
+                right.lane(0, 8).map(|it| if is_narrow { f64::from(it as i32) } else { it as i64 as f64 });
             Some((left.with_lane(0, 8, number.map(f64::to_bits)), 8))
         }
         M::Cvttsd2si | M::Vcvttsd2si => {

@@ -1,0 +1,6 @@
+//! Tests of the recorder and of the perf.data reader. They need `cc` and `perf`, and leave to sample.
+
+mod perf;
+mod recorder;
+mod subject;
+mod writer;
