@@ -4,8 +4,8 @@
 //! piece itself overwrites its result. No calling convention or liveness beyond the piece is involved.
 
 use afterlink_binary::unwind::{Cfa, STACK_POINTER};
-use afterlink_binary::x86::{self, Control, Effect, Instruction};
-use iced_x86::{Code, Mnemonic, OpKind, Register};
+use afterlink_binary::x86::{self, Effect, Instruction};
+use iced_x86::{Code, FlowControl, Mnemonic, OpKind, Register};
 
 use crate::draft::{self, Context, Draft, Exit, Fixup, Piece, PieceId};
 
@@ -144,7 +144,7 @@ impl Trace {
             if let Some((to, fact)) = defined {
                 known[to.full_register().number()] = Some(fact);
             }
-            if instruction.flow_control() != iced_x86::FlowControl::Next {
+            if instruction.flow_control() != FlowControl::Next {
                 (known, outcome) = ([None; 16], None);
             }
         }
@@ -192,7 +192,7 @@ impl Trace {
             let (effect, flags) = (Effect::on_registers(instruction), Effect::on_flags(instruction));
             if has_pad
                 || !unwinds_by_stack
-                || Control::of(instruction) != Control::Next
+                || instruction.flow_control() != FlowControl::Next
                 || flags.reads & stale_flags != 0
             {
                 return None;
@@ -207,7 +207,10 @@ impl Trace {
                 let target = instruction.op0_register();
                 let is_whole =
                     effect.always_writes & own != 0 && x86::mask(target) == own && target.size() >= 4;
-                return (is_whole && stale_flags == 0 && index >= self.head).then_some((index, replacements));
+                // Of two equal moves, the checker would take the one that stays for the first.
+                let is_distinct = step.bytes != self.steps[at].bytes;
+                return (is_whole && is_distinct && stale_flags == 0 && index >= self.head)
+                    .then_some((index, replacements));
             }
             source_is_intact &= effect.writes & source == 0;
         }
