@@ -6,11 +6,11 @@ use afterlink_binary::{Binary, Program};
 use afterlink_profile::events::Events;
 use afterlink_profile::{FunctionProfile, attach};
 
-// Two tests in a row, each with two sides of equal cost. The second test's rare side is a single jump.
+// Two tests in a row: the first has two long sides of equal cost, the second two short ones.
 // Then a function with 200 forward branches.
 global_asm!(
-    ".macro label name; .globl \\name; .type \\name, @function; \\name: .endm",
-    "label events_choose; .cfi_startproc",
+    ".globl events_choose; .type events_choose, @function",
+    "events_choose: .cfi_startproc",
     "cmp edi, esi; jl 2f",
     ".fill 20, 2, 0xc001; jmp 3f",
     "2: .fill 21, 2, 0xc001",
@@ -18,8 +18,11 @@ global_asm!(
     "ret",
     "4: add eax, eax; ret",
     ".cfi_endproc",
-    "label events_ladder; .cfi_startproc",
-    ".rept 200; cmp edi, esi; jl 5f; add eax, eax; add eax, eax; 5: .endr",
+    ".globl events_ladder; .type events_ladder, @function",
+    "events_ladder: .cfi_startproc",
+    ".rept 200",
+    "cmp edi, esi; jl 5f; add eax, eax; add eax, eax; 5:",
+    ".endr",
     "ret",
     ".cfi_endproc",
 );

@@ -29,7 +29,7 @@ impl Method {
     pub(super) fn default_frequency(self) -> u32 {
         match self {
             Self::Branches | Self::Samples => 4999,
-            Self::Traces => 97,
+            Self::Traces => 53,
         }
     }
 }
@@ -62,6 +62,6 @@ pub struct RecordOptions {
 
 impl Default for RecordOptions {
     fn default() -> Self {
-        Self { method: None, frequency: None, overhead: 0.035 }
+        Self { method: None, frequency: None, overhead: 0.02 }
     }
 }
