@@ -119,7 +119,10 @@ pub enum Error {
         samples: u64,
     },
     /// The samples would not improve on the compiler's layout.
-    #[error("the profile has too few samples to improve on the compiler's layout; record a longer run")]
+    #[error(
+        "the profile has too few samples to improve on the compiler's layout; \
+         record a longer run, or train with counters"
+    )]
     TooFewSamples,
     /// The training command is empty.
     #[error("there is no training command; give one that runs the binary on a typical workload")]
