@@ -133,7 +133,11 @@ impl Recording {
         let binary = program.binary.identity();
         match self {
             Self::Shaped(profile) if profile.binary == binary || profile.is_empty() => Fitted {
-                profile: Profile { binary, functions: attach::regroup(profile.functions, program), ..profile },
+                profile: Profile {
+                    binary,
+                    functions: attach::regroup(profile.functions, program),
+                    ..profile
+                },
                 matched: 1.0,
             },
             Self::Shaped(profile) => stale::carry_over(&profile, program),

@@ -50,7 +50,9 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Profile, Error> {
 
     let mut input = Decoder(body);
     let binary = u128::from_le_bytes(input.array()?);
-    let [kind @ (0 | 1)] = input.array()? else { return Err(Error::Damaged("its kind of counts is unknown")) };
+    let [kind @ (0 | 1)] = input.array()? else {
+        return Err(Error::Damaged("its kind of counts is unknown"));
+    };
     let mut previous = None;
     let functions = input.list(&FUNCTIONS, |input| {
         let function = input.function(previous.unwrap_or(0))?;

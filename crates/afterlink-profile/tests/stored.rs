@@ -42,7 +42,11 @@ fn golden() -> Profile {
         ],
     };
     let unnamed = FunctionProfile { address: 0x40_2000, ..FunctionProfile::default() };
-    Profile { binary: 0x0011_2233_4455_6677_8899_aabb_ccdd_eeff, is_estimate: true, functions: vec![dispatch, unnamed] }
+    Profile {
+        binary: 0x0011_2233_4455_6677_8899_aabb_ccdd_eeff,
+        is_estimate: true,
+        functions: vec![dispatch, unnamed],
+    }
 }
 
 /// The golden file after `edit`, with a checksum that fits, so that the decoder sees the damage.

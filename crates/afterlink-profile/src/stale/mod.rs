@@ -51,7 +51,10 @@ pub(crate) fn carry_over(profile: &Profile, program: &Program) -> Fitted {
     }
     add_new_callees(&mut functions, program);
     functions.sort_by_key(|function| function.address);
-    Fitted { profile: Profile { binary: program.binary.identity(), is_estimate: true, functions }, matched: matched.ratio() }
+    Fitted {
+        profile: Profile { binary: program.binary.identity(), is_estimate: true, functions },
+        matched: matched.ratio(),
+    }
 }
 
 /// The addresses of the paired functions.
