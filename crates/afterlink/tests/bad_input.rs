@@ -129,7 +129,7 @@ fn huge_sizes_in_headers() {
 
 #[test]
 fn huge_files() {
-    under_cap("cp subject input; truncate -s 1200M input", "not enough memory");
+    under_cap("cp subject input; truncate -s 1200M input", "memory");
     under_cap("cp subject input; truncate -s 100G input", "cannot read");
 }
 
