@@ -32,7 +32,7 @@ pub use instrument::instrument;
 pub use optimize::optimize;
 pub use options::{Options, Pass, Selection, Selector, TailDuplication};
 pub use shuffle::shuffle;
-pub use summary::{LeftAlone, Moved, Summary};
+pub use summary::*;
 
 /// A rewritten file, not yet checked.
 pub struct Output {

@@ -31,6 +31,7 @@
 pub mod cfg;
 mod checked;
 mod cleanup;
+pub mod compare;
 mod descendants;
 mod destination;
 mod directory;
@@ -40,6 +41,7 @@ mod matching;
 mod names;
 mod options;
 mod profiles;
+pub mod report;
 mod sampling;
 mod steps;
 mod together;

@@ -111,6 +111,8 @@ pub enum Command {
     },
     /// Show the blocks, edges, loops and frequencies of functions, from an ELF file or LLVM IR text
     Cfg(crate::cfg::Arguments),
+    #[command(flatten)]
+    Report(crate::report::Command),
     /// Show, merge, convert and compare profiles
     #[command(subcommand)]
     Profile(crate::profile::Command),

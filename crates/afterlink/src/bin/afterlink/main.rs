@@ -1,11 +1,13 @@
 //! The `afterlink` command: arguments in, one call of the library, a report out.
 
 mod arguments;
+mod bolt;
 mod cfg;
 mod json;
 mod profile;
 mod progress;
 mod reply;
+mod report;
 mod text;
 mod timings;
 
@@ -26,6 +28,9 @@ use reply::Reply;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    if let Some(status) = bolt::run_if_called_as_tool() {
+        return status;
+    }
     let arguments = Arguments::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
     if arguments.timings {
         timings::enable();
@@ -113,6 +118,7 @@ fn run(arguments: &Arguments) -> Result<Option<Reply<'_>>, Error> {
             Ok(Reply::Verified { output, report: afterlink::verify(binary, output)? })
         }
         Command::Cfg(wanted) => return cfg::print(wanted, arguments.json).map(|()| None),
+        Command::Report(command) => return report::run(command, arguments.json, &progress).map(|()| None),
         Command::Profile(command) => profile::run(command).map(Reply::Profile),
     };
     reply.map(Some)

@@ -1,0 +1,1 @@
+//! Extends DWARF debug information to copies of code.

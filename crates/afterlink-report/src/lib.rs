@@ -1,0 +1,1 @@
+//! Explains a rewrite as one HTML page.

@@ -1,0 +1,1 @@
+//! Timing a program beside its optimized copy.

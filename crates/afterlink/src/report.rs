@@ -1,0 +1,1 @@
+//! What optimizing would do, and what it did.
