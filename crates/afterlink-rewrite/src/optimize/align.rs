@@ -1,6 +1,6 @@
 //! Aligns hot functions, so that a call finds most of a cache line ahead of it.
 
-use super::Plan;
+use super::{Changes, Plan};
 use crate::Pass;
 use crate::assemble::{Alignment, CACHE_LINE};
 use crate::draft::Draft;
@@ -13,11 +13,11 @@ const HEAT: f64 = 0.1;
 const USUAL_ALIGNMENT: u32 = 4;
 
 /// The alignment of the fragment that starts with the entry of `draft`.
-pub(super) fn entry_alignment(plan: &Plan, draft: &Draft) -> Alignment {
+pub(super) fn entry_alignment(plan: &Plan, draft: &Draft, changes: &mut Changes) -> Alignment {
     let mut alignment = Alignment::NONE;
     if plan.runs(Pass::Align) && plan.is_hot(draft.pieces[0].count, HEAT) {
         (alignment.boundary, alignment.max_skip) = (CACHE_LINE as u8, MAX_SKIP);
-        plan.note(Pass::Align, 1);
+        changes[Pass::Align] = 1;
     }
     // Programs keep tags in the low bits of function pointers, and C++ needs them to be even.
     if draft.is_pointed_to {

@@ -2,7 +2,7 @@
 
 use afterlink_flow::layout::{self, ExtTsp, Jump, Node};
 
-use super::Plan;
+use super::{Changes, Plan};
 use crate::Pass;
 use crate::assemble::Sequence;
 use crate::draft::{Draft, PieceId, Target};
@@ -24,14 +24,12 @@ pub(super) fn arrange(plan: &Plan, draft: &Draft) -> Vec<Sequence> {
 }
 
 /// Counts the function for each pass that has changed its layout.
-pub(super) fn note_changes(plan: &Plan, draft: &Draft, sequences: &[Sequence]) {
+pub(super) fn note_changes(draft: &Draft, sequences: &[Sequence], changes: &mut Changes) {
     let origins =
         sequences[0].pieces.iter().map(|&id| &draft.pieces[id as usize]).filter(|it| it.inlined_at.is_none());
-    plan.note(
-        Pass::BlockOrder,
-        (!origins.is_sorted_by_key(|piece| piece.origin.wrapping_sub(draft.function.address()))).into(),
-    );
-    plan.note(Pass::Split, (!sequences[1].pieces.is_empty()).into());
+    changes[Pass::BlockOrder] =
+        (!origins.is_sorted_by_key(|piece| piece.origin.wrapping_sub(draft.function.address()))).into();
+    changes[Pass::Split] = (!sequences[1].pieces.is_empty()).into();
 }
 
 fn order(draft: &Draft, pieces: &[PieceId]) -> Vec<PieceId> {

@@ -8,7 +8,7 @@ use afterlink_profile::IndirectCount;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::{Plan, Weighted};
+use super::{Account, Plan, Weighted};
 use crate::Pass;
 use crate::assemble::{Assembled, CopiedEntry};
 
@@ -147,11 +147,12 @@ pub(super) fn weigh_with_twins<'a>(
 }
 
 /// Leads calls to `twins`, and their original entries, to `copy`.
-pub(super) fn admit_twins(plan: &Plan, copy: &mut Assembled, twins: &[Twin]) {
+pub(super) fn admit_twins(copy: &mut Assembled, twins: &[Twin], account: &mut Account) {
     for &Twin { address, patch } in twins {
         copy.twins.push(address);
         copy.entries.push(CopiedEntry { address, ..copy.entries[0] });
         copy.patches.extend(patch.map(|site| (site, copy.entries[0].from_original)));
     }
-    plan.note(Pass::Fold, twins.len() as u64);
+    account.changes[Pass::Fold] = twins.len() as u64;
+    account.twins.clone_from(&copy.twins);
 }

@@ -3,25 +3,21 @@
 use afterlink_flow::layout::{self, Call, Node};
 use rustc_hash::FxHashMap;
 
-use super::{Plan, Weighted};
+use super::{Account, Plan, Weighted};
 use crate::Pass;
 use crate::assemble::{Assembled, Sequence};
 use crate::draft::{Draft, PieceId, Target};
 
 /// One function's place in the call graph.
 pub(super) struct Caller {
-    /// How often the original took its direct jumps.
-    pub taken_branches: u64,
     /// How often it was entered.
     count: u64,
     /// The piece, the callee's original address and the count of each call or tail call that ran.
     calls: Vec<(PieceId, u64, u64)>,
-    /// The address and count of each callee that it has inlined.
-    inlined: Vec<(u64, u64)>,
 }
 
 impl Caller {
-    pub fn new(weighted: &Weighted, draft: &Draft, hot: &Sequence, inlined: Vec<(u64, u64)>) -> Self {
+    pub fn new(weighted: &Weighted, draft: &Draft, hot: &Sequence) -> Self {
         let mut calls = Vec::new();
 
         for &id in &hot.pieces {
@@ -39,12 +35,17 @@ impl Caller {
                 .filter_map(|it| Some((weighted.function.block_containing(it.site)?, it.target?, it.count))),
         );
         let count = weighted.flow.entries.iter().fold(0u64, |sum, &count| sum.saturating_add(count));
-        Self { taken_branches: weighted.taken_branches(), count, calls, inlined }
+        Self { count, calls }
     }
 }
 
 /// The indices of `copies`, in the order in which to place them.
-pub(super) fn rank(plan: &Plan, copies: &[Assembled], callers: &[Caller]) -> Vec<u32> {
+pub(super) fn rank(
+    plan: &Plan,
+    copies: &[Assembled],
+    callers: &[Caller],
+    accounts: &mut [Account],
+) -> Vec<u32> {
     let _phase = tracing::info_span!("order functions").entered();
     let mut ranking: Vec<u32> = (0..copies.len() as u32).collect();
     if let Some(mut random) = plan.evidence.scrambler(0) {
@@ -71,14 +72,16 @@ pub(super) fn rank(plan: &Plan, copies: &[Assembled], callers: &[Caller]) -> Vec
                     count,
                 })
             }));
+        }
+        for account in accounts {
+            account.changes[Pass::FunctionOrder] = 1;
             for (&callee, count) in
-                own.inlined.iter().filter_map(|(callee, count)| Some((by_address.get(callee)?, count)))
+                account.inlined.iter().filter_map(|(callee, count)| Some((by_address.get(callee)?, count)))
             {
                 nodes[callee as usize].count = nodes[callee as usize].count.saturating_sub(*count);
             }
         }
         ranking = layout::order_functions(&nodes, &calls);
-        plan.note(Pass::FunctionOrder, copies.len() as u64);
     }
     ranking
 }

@@ -6,7 +6,7 @@ use afterlink_binary::x86::{Control, Instruction};
 use afterlink_flow::components::Components;
 
 use super::inline::Template;
-use super::{Plan, Weighted, promote};
+use super::{Account, Plan, Weighted, promote};
 use crate::Pass;
 use crate::draft::{Door, Draft, Edge, Exit, Target};
 
@@ -16,9 +16,7 @@ const LONG_LOOP: f64 = 48.0;
 const LONG_DISPATCH_LOOP: f64 = 4.0;
 
 /// With estimated counts every block is copied, so that one that no sample hit leads back to the hot code.
-///
-/// Returns the draft, and the address and count of each callee that it no longer calls at its entry.
-pub(super) fn draft<'f, 'a>(plan: &Plan, weighted: &'f Weighted<'a>) -> (Draft<'f, 'a>, Vec<(u64, u64)>) {
+pub(super) fn draft<'f, 'a>(plan: &Plan, weighted: &'f Weighted<'a>, account: &mut Account) -> Draft<'f, 'a> {
     let Weighted { function, cfg, flow, .. } = weighted;
     let mut draft = if plan.evidence.is_estimate() {
         Draft::of_all(function, cfg)
@@ -27,7 +25,7 @@ pub(super) fn draft<'f, 'a>(plan: &Plan, weighted: &'f Weighted<'a>) -> (Draft<'
     };
     draft.direct_calls = plan.runs(Pass::DirectCalls).then_some(0);
     draft.is_pointed_to = plan.redirected.contains(&function.address());
-    let mut calls = Calls { plan, weighted, inlined: Vec::new() };
+    let mut calls = Calls { plan, weighted, account };
     for block in draft.copied_blocks() {
         let mut edges = [Edge::from(draft.target(block)); 2];
         for (edge, id) in edges.iter_mut().zip(cfg.out_edges(block)) {
@@ -35,7 +33,7 @@ pub(super) fn draft<'f, 'a>(plan: &Plan, weighted: &'f Weighted<'a>) -> (Draft<'
         }
         draft.open_block(block, flow.blocks[block as usize]);
         draft.copy_block(block, edges, |draft, instruction| match draft.table_load(instruction) {
-            Some(form) => promote::dispatch(plan, weighted, draft, block, form),
+            Some(form) => promote::dispatch(plan, weighted, draft, block, form, &mut calls.account.changes),
             None if Control::of(instruction).is_call() => calls.lower(draft, block, instruction),
             None => draft.copy_own(instruction),
         });
@@ -47,8 +45,8 @@ pub(super) fn draft<'f, 'a>(plan: &Plan, weighted: &'f Weighted<'a>) -> (Draft<'
             draft.doors.push(Door { block, from_original: block, from_copy: Some(block), is_patched: false });
         }
     }
-    plan.note(Pass::DirectCalls, draft.direct_calls.unwrap_or(0));
-    (draft, calls.inlined)
+    account.changes[Pass::DirectCalls] = draft.direct_calls.unwrap_or(0);
+    draft
 }
 
 /// The blocks that ran, and the others of any long loop. A branch to any other block goes to the original
@@ -91,7 +89,7 @@ fn worth_copying(Weighted { function, cfg, flow, .. }: &Weighted) -> Vec<bool> {
 struct Calls<'p, 'a> {
     plan: &'p Plan<'p>,
     weighted: &'p Weighted<'a>,
-    inlined: Vec<(u64, u64)>,
+    account: &'p mut Account,
 }
 
 impl<'p> Calls<'p, '_> {
@@ -101,8 +99,8 @@ impl<'p> Calls<'p, '_> {
         let template = templates
             .get(&program.outlines[folding.keeper(index)].address)
             .filter(|it| it.pays(self.plan, count))?;
-        self.inlined.push((template.callee(), count));
-        self.plan.note(Pass::Inline, 1);
+        self.account.inlined.push((template.callee(), count));
+        self.account.changes[Pass::Inline] += 1;
         Some(template)
     }
 
@@ -151,7 +149,8 @@ impl<'p> Calls<'p, '_> {
                     .unwrap_or(&Template::plain_call(callee))
                     .instantiate(draft, call, hits, next);
                 draft.open(other, call.ip(), count);
-                self.plan.note(Pass::PromoteCalls, 1);
+                self.account.promoted.push((callee, hits));
+                self.account.changes[Pass::PromoteCalls] += 1;
             }
             draft.copy_own(call);
             draft.close(Exit::Jump(Edge { target: Target::Piece(next), count }));

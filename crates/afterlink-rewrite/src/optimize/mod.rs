@@ -3,6 +3,7 @@
 //! Decisions that span functions come first and are kept in a [`Plan`]. Each function is then recovered,
 //! rewritten and assembled on its own, so that only a few are in memory at a time.
 
+mod account;
 mod align;
 mod block_order;
 mod budget;
@@ -16,12 +17,12 @@ mod propagate;
 mod tails;
 mod thread;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
 use afterlink_binary::{Function, Pin, Program};
 use afterlink_profile::Profile;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::account::Sketch;
+pub use self::account::{Account, Changes, Stretch, Successor};
 use self::evidence::Measured;
 pub(crate) use self::evidence::{Evidence, Weighted};
 use self::fold::Folding;
@@ -43,19 +44,13 @@ struct Plan<'a> {
     templates: FxHashMap<u64, Template>,
     /// The functions whose pointers will lead to their copies.
     redirected: FxHashSet<u64>,
-    changes: [AtomicU64; Pass::ALL.len()],
+    /// Whether accounts are to list the pieces of their copies.
+    lists_pieces: bool,
 }
 
 impl Plan<'_> {
     fn runs(&self, pass: Pass) -> bool {
         self.options.runs(pass)
-    }
-
-    /// Notes for the summary that `pass` has changed some places.
-    fn note(&self, pass: Pass, places: u64) {
-        if places > 0 {
-            self.changes[pass as usize].fetch_add(places, Relaxed);
-        }
     }
 
     /// Whether `count` is at least this many parts per million of all executed instructions. Thresholds are
@@ -67,50 +62,78 @@ impl Plan<'_> {
 
 /// Copies and optimizes the functions that `profile` has seen run. No profile can change what the program does.
 pub fn optimize(program: &Program, profile: &Profile, options: &Options) -> Result<Output, Error> {
+    Ok(run_measured(program, profile, options, false)?.0)
+}
+
+/// Like [`optimize`], and also gives an account of each copy, by the address of its original.
+pub fn explain(
+    program: &Program,
+    profile: &Profile,
+    options: &Options,
+) -> Result<(Output, Vec<Account>), Error> {
+    run_measured(program, profile, options, true)
+}
+
+fn run_measured(
+    program: &Program,
+    profile: &Profile,
+    options: &Options,
+    lists_pieces: bool,
+) -> Result<(Output, Vec<Account>), Error> {
     let evidence = Measured::new(program, profile);
-    let Output { bytes, summary } = run(program, &evidence, options)?;
+    let (Output { bytes, summary }, accounts) = run_passes(program, &evidence, options, lists_pieces)?;
     let moved = summary.moved.iter().filter_map(|function| program.outline_at(function.address));
     let covered =
         moved.map(|index| evidence.executed(index) as f64).sum::<f64>() / evidence.instructions().max(1.0);
-    Ok(Output { bytes, summary: Summary { coverage: Some(covered.min(1.0)), ..summary } })
+    Ok((Output { bytes, summary: Summary { coverage: Some(covered.min(1.0)), ..summary } }, accounts))
 }
 
 /// Runs all passes on the counts that `evidence` gives.
 pub(crate) fn run(program: &Program, evidence: &dyn Evidence, options: &Options) -> Result<Output, Error> {
+    Ok(run_passes(program, evidence, options, false)?.0)
+}
+
+fn run_passes(
+    program: &Program,
+    evidence: &dyn Evidence,
+    options: &Options,
+    lists_pieces: bool,
+) -> Result<(Output, Vec<Account>), Error> {
     let mut pins = options.pins(program, |index| evidence.has_run(index))?;
-    let plan = make_plan(program, evidence, options, &mut pins);
+    let plan = Plan { lists_pieces, ..make_plan(program, evidence, options, &mut pins) };
 
     let phase = tracing::info_span!("optimize").entered();
     let has_own_copy = |index: usize| plan.moves[index] && plan.folding.keeper(index) == index;
     let results = crate::recover_each(program, &mut pins, has_own_copy, |index, function| {
         optimize_one(&plan, index, function)
     });
-    let (copies, callers): (Vec<Assembled>, Vec<Caller>) =
+    let (copies, (callers, mut accounts)): (Vec<Assembled>, (Vec<Caller>, Vec<Account>)) =
         budget::trim(&plan, results.into_iter().flatten().collect()).into_iter().unzip();
     drop(phase);
-    let order = link::by_temperature(&copies, &function_order::rank(&plan, &copies, &callers));
+    let order = link::by_temperature(&copies, &function_order::rank(&plan, &copies, &callers, &mut accounts));
+    account::number_pieces(&mut accounts, &order);
 
     // Some private tables count from the first entry of their original, which must then keep its value.
     let bases: FxHashSet<u64> =
         copies.iter().flat_map(|copy| &copy.tables).filter_map(|table| table.base).collect();
-    let redirected = copies
-        .iter()
-        .map(|copy| copy.address)
-        .filter(|it| plan.redirected.contains(it) && !bases.contains(it));
-    let redirected: Vec<u64> = redirected.collect();
-    plan.note(Pass::RedirectPointers, redirected.len() as u64);
+    let mut redirected = Vec::new();
+    for account in &mut accounts {
+        if plan.redirected.contains(&account.address) && !bases.contains(&account.address) {
+            account.changes[Pass::RedirectPointers] = 1;
+            redirected.push(account.address);
+        }
+    }
 
-    let before = callers.iter().map(|caller| caller.taken_branches).fold(0, u64::saturating_add);
-    let after = copies.iter().map(|copy| copy.taken_branches).fold(0, u64::saturating_add);
+    let total = |figure: &dyn Fn(&Account) -> u64| accounts.iter().map(figure).fold(0, u64::saturating_add);
     let summary = Summary {
-        taken_branches: Some((before, after)),
-        passes: Pass::ALL.iter().map(|&pass| (pass, plan.changes[pass as usize].load(Relaxed))).collect(),
+        taken_branches: Some((total(&|it| it.taken_branches.0), total(&|it| it.taken_branches.1))),
+        passes: Pass::ALL.iter().map(|&pass| (pass, total(&|it| it.changes[pass]))).collect(),
         ..Summary::new(program, &copies, &pins, |index| evidence.executed(index))?
     };
     let bytes =
         Link { program, pins: &pins, copies: &copies, order: &order, redirected: &redirected, runtime: None }
             .run()?;
-    Ok(Output { bytes, summary })
+    Ok((Output { bytes, summary }, accounts))
 }
 
 fn make_plan<'a>(
@@ -122,8 +145,8 @@ fn make_plan<'a>(
     let _phase = tracing::info_span!("plan").entered();
     let moves =
         pins.iter().enumerate().map(|(index, pin)| pin.is_none() && evidence.has_run(index)).collect();
-    let (folding, templates, redirected, changes) = Default::default();
-    let mut plan = Plan { program, options, evidence, moves, folding, templates, redirected, changes };
+    let (folding, templates, redirected, lists_pieces) = Default::default();
+    let mut plan = Plan { program, options, evidence, moves, folding, templates, redirected, lists_pieces };
     if plan.runs(Pass::Fold) {
         plan.folding = Folding::find(program, &plan.moves);
     }
@@ -147,18 +170,28 @@ fn redirectable(plan: &Plan) -> FxHashSet<u64> {
 }
 
 /// Returns `None` if the evidence leaves no block running.
-fn optimize_one<'a>(plan: &Plan<'a>, index: usize, function: Function<'a>) -> Option<(Assembled, Caller)> {
+fn optimize_one<'a>(
+    plan: &Plan<'a>,
+    index: usize,
+    function: Function<'a>,
+) -> Option<(Assembled, (Caller, Account))> {
     let (weighted, twins) = fold::weigh_with_twins(plan, index, function)?;
-    let (mut draft, inlined) = lower::draft(plan, &weighted);
-    thread::thread_jumps(plan, &mut draft);
+    let mut account = Account { address: weighted.function.address(), ..Account::default() };
+    let mut draft = lower::draft(plan, &weighted, &mut account);
+    account.changes[Pass::ThreadJumps] = thread::thread_jumps(plan, &mut draft);
     let mut sequences = block_order::arrange(plan, &draft);
-    if tails::duplicate(plan, &mut draft, &sequences[0]) {
+    if tails::duplicate(plan, &mut draft, &sequences[0], &mut account) {
         sequences = block_order::arrange(plan, &draft);
     }
-    block_order::note_changes(plan, &draft, &sequences);
-    sequences[0].alignment = align::entry_alignment(plan, &draft);
-    let caller = Caller::new(&weighted, &draft, &sequences[0], inlined);
+    block_order::note_changes(&draft, &sequences, &mut account.changes);
+    sequences[0].alignment = align::entry_alignment(plan, &draft, &mut account.changes);
+    let caller = Caller::new(&weighted, &draft, &sequences[0]);
+    let sketch = plan.lists_pieces.then(|| Sketch::new(&draft, &sequences, &account));
     let mut copy = assemble::assemble(draft, &sequences);
-    fold::admit_twins(plan, &mut copy, &twins);
-    Some((copy, caller))
+    fold::admit_twins(&mut copy, &twins, &mut account);
+    account.taken_branches = (weighted.taken_branches(), copy.taken_branches);
+    if let Some(sketch) = sketch {
+        sketch.finish(&copy, weighted.function.blocks.len(), &mut account);
+    }
+    Some((copy, (caller, account)))
 }

@@ -5,7 +5,7 @@ use afterlink_binary::x86::{self, Effect, Instruction};
 use afterlink_profile::IndirectCount;
 use iced_x86::{Code, OpKind, Register};
 
-use super::{Plan, Weighted};
+use super::{Changes, Plan, Weighted};
 use crate::Pass;
 use crate::draft::{Draft, Edge, Exit, Form, Target};
 
@@ -90,6 +90,7 @@ pub(super) fn dispatch(
     draft: &mut Draft,
     block: BlockId,
     form: PrivateForm,
+    changes: &mut Changes,
 ) {
     let Some((index, case, count)) = usual_case(plan, weighted, block, form) else {
         return draft.emit_table_load(form);
@@ -110,7 +111,7 @@ pub(super) fn dispatch(
     draft.open(other, load.ip(), rest);
     draft.context = context;
     draft.emit_table_load(PrivateForm { is_bounded: false, ..form });
-    plan.note(Pass::PromoteCases, 1);
+    changes[Pass::PromoteCases] += 1;
 }
 
 /// The index, the block and the count of the case that `block` mostly takes.

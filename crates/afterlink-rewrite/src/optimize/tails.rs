@@ -3,9 +3,9 @@
 //! It saves a taken branch, and gives the copy's own branch a history of its own. That matters most for the
 //! one dispatch that all handlers of an interpreter share.
 
-use super::Plan;
 use super::inline::scale;
 use super::propagate::Trace;
+use super::{Account, Plan};
 use crate::assemble::Sequence;
 use crate::draft::{Draft, Edge, Exit, Piece, PieceId, Target};
 use crate::{Pass, TailDuplication};
@@ -111,7 +111,7 @@ impl<'s> Layout<'s> {
 }
 
 /// Duplicates tails into the pieces of `hot`. Returns whether it changed any.
-pub(super) fn duplicate(plan: &Plan, draft: &mut Draft, hot: &Sequence) -> bool {
+pub(super) fn duplicate(plan: &Plan, draft: &mut Draft, hot: &Sequence, account: &mut Account) -> bool {
     let jump = |piece: &Piece| match piece.exit {
         Exit::Jump(Edge { target: Target::Piece(tail), count }) if plan.is_hot(count, HEAT_PER_BYTE) => {
             Some((count, tail))
@@ -136,7 +136,7 @@ pub(super) fn duplicate(plan: &Plan, draft: &mut Draft, hot: &Sequence) -> bool 
             && tails.iter().all(is_usable)
             && plan.is_hot(count, HEAT_PER_BYTE * f64::from(size))
         {
-            extend(plan, draft, head, &tails, count);
+            extend(plan, draft, head, &tails, count, account);
             is_extended[head as usize] = true;
         }
     }
@@ -194,15 +194,23 @@ fn choose(
 }
 
 /// Appends copies of `tails` to `head`, and moves the `count` runs that now take them off the originals.
-fn extend(plan: &Plan, draft: &mut Draft, head: PieceId, tails: &[PieceId], count: u64) {
+fn extend(
+    plan: &Plan,
+    draft: &mut Draft,
+    head: PieceId,
+    tails: &[PieceId],
+    count: u64,
+    account: &mut Account,
+) {
     let mut trace = Trace::new(draft, head, tails);
     let decided = trace.decided_exit().filter(|_| plan.runs(Pass::Propagate));
     if plan.runs(Pass::Propagate) {
-        plan.note(Pass::Propagate, trace.remove_moves(draft) + u64::from(decided.is_some()));
+        account.changes[Pass::Propagate] += trace.remove_moves(draft) + u64::from(decided.is_some());
     }
     let mut exit = Exit::Stop;
     for &tail in tails {
         let original = &mut draft.pieces[tail as usize];
+        account.tails.push((head, original.origin));
         let (total, mut rest) = (original.count, count);
         original.count = total.saturating_sub(count);
         exit = original.exit;
@@ -221,5 +229,5 @@ fn extend(plan: &Plan, draft: &mut Draft, head: PieceId, tails: &[PieceId], coun
         exit = Exit::Jump(if is_taken { taken } else { fall });
     }
     trace.write(draft, head, exit);
-    plan.note(Pass::DuplicateTails, 1);
+    account.changes[Pass::DuplicateTails] += 1;
 }

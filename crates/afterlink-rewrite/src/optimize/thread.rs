@@ -8,7 +8,8 @@ use crate::draft::{Draft, Exit, Target};
 /// Bounds the walk, since empty pieces can form a cycle.
 const MAX_HOPS: usize = 8;
 
-pub(super) fn thread_jumps(plan: &Plan, draft: &mut Draft) {
+/// Returns how many jumps are now passed by.
+pub(super) fn thread_jumps(plan: &Plan, draft: &mut Draft) -> u64 {
     let mut threaded = 0;
     for id in (0..draft.pieces.len()).filter(|_| plan.runs(Pass::ThreadJumps)) {
         let mut exit = draft.pieces[id].exit;
@@ -25,5 +26,5 @@ pub(super) fn thread_jumps(plan: &Plan, draft: &mut Draft) {
         }
         draft.pieces[id].exit = exit;
     }
-    plan.note(Pass::ThreadJumps, threaded);
+    threaded
 }

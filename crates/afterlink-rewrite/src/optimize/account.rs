@@ -1,0 +1,148 @@
+//! What the passes did to one function. The summary adds these up, and a report shows each.
+
+use std::ops::{Index, IndexMut};
+
+use smallvec::SmallVec;
+
+use crate::Pass;
+use crate::assemble::{Assembled, Sequence};
+use crate::draft::{Draft, Exit, PieceId, Target};
+use crate::link::FragmentId;
+
+/// How many places each pass changed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Changes([u64; Pass::ALL.len()]);
+
+impl Index<Pass> for Changes {
+    type Output = u64;
+
+    fn index(&self, pass: Pass) -> &u64 {
+        &self.0[pass as usize]
+    }
+}
+
+impl IndexMut<Pass> for Changes {
+    fn index_mut(&mut self, pass: Pass) -> &mut u64 {
+        &mut self.0[pass as usize]
+    }
+}
+
+/// How the copy of one function came about. Addresses are those of the input.
+#[derive(Clone, Debug, Default)]
+pub struct Account {
+    /// The original's main entry.
+    pub address: u64,
+    /// The main entries of the other functions that share the copy. Its counts include theirs.
+    pub twins: Vec<u64>,
+    /// What the passes changed.
+    pub changes: Changes,
+    /// Taken direct jumps by the profile, before and after.
+    pub taken_branches: (u64, u64),
+    /// The callee and the count of each call that is inlined.
+    pub inlined: Vec<(u64, u64)>,
+    /// The callee and the count of each test for the target of an indirect call.
+    pub promoted: Vec<(u64, u64)>,
+    /// The copy's pieces, by rising address. The entry's comes first.
+    pub pieces: Vec<Stretch>,
+    /// For each block of the original, the position in `pieces` at which its copy starts, if it has one.
+    pub starts: Vec<Option<u32>>,
+    /// Each piece that was extended, with the origin of a tail that it got.
+    pub(super) tails: Vec<(PieceId, u64)>,
+}
+
+/// A piece of a copy: straight-line code with the jumps that end it.
+#[derive(Clone, Debug, Default)]
+pub struct Stretch {
+    /// Its position in the output's address map, which gives its address and its origin.
+    pub in_map: usize,
+    /// Its size in bytes.
+    pub size: u32,
+    /// How often the profile would run it.
+    pub count: u64,
+    /// Whether it lies in the cold part.
+    pub is_cold: bool,
+    /// The origins of the tails that were duplicated into it.
+    pub tails: Vec<u64>,
+    /// Where its direct jumps and its end lead, and how often.
+    pub exits: SmallVec<[(Successor, u64); 2]>,
+    /// Whether it ends in a return, a trap or an indirect jump.
+    pub stops: bool,
+}
+
+/// Where a [`Stretch`] leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Successor {
+    /// To the one at this position in [`Account::pieces`].
+    Piece(u32),
+    /// To this address of the input, or to the copy of the function there.
+    Outside(u64),
+}
+
+/// The pieces of a draft in their final order, kept until assembling has given them sizes.
+pub(super) struct Sketch(Vec<(PieceId, Stretch)>);
+
+impl Sketch {
+    pub fn new(draft: &Draft, sequences: &[Sequence], account: &Account) -> Self {
+        let mut tails = vec![Vec::new(); draft.pieces.len()];
+        account.tails.iter().for_each(|&(head, origin)| tails[head as usize].push(origin));
+        let describe = |&id: &PieceId| {
+            let piece = &draft.pieces[id as usize];
+            let exits = piece.exit.edges().filter_map(|edge| match edge.target {
+                Target::Piece(next) => Some((Successor::Piece(next), edge.count)),
+                Target::Entry(to) | Target::Original(to) => Some((Successor::Outside(to), edge.count)),
+                _ => None,
+            });
+            // The test for a usual case leaves from the middle of its piece.
+            let early = draft.fixups_of(piece).iter().filter_map(|fixup| match fixup.target {
+                Target::Piece(next) => {
+                    Some((Successor::Piece(next), draft.pieces[next as usize].count.min(piece.count)))
+                }
+                _ => None,
+            });
+            let stretch = Stretch {
+                count: piece.count,
+                tails: std::mem::take(&mut tails[id as usize]),
+                exits: exits.chain(early).collect(),
+                stops: matches!(piece.exit, Exit::Stop),
+                ..Stretch::default()
+            };
+            (id, stretch)
+        };
+        Self(sequences.iter().flat_map(|sequence| &sequence.pieces).map(describe).collect())
+    }
+
+    /// Lists the pieces in `account`, of a function with this many `blocks`. Those with no bytes are left out, as in
+    /// the address map. Each falls through to the next.
+    pub fn finish(self, copy: &Assembled, blocks: usize, account: &mut Account) {
+        let place = |id: PieceId| copy.places[id as usize];
+        let following: Vec<_> = self.0.iter().skip(1).map(|&(id, _)| Some(place(id))).chain([None]).collect();
+        let (mut pieces, mut positions) = (Vec::with_capacity(self.0.len()), vec![None; copy.places.len()]);
+        for ((id, stretch), next) in self.0.into_iter().zip(following) {
+            let (fragment, start) = (place(id).fragment, place(id).offset);
+            let end = next
+                .filter(|next| next.fragment == fragment)
+                .map_or(copy.fragments[fragment as usize].bytes.len() as u32, |next| next.offset);
+            positions[id as usize] = Some(pieces.len() as u32);
+            if end > start {
+                pieces.push(Stretch { size: end - start, is_cold: fragment > 0, ..stretch });
+            }
+        }
+        for (successor, _) in pieces.iter_mut().flat_map(|piece| &mut piece.exits) {
+            if let Successor::Piece(id) = successor {
+                *id = positions[*id as usize].expect("every piece that is referred to is placed");
+            }
+        }
+        positions.truncate(blocks);
+        (account.pieces, account.starts) = (pieces, positions);
+    }
+}
+
+/// Tells each piece its position in the address map, which lists the fragments in `order`.
+pub(super) fn number_pieces(accounts: &mut [Account], order: &[FragmentId]) {
+    let mut positions = 0..;
+    for id in order {
+        let pieces = accounts[id.copy as usize].pieces.iter_mut();
+        let of_fragment = pieces.filter(|piece| piece.is_cold == (id.fragment > 0));
+        of_fragment.zip(&mut positions).for_each(|(piece, position)| piece.in_map = position);
+    }
+}
