@@ -27,30 +27,9 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Instrument, train, optimize and check, all in one
-    #[command(after_help = "Examples:\n  \
-        afterlink tune ./app -o app.fast -- {} --input typical.dat\n  \
-        afterlink tune \"$(cc -print-prog-name=cc1)\" -o cc1.fast -- make -B\n  \
-        afterlink tune ./app lib/libcore.so -o fast/ -- {} --input typical.dat")]
-    #[command(mut_group("Sampling", |group| group.requires("sample")))]
-    Tune {
-        #[command(flatten)]
-        rewrite: Rewrite,
-        /// More files to tune in the same run. OUT is then a directory
-        #[arg(value_name = "LIBRARY")]
-        others: Vec<PathBuf>,
-        /// Also keep the profile, for later use with `optimize`. With several files, a directory
-        #[arg(long, value_name = "FILE")]
-        save_profile: Option<PathBuf>,
-        /// Sample BINARY itself while the command runs, instead of instrumenting a copy
-        #[arg(long)]
-        sample: bool,
-        /// The training command. `{}` stands for the instrumented copy of BINARY. With no `{}`, the
-        /// command sees that copy at BINARY's own path
-        #[arg(last = true, required = true)]
-        command: Vec<OsString>,
-        #[command(flatten)]
-        sampling: Sampling,
-    },
+    Tune(crate::tune::Arguments),
+    #[command(flatten)]
+    Compare(crate::compare::Command),
     /// Write a profile by sampling the untouched binary. Ctrl-C ends the recording and keeps it
     #[command(after_help = "Examples:\n  \
         afterlink record ./app -o app.profile -- {} --input typical.dat\n  \
@@ -185,7 +164,7 @@ fn selector(text: &str) -> Result<Selector, &'static str> {
     u64::from_str_radix(digits, 16).map(Selector::Address).map_err(|_| "not a hexadecimal address")
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
     number.and_then(|it| Duration::try_from_secs_f64(it).ok()).ok_or("not a number of seconds")
 }

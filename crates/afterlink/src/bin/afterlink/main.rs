@@ -3,23 +3,25 @@
 mod arguments;
 mod bolt;
 mod cfg;
+mod compare;
 mod json;
+mod output;
 mod profile;
 mod progress;
 mod reply;
 mod report;
 mod text;
 mod timings;
+mod tune;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use afterlink::{
-    Error, InstrumentOptions, OptimizeOptions, RecordOptions, StressOptions, Subject, TuneOptions,
-};
+use afterlink::{InstrumentOptions, OptimizeOptions, RecordOptions, StressOptions, Subject};
 use clap::Parser;
 
 use arguments::{Arguments, Command};
+use output::Status;
 use progress::Progress;
 use reply::Reply;
 
@@ -37,45 +39,16 @@ fn main() -> ExitCode {
     }
     let result = run(&arguments);
     timings::print();
-    let reply = match result {
-        Ok(Some(reply)) => reply,
-        Ok(None) => return ExitCode::SUCCESS,
-        Err(error) => return fail(&error.to_string(), arguments.json),
-    };
-    let mut out = BufWriter::new(io::stdout().lock());
-    let printed =
-        if arguments.json { writeln!(out, "{}", json::reply(&reply)) } else { text::reply(&mut out, &reply) };
-    match printed.and_then(|()| out.flush()) {
-        // A reader such as `head` may leave early.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            fail(&format!("cannot print the report: {error}"), false)
-        }
-        _ => ExitCode::SUCCESS,
-    }
+    result.unwrap_or_else(|error| fail(&error.to_string(), arguments.json))
 }
 
-/// Returns no reply for a command that prints as it goes.
-fn run(arguments: &Arguments) -> Result<Option<Reply<'_>>, Error> {
+fn run(arguments: &Arguments) -> Status {
     afterlink::supervise_process()?;
     let display = Progress::new();
     let progress = |stage| display.show(stage);
     let reply = match &arguments.command {
-        Command::Tune { rewrite, others, save_profile, sample, command, sampling } => {
-            let options = TuneOptions {
-                binary: rewrite.binary.clone(),
-                output: rewrite.output.clone(),
-                command: command.clone(),
-                command_output_to_stderr: arguments.json,
-                sample: sample.then(|| sampling.options()),
-                save_profile: save_profile.clone(),
-                rewrite: rewrite.options(),
-            };
-            Ok(if others.is_empty() {
-                Reply::rewritten(rewrite, afterlink::tune(&options, progress)?)
-            } else {
-                Reply::several(rewrite, afterlink::tune_together(&options, others, progress)?)
-            })
-        }
+        Command::Tune(wanted) => return tune::run(wanted, arguments.json),
+        Command::Compare(command) => return compare::run(command, arguments.json),
         Command::Record { binary, output, pid, duration, command, sampling } => {
             let subject = match *pid {
                 Some(pid) => Subject::Process { pid, duration: *duration },
@@ -83,7 +56,7 @@ fn run(arguments: &Arguments) -> Result<Option<Reply<'_>>, Error> {
             };
             let (binary, sampling) = (binary.clone(), sampling.options());
             let options = RecordOptions { binary, output: output.clone(), subject, sampling };
-            Ok(Reply::Recorded { output, recorded: afterlink::record(&options, progress)? })
+            Reply::Recorded { output, recorded: afterlink::record(&options, progress)? }
         }
         Command::Instrument { rewrite, profile } => {
             let options = InstrumentOptions {
@@ -92,7 +65,7 @@ fn run(arguments: &Arguments) -> Result<Option<Reply<'_>>, Error> {
                 profile: profile.clone(),
                 rewrite: rewrite.options(),
             };
-            Ok(Reply::rewritten(rewrite, afterlink::instrument(&options, progress)?))
+            Reply::rewritten(rewrite, afterlink::instrument(&options, progress)?)
         }
         Command::Optimize { rewrite, profiles, recorded_on } => {
             let options = OptimizeOptions {
@@ -102,7 +75,7 @@ fn run(arguments: &Arguments) -> Result<Option<Reply<'_>>, Error> {
                 recorded_on: recorded_on.clone(),
                 rewrite: rewrite.options(),
             };
-            Ok(Reply::rewritten(rewrite, afterlink::optimize(&options, progress)?))
+            Reply::rewritten(rewrite, afterlink::optimize(&options, progress)?)
         }
         Command::Stress { rewrite, seed } => {
             let options = StressOptions {
@@ -111,17 +84,24 @@ fn run(arguments: &Arguments) -> Result<Option<Reply<'_>>, Error> {
                 seed: *seed,
                 rewrite: rewrite.options(),
             };
-            Ok(Reply::rewritten(rewrite, afterlink::stress(&options, progress)?))
+            Reply::rewritten(rewrite, afterlink::stress(&options, progress)?)
         }
         Command::Verify { binary, output } => {
             progress(afterlink::Stage::Checking);
-            Ok(Reply::Verified { output, report: afterlink::verify(binary, output)? })
+            Reply::Verified { output, report: afterlink::verify(binary, output)? }
         }
-        Command::Cfg(wanted) => return cfg::print(wanted, arguments.json).map(|()| None),
-        Command::Report(command) => return report::run(command, arguments.json, &progress).map(|()| None),
-        Command::Profile(command) => profile::run(command).map(Reply::Profile),
+        Command::Cfg(wanted) => {
+            cfg::print(wanted, arguments.json)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        Command::Report(command) => {
+            report::run(command, arguments.json, &progress)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        Command::Profile(command) => Reply::Profile(profile::run(command)?),
     };
-    reply.map(Some)
+    drop(display);
+    output::reply(&reply, arguments.json)
 }
 
 fn fail(message: &str, json: bool) -> ExitCode {
@@ -129,8 +109,7 @@ fn fail(message: &str, json: bool) -> ExitCode {
     if json {
         let _ = writeln!(io::stdout(), "{}", json::error(message));
     }
-    let lines: Vec<String> = message.lines().map(text::printable).collect();
-    let _ = writeln!(io::stderr(), "afterlink: {}", lines.join("\n"));
+    output::complain(message);
     ExitCode::FAILURE
 }
 
