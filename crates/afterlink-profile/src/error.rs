@@ -67,6 +67,9 @@ pub enum Error {
          name the build to match them to with --binary"
     )]
     DifferentBinaries(u128, u128),
+    /// A bundle was given where the binary is not known.
+    #[error("it holds profiles of several binaries; name the one of interest with --binary")]
+    SeveralBinaries,
     /// The place for a live file is taken by something else.
     #[error("exists and is not this instrumented program's counter file; remove it or choose another path")]
     Occupied,

@@ -7,11 +7,13 @@
 //! | Source | Becomes a profile by |
 //! |---|---|
 //! | A file in any format, of this build or another | [`Recording::read`], then [`Recording::fit`] |
+//! | A file with profiles of several binaries | [`Bundle::add_file`], then [`Bundle::fit`] |
 //! | Samples | [`events::Events::into_profile`] |
 //! | Samples of an optimized file | [`mapped::map_back`], then [`Recording::fit`] |
 
 mod aggregated;
 pub mod attach;
+mod bundle;
 mod codec;
 mod compare;
 mod error;
@@ -31,6 +33,7 @@ mod stored;
 mod text;
 
 pub use aggregated::Aggregated;
+pub use bundle::Bundle;
 pub use compare::{Difference, Disagreement, Label, Overview};
 pub use error::Error;
 pub use fdata::Fdata;

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use crate::fdata::{MAPPED_HEADER, SAMPLES_HEADER};
 use crate::text::{self, Fields};
-use crate::{Aggregated, Error, Fdata, Profile, attach, live, mapped, stale, stored};
+use crate::{Aggregated, Bundle, Error, Fdata, Profile, attach, mapped, stale};
 
 /// How much of a text is searched for its first record.
 const HEAD_SIZE: u64 = 64 << 10;
@@ -86,7 +86,10 @@ impl Recording {
         let (mut head, mut text) = (Vec::new(), Vec::new());
         file.take(HEAD_SIZE).read_to_end(&mut head)?;
         file.rewind()?;
-        if head.starts_with(&live::MAGIC) || head.starts_with(&stored::MAGIC) {
+        if Bundle::starts(&head) {
+            return Err(Error::SeveralBinaries);
+        }
+        if Bundle::takes(&head) {
             return Ok(Self::Shaped(Profile::default()));
         }
         text::decoded(head.as_slice()).read_to_end(&mut text)?;

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use afterlink_binary::{Binary, Program};
-use afterlink_profile::{Fitted, Profile, Recording, mapped};
+use afterlink_profile::{Bundle, Fitted, Profile, Recording, mapped};
 use afterlink_sample::{Events, perf};
 
 use crate::Error;
@@ -51,7 +51,8 @@ pub(crate) fn sum(
     // Inference does better on all samples at once. Each pool also lists its entries in `matches`.
     let mut pools = BTreeMap::<u64, (Events, Vec<usize>)>::new();
     for &(file, weight) in files {
-        let (format, share) = if is_perf_data(file)? {
+        let head = head(file)?;
+        let (format, share) = if perf::is_perf_data(&head) {
             let sampled =
                 perf::read(file, matcher.other.unwrap_or(program.binary), recorded_on.unwrap_or(path))
                     .map_err(Error::PerfData)?;
@@ -60,10 +61,16 @@ pub(crate) fn sum(
             members.push(matches.len());
             ("perf.data", sampled.matched as f64 / sampled.total as f64)
         } else {
-            let recording = Recording::read(file, 1)?;
-            let format = recording.format();
-            has_samples |= !matches!(recording, Recording::Shaped(_));
-            let Fitted { profile, matched } = matcher.checked(file, matcher.fit(recording)?)?;
+            let (format, fitted) = if Bundle::starts(&head) {
+                let mut bundle = Bundle::default();
+                bundle.add_file(file)?;
+                ("afterlink", bundle.fit(program))
+            } else {
+                let recording = Recording::read(file, 1)?;
+                has_samples |= !matches!(recording, Recording::Shaped(_));
+                (recording.format(), matcher.fit(recording)?)
+            };
+            let Fitted { profile, matched } = matcher.checked(file, fitted)?;
             add(profile, weight)?;
             (format, matched)
         };
@@ -84,10 +91,15 @@ pub(crate) fn sum(
 }
 
 pub(crate) fn is_perf_data(path: &Path) -> Result<bool, Error> {
+    Ok(perf::is_perf_data(&head(path)?))
+}
+
+/// Enough of a file's first bytes to tell the binary formats apart.
+pub(crate) fn head(path: &Path) -> Result<Vec<u8>, Error> {
     require_regular_file(path)?;
     let mut head = Vec::new();
     File::open(path).and_then(|file| file.take(8).read_to_end(&mut head)).map_err(Error::reading(path))?;
-    Ok(perf::is_perf_data(&head))
+    Ok(head)
 }
 
 struct Matcher<'a> {

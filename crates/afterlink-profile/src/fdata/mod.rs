@@ -13,8 +13,8 @@ mod symbols;
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 
-use afterlink_binary::Function;
 use afterlink_binary::function::{BlockId, End};
+use afterlink_binary::{Binary, Function};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -112,6 +112,12 @@ impl Fdata {
             }
         }
         Ok(())
+    }
+
+    /// Every name by which BOLT knows a function of `binary`, with its address.
+    pub fn function_names(binary: &Binary) -> impl Iterator<Item = (String, u64)> {
+        let functions = symbols::aliases(binary).into_iter().filter(|alias| alias.is_function);
+        functions.map(|alias| (String::from_utf8_lossy(&alias.name).into_owned(), alias.address))
     }
 
     /// Whether it counts samples, not branches.
