@@ -84,6 +84,23 @@ pub enum Error {
     /// No profile holds a count.
     #[error("the profile is empty; run the instrumented copy on a typical workload first")]
     EmptyProfile,
+    /// A profile that training should have created is missing.
+    #[error("there is no profile {0}; run the instrumented program first, with that directory in place")]
+    NoProfile(PathBuf),
+    /// Profiles to be merged with no binary are partly afterlink's and partly BOLT's.
+    #[error(
+        "{own} is in afterlink's format and {text} in BOLT's; remove the older, \
+         or add them up with `afterlink profile merge --binary`"
+    )]
+    MixedProfiles {
+        /// One of afterlink's.
+        own: PathBuf,
+        /// One of BOLT's.
+        text: PathBuf,
+    },
+    /// Something other than a link to afterlink has the name of one of BOLT's tools.
+    #[error("{0} exists and is no link to afterlink; choose another directory, and put that first on PATH")]
+    NameTaken(PathBuf),
     /// Almost nothing of a profile applies to the binary.
     #[error(
         "only {:.1}% of {profile} matches {binary}, so it seems to be a profile of another program; \

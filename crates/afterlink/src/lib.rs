@@ -28,6 +28,7 @@
 //! The work runs on the current `rayon` thread pool, and gives the same bytes for any number of
 //! threads. Each phase opens a `tracing` span.
 
+pub mod bolt;
 pub mod cfg;
 mod checked;
 mod cleanup;

@@ -13,6 +13,11 @@ use clap::{Args, Parser, Subcommand};
 /// It works on finished executables and shared libraries, stripped ones included. Start with `tune`.
 #[derive(Parser)]
 #[command(name = "afterlink", version)]
+#[command(after_help = "Examples:\n  \
+    afterlink tune ./app -o app.fast -- {} --input typical.dat\n  \
+    cargo afterlink -- {} --input typical.dat\n  \
+    afterlink help tune\n\n\
+    The exit status is 0 on success, 1 on failure and 2 for a usage error.")]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -28,6 +33,8 @@ pub struct Arguments {
 pub enum Command {
     /// Instrument, train, optimize and check, all in one
     Tune(crate::tune::Arguments),
+    /// Build a Cargo project and tune the result. `cargo afterlink` is the same
+    Cargo(Box<crate::cargo::Cargo>),
     #[command(flatten)]
     Compare(crate::compare::Command),
     /// Write a profile by sampling the untouched binary. Ctrl-C ends the recording and keeps it
@@ -53,6 +60,8 @@ pub enum Command {
         sampling: Sampling,
     },
     /// Write a copy that counts what it executes
+    #[command(after_help = "Examples:\n  \
+        afterlink instrument ./server -o server.counting --profile /var/lib/server/live")]
     Instrument {
         #[command(flatten)]
         rewrite: Rewrite,
@@ -61,6 +70,9 @@ pub enum Command {
         profile: PathBuf,
     },
     /// Write an optimized copy, guided by profiles
+    #[command(after_help = "Examples:\n  \
+        afterlink optimize ./server --profile /var/lib/server/live -o server.fast\n  \
+        afterlink optimize ./app --profile perf.data --recorded-on app.old -o app.fast")]
     Optimize {
         #[command(flatten)]
         rewrite: Rewrite,
@@ -73,6 +85,8 @@ pub enum Command {
         recorded_on: Option<PathBuf>,
     },
     /// Check that a rewritten file means the same as its input
+    #[command(after_help = "Examples:\n  \
+        afterlink verify ./app app.fast")]
     Verify {
         /// The original file
         binary: PathBuf,
@@ -81,6 +95,8 @@ pub enum Command {
         output: PathBuf,
     },
     /// Write a copy with all movable code in random order, to test afterlink on a program
+    #[command(after_help = "Examples:\n  \
+        afterlink stress ./app -o app.shuffled --seed 7 && ./run-tests app.shuffled")]
     Stress {
         #[command(flatten)]
         rewrite: Rewrite,
@@ -94,7 +110,12 @@ pub enum Command {
     Report(crate::report::Command),
     /// Show, merge, convert and compare profiles
     #[command(subcommand)]
+    #[command(after_help = "Examples:\n  \
+        afterlink profile show app.profile\n  \
+        afterlink profile merge host-*.profile -o fleet.profile")]
     Profile(crate::profile::Command),
+    #[command(flatten)]
+    Install(crate::install::Command),
 }
 
 /// How to sample.
@@ -129,6 +150,19 @@ pub struct Rewrite {
     /// List each function moved, and each left alone with its reason
     #[arg(long, help_heading = "Reporting")]
     pub list: bool,
+    #[command(flatten)]
+    narrowing: Narrowing,
+}
+
+impl Rewrite {
+    pub fn options(&self) -> RewriteOptions {
+        self.narrowing.options()
+    }
+}
+
+/// Which functions move, and which passes run.
+#[derive(Args)]
+pub struct Narrowing {
     /// Move only this function (repeatable)
     #[arg(long, value_name = "NAME|0xADDRESS", value_parser = selector, help_heading = "Narrowing down")]
     only: Vec<Selector>,
@@ -146,7 +180,7 @@ pub struct Rewrite {
     tail_duplication: Option<TailDuplication>,
 }
 
-impl Rewrite {
+impl Narrowing {
     pub fn options(&self) -> RewriteOptions {
         let selection =
             Selection { only: self.only.clone(), skip: self.skip.clone(), max_functions: self.max_functions };

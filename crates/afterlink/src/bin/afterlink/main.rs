@@ -2,8 +2,10 @@
 
 mod arguments;
 mod bolt;
+mod cargo;
 mod cfg;
 mod compare;
+mod install;
 mod json;
 mod output;
 mod profile;
@@ -33,21 +35,27 @@ fn main() -> ExitCode {
     if let Some(status) = bolt::run_if_called_as_tool() {
         return status;
     }
-    let arguments = Arguments::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
+    let mut arguments = Arguments::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
     if arguments.timings {
         timings::enable();
     }
-    let result = run(&arguments);
+    let result = run(&mut arguments);
     timings::print();
     result.unwrap_or_else(|error| fail(&error.to_string(), arguments.json))
 }
 
-fn run(arguments: &Arguments) -> Status {
+fn run(arguments: &mut Arguments) -> Status {
+    // A daemon that the build starts, such as a compiler cache, is not to be stopped with the training command.
+    if let Command::Cargo(cargo) = &mut arguments.command {
+        cargo.build()?;
+    }
     afterlink::supervise_process()?;
     let display = Progress::new();
     let progress = |stage| display.show(stage);
     let reply = match &arguments.command {
         Command::Tune(wanted) => return tune::run(wanted, arguments.json),
+        Command::Cargo(cargo) => return tune::run(&cargo.tune, arguments.json),
+        Command::Install(command) => return install::run(command, arguments.json),
         Command::Compare(command) => return compare::run(command, arguments.json),
         Command::Record { binary, output, pid, duration, command, sampling } => {
             let subject = match *pid {
@@ -94,10 +102,7 @@ fn run(arguments: &Arguments) -> Status {
             cfg::print(wanted, arguments.json)?;
             return Ok(ExitCode::SUCCESS);
         }
-        Command::Report(command) => {
-            report::run(command, arguments.json, &progress)?;
-            return Ok(ExitCode::SUCCESS);
-        }
+        Command::Report(command) => return report::run(command, arguments.json),
         Command::Profile(command) => Reply::Profile(profile::run(command)?),
     };
     drop(display);

@@ -13,6 +13,9 @@ use crate::text::{self, path, percent};
 #[derive(Subcommand)]
 pub enum Command {
     /// Sum a profile up, with its hottest functions
+    #[command(after_help = "Examples:\n  \
+        afterlink profile show app.profile --top 20\n  \
+        afterlink profile show perf.data --binary ./app")]
     Show {
         /// A profile in any format
         file: PathBuf,
@@ -46,6 +49,8 @@ pub enum Command {
         target: Target,
     },
     /// Tell how far two profiles overlap, and where they differ
+    #[command(after_help = "Examples:\n  \
+        afterlink profile diff monday.profile friday.profile")]
     Diff {
         /// A profile in any format
         first: PathBuf,
@@ -57,11 +62,15 @@ pub enum Command {
         matching: Matching,
     },
     /// Set the counts of a live profile to zero, for instance after a warm-up
+    #[command(after_help = "Examples:\n  \
+        afterlink profile reset /var/lib/server/live")]
     Reset {
         /// The live profile
         file: PathBuf,
     },
     /// Store the present counts of a live profile in a compact file
+    #[command(after_help = "Examples:\n  \
+        afterlink profile save /var/lib/server/live -o server.profile")]
     Save {
         /// The live profile
         file: PathBuf,

@@ -1,10 +1,10 @@
 //! The commands that explain a profile and a rewrite.
 
-use afterlink::{Error, Stage};
+use crate::output::Status;
 
 #[derive(clap::Subcommand)]
 pub enum Command {}
 
-pub fn run(command: &Command, _json: bool, _progress: &dyn Fn(Stage)) -> Result<(), Error> {
+pub fn run(command: &Command, _json: bool) -> Status {
     match *command {}
 }

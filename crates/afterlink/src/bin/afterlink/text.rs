@@ -136,7 +136,7 @@ fn count(number: usize) -> HumanCount {
     HumanCount(number as u64)
 }
 
-fn change(before: u64, after: u64) -> String {
+pub fn change(before: u64, after: u64) -> String {
     if before == 0 {
         return String::new();
     }
