@@ -66,6 +66,7 @@ fn clang_merges_the_profiles_of_two_files_into_one() {
 fn processes_add_up_wherever_the_copy_goes() {
     with_links().run(
         "llvm-bolt-22 -instrument machine -instrumentation-file later/p -instrumentation-file-append-pid -o copy
+         ./copy 2> warning; grep -q 'not counted' warning
          mkdir later away; strip copy -o away/renamed
          (cd away; ./renamed 5; rm ../later/*; for _ in 1 2 3; do ./renamed; done)
          merge-fdata-22 later/p.[0-9]*.fdata > merged

@@ -65,6 +65,17 @@ fn several_binaries_are_tuned_together() {
 }
 
 #[test]
+fn training_through_cargo_is_explained_and_harms_nothing() {
+    let sandbox = project();
+    sandbox.run(&format!("{CARGO} build --release --bin first; cp target/release/first original"));
+    if sandbox.has_namespaces() {
+        sandbox
+            .refuses(&format!("{CARGO} afterlink --bin first -- cargo run -r --bin first"), "`{} ARGUMENTS`");
+        sandbox.run("cmp original target/release/first");
+    }
+}
+
+#[test]
 fn a_cdylib_is_tuned() {
     let greeting = project().run(&format!(
         "echo 'void greet(void); int main() {{ greet(); }}' > host.c

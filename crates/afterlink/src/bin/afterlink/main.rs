@@ -54,7 +54,7 @@ fn run(arguments: &mut Arguments) -> Status {
     let progress = |stage| display.show(stage);
     let reply = match &arguments.command {
         Command::Tune(wanted) => return tune::run(wanted, arguments.json),
-        Command::Cargo(cargo) => return tune::run(&cargo.tune, arguments.json),
+        Command::Cargo(cargo) => return cargo.tune(arguments.json),
         Command::Install(command) => return install::run(command, arguments.json),
         Command::Compare(command) => return compare::run(command, arguments.json),
         Command::Record { binary, output, pid, duration, command, sampling } => {

@@ -6,7 +6,7 @@ const MET_SWITCHES: &str = "
     allow-stripped ba basic-events dyno-stats enable-bat infer-stale-profile inline-all inline-ap
     inline-small-functions instrument-calls instrumentation-no-counters-clear instrumentation-wait-forks
     lite nl no-huge-pages pa relocs reorder-functions-use-hot-size split-all-cold split-eh
-    update-debug-sections use-gnu-stack";
+    tail-duplication-const-copy-propagation update-debug-sections use-gnu-stack";
 
 /// The same, with a value.
 const MET_SETTINGS: &str = "
@@ -48,24 +48,27 @@ const UNUSED_SWITCHES: &str = "
 /// The same, with a value.
 const UNUSED_SETTINGS: &str = "
     align-blocks-min-size align-blocks-threshold align-functions align-functions-max-bytes align-text
-    alt-inst-feature-size block-alignment bolt-id bolt-seed break-funcs cold-threshold comp-dir-override
-    cu-processing-batch-size custom-allocation-vma data2 debug-thread-count dump-cg dump-dot-func
-    dwarf-output-path dwp dyno-stats-scale execution-count-threshold force-inline frame-opt function-order
-    hot-text-move-sections icp-calls-remaining-percent-threshold icp-calls-topn
-    icp-calls-total-percent-threshold icp-funcs icp-jt-remaining-percent-threshold icp-jt-topn
-    icp-jt-total-percent-threshold icp-mp-threshold icp-top-callsites icp-topn
-    indirect-call-promotion-calls-topn indirect-call-promotion-jump-tables-topn
+    alt-inst-feature-size block-alignment bolt-id bolt-seed break-funcs call-power call-scale
+    cold-threshold comp-dir-override cu-processing-batch-size custom-allocation-vma data2
+    debug-thread-count dump-cg dump-dot-func dwarf-output-path dwp dyno-stats-scale
+    execution-count-threshold force-inline frame-opt function-order hot-text-move-sections
+    icp-calls-remaining-percent-threshold icp-calls-topn icp-calls-total-percent-threshold icp-funcs
+    icp-jt-remaining-percent-threshold icp-jt-topn icp-jt-total-percent-threshold icp-mp-threshold
+    icp-top-callsites icp-topn indirect-call-promotion-calls-topn indirect-call-promotion-jump-tables-topn
     indirect-call-promotion-mispredict-threshold indirect-call-promotion-topn inline-limit
-    inline-max-iters inline-small-functions-bytes instrumentation-max-size itrace lite-threshold-count
-    lite-threshold-pct log-file max-data-relocations max-samples memcpy1-spec
-    name-similarity-function-matching-threshold pad-funcs pad-funcs-before peepholes
+    inline-max-iters inline-small-functions-bytes instrumentation-max-size itrace jump-power
+    lite-threshold-count lite-threshold-pct log-file max-data-relocations max-samples max-samples
+    memcpy1-spec name-similarity-function-matching-threshold pad-funcs pad-funcs-before peepholes
     percentile-for-profile-quality-check pid print-dyno-opcode-stats print-function-statistics print-only
     print-only-file print-pseudo-probes print-sorted-by print-sorted-by-order r11-availability
     reorder-data reorder-data-algo reorder-data-max-bytes reorder-data-max-symbols reorder-skip-symbols
     reorder-symbols report-bad-layout runtime-hugify-lib runtime-instrumentation-lib runtime-lib-init-hook
     sctc-mode shrink-wrapping-threshold skip-inline split-align-threshold split-strategy split-threshold
-    stale-matching-max-func-size stale-matching-min-matched-block stale-threshold tasks-per-thread
-    top-called-limit top-functions-for-profile-quality-check tsp-threshold v";
+    stale-matching-max-func-size stale-matching-min-matched-block stale-threshold
+    tail-duplication-cache-backward-weight tail-duplication-max-cache-distance
+    tail-duplication-maximum-duplication tail-duplication-minimum-duplication
+    tail-duplication-minimum-offset tasks-per-thread top-called-limit
+    top-functions-for-profile-quality-check tsp-threshold v";
 
 /// A flag that is accepted and changes nothing.
 pub struct Inert {

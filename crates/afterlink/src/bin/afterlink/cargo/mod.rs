@@ -10,20 +10,24 @@ use clap::Arg;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use self::build::Build;
+use crate::output::Status;
 use crate::tune;
+
+const THROUGH_CARGO: &str = "Cargo cannot run the copy under training; write `{} ARGUMENTS` for `cargo run`";
 
 #[derive(clap::Args)]
 #[command(
     mut_args(for_cargo),
     override_usage = "cargo afterlink [OPTIONS] [NAME] [LIBRARY]... -- <COMMAND>..."
 )]
+#[command(version)]
 #[command(after_help = "Examples:\n  \
     cargo afterlink -- {} --input typical.dat\n  \
     cargo afterlink -p server --features tls --measure -- ./load-test {}\n  \
     cargo afterlink --workspace -- ./scripts/typical-day")]
 pub struct Cargo {
     #[command(flatten)]
-    pub tune: tune::Arguments,
+    tune: tune::Arguments,
     #[command(flatten)]
     build: Build,
 }
@@ -82,6 +86,17 @@ impl Cargo {
         }
         rewrite.binary = binary;
         Ok(())
+    }
+
+    /// Tunes what [`build`](Self::build) has made.
+    pub fn tune(&self, json: bool) -> Status {
+        use afterlink::Error::{NeverRan, TrainingFailed};
+        // Such a command may also be a load generator's, so it is not refused in advance.
+        let is_cargo = name(self.tune.command[0].as_ref()) == "cargo";
+        tune::run(&self.tune, json).map_err(|error| match error.downcast_ref() {
+            Some(TrainingFailed(_) | NeverRan(_)) if is_cargo => format!("{error}\n{THROUGH_CARGO}").into(),
+            _ => error,
+        })
     }
 
     /// Which of `files` is the one that `{}` stands for.
