@@ -193,7 +193,7 @@ impl Narrowing {
     }
 }
 
-fn selector(text: &str) -> Result<Selector, &'static str> {
+pub fn selector(text: &str) -> Result<Selector, &'static str> {
     let Some(digits) = text.strip_prefix("0x") else { return Ok(Selector::Name(text.into())) };
     u64::from_str_radix(digits, 16).map(Selector::Address).map_err(|_| "not a hexadecimal address")
 }
