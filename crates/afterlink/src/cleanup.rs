@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 use std::{mem, ptr, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
@@ -22,7 +23,7 @@ const PREFIX: &str = ".afterlink-";
 
 static TEMPORARIES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 static DESCENDANTS: OnceLock<Descendants> = OnceLock::new();
-/// Whether the next SIGINT or SIGTERM only ends a recording.
+/// Whether the next SIGINT or SIGTERM only ends a recording or a comparison.
 static IS_INTERRUPTIBLE: AtomicBool = AtomicBool::new(false);
 /// Set by the signal handler itself, and so before a command that got the same signal is seen to end.
 static WAS_INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
@@ -101,17 +102,38 @@ impl Drop for Interruptible {
     }
 }
 
-/// Runs `command` to its end. Returns its status, and how many processes it left that had to be stopped.
-pub(crate) fn run(command: &mut Command) -> io::Result<(ExitStatus, usize)> {
-    let mut child = {
+/// How a command ended.
+pub(crate) struct Ended {
+    pub status: ExitStatus,
+    /// From the start of its first process to the end of that process.
+    pub time: Duration,
+    /// How many processes it left that had to be stopped.
+    pub stopped: usize,
+}
+
+/// Runs `command` to its end.
+pub(crate) fn run(command: &mut Command) -> io::Result<Ended> {
+    let descendants = DESCENDANTS.get();
+    let (start, mut child) = {
         let _no_signal_yet = lock();
-        command.spawn()?
+        let started = (Instant::now(), command.spawn()?);
+        descendants.inspect(|descendants| descendants.expect_child());
+        started
     };
-    let Some(descendants) = DESCENDANTS.get() else { return Ok((child.wait()?, 0)) };
-    let status = descendants.wait_for(&child);
+    let status = match descendants {
+        Some(descendants) => descendants.wait_for(&child),
+        None => child.wait(),
+    };
+    let time = start.elapsed();
     let _no_signal_yet = lock();
-    let stopped = descendants.stop();
-    Ok((status?, stopped))
+    let stopped = descendants.map_or(0, Descendants::stop);
+    Ok(Ended { status: status?, time, stopped })
+}
+
+/// Stops the command that another thread [runs](run). Returns false if the process is not supervised.
+pub(crate) fn stop_command() -> bool {
+    let _no_signal_yet = lock();
+    DESCENDANTS.get().map(Descendants::stop).is_some()
 }
 
 /// A file or directory tree that is removed when this is dropped, or by a fatal signal.

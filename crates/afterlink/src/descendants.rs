@@ -6,6 +6,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
@@ -20,24 +21,34 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 pub(crate) struct Descendants {
     /// Children from before our `exec`, such as the `tee` of `> >(tee log)`. They are not ours to stop.
     inherited: Vec<Pid>,
+    /// Whether a thread waits for a child. No other may reap then, or it would go on waiting for the inherited.
+    is_awaited: AtomicBool,
 }
 
 impl Descendants {
     pub fn adopt() -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
         let has_children = wait(WaitOptions::NOHANG).is_ok();
-        Ok(Self { inherited: if has_children { descendants_except(&[]) } else { Vec::new() } })
+        let inherited = if has_children { descendants_except(&[]) } else { Vec::new() };
+        Ok(Self { inherited, is_awaited: AtomicBool::new(false) })
+    }
+
+    /// Announces a call of [`wait_for`](Self::wait_for). No other thread may be in [`stop`](Self::stop).
+    pub fn expect_child(&self) {
+        self.is_awaited.store(true, Ordering::SeqCst);
     }
 
     /// Waits for `child`, and reaps orphans meanwhile: to a stop script, a zombie server is still running.
     pub fn wait_for(&self, child: &Child) -> io::Result<ExitStatus> {
-        loop {
-            if let Some((pid, status)) = retry_on_intr(|| wait(WaitOptions::empty()))?
-                && pid == Pid::from_child(child)
-            {
-                return Ok(ExitStatus::from_raw(status.as_raw()));
+        let status = loop {
+            match retry_on_intr(|| wait(WaitOptions::empty())) {
+                Ok(Some((pid, status))) if pid == Pid::from_child(child) => break Ok(status),
+                Ok(_orphan) => {}
+                Err(errno) => break Err(errno),
             }
-        }
+        };
+        self.is_awaited.store(false, Ordering::SeqCst);
+        Ok(ExitStatus::from_raw(status?.as_raw()))
     }
 
     /// Ends them all, politely at first, and returns how many there were.
@@ -63,6 +74,9 @@ impl Descendants {
     }
 
     fn remaining(&self) -> Vec<Pid> {
+        if self.is_awaited.load(Ordering::SeqCst) {
+            return descendants_except(&self.inherited);
+        }
         loop {
             match wait(WaitOptions::NOHANG) {
                 Ok(Some(_reaped)) => {}

@@ -1,4 +1,4 @@
-//! Running the user's command on the instrumented copies.
+//! Running the user's command on copies of the binaries: instrumented ones, or those that are being compared.
 //!
 //! Each copy and its live profile lie in a temporary directory:
 //!
@@ -14,8 +14,8 @@ mod mirror;
 mod namespace;
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, Metadata, Permissions};
-use std::io;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -27,8 +27,8 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::Error;
-use crate::cleanup::{self, Temporary};
-use crate::destination::{Draft, resolve_directory_of};
+use crate::cleanup::{self, Ended, Temporary};
+use crate::destination::{Destination, Draft, resolve_directory_of};
 
 const PLACEHOLDER: &[u8] = b"{}";
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
@@ -36,7 +36,10 @@ const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 /// The mode of a directory that others can pass through but not list.
 const PASSAGE: u32 = 0o711;
 
-/// The instrumented copy of one file.
+/// Gives a command its standard streams.
+type Connect<'a> = dyn Fn(&mut Command) -> io::Result<()> + 'a;
+
+/// The copy that takes the place of one file.
 pub(crate) struct StandIn {
     /// The original's canonical path. The loader looks beside it.
     real: PathBuf,
@@ -111,10 +114,17 @@ impl Training {
         let live = &copy.live_profile;
         self.directory.fill(|| layout.create(live))?;
         set_mode(live, 0o666).map_err(Error::writing(live))?;
-        // Only root can give a file away, and only root's commands change user unaided.
-        draft.copy_owner(original);
-        draft.set_mode(original.mode() & 0o555)?;
-        draft.publish()
+        publish(draft, original)
+    }
+
+    /// Makes the copy a new file that holds `bytes`, and is as old as the `original`.
+    pub fn renew(&self, copy: &StandIn, bytes: &[u8], original: &Metadata) -> Result<(), Error> {
+        // Renaming over the last copy would make ext4 start writing the new one to disk.
+        copy.discard();
+        let destination = Destination::waiting(copy.path.clone(), copy.path.clone());
+        let write =
+            |file: &mut File| file.write_all(bytes).and_then(|()| file.set_modified(original.modified()?));
+        publish(destination.draft_with(0o600, write)?, original)
     }
 
     /// Lets the original take the place of a copy that could not be made.
@@ -122,14 +132,19 @@ impl Training {
         self.directory.fill(|| symlink(&copy.real, &copy.path)).map_err(Error::writing(&copy.path))
     }
 
-    /// Runs the command, and returns how many processes it left behind.
-    ///
-    /// Only the command sees the copies. This process keeps the originals, even of its own C library.
+    /// Runs the command, which must succeed, and returns how many processes it left behind.
     pub fn run(&self, output_to_stderr: bool) -> Result<usize, Error> {
         let _span = tracing::info_span!("train").entered();
+        require_success(self.launch(&keep_terminal(output_to_stderr))?)
+    }
+
+    /// Runs the command, with the standard streams that `connect` gives it.
+    ///
+    /// Only the command sees the copies. This process keeps the originals, even of its own C library.
+    pub fn launch(&self, connect: &Connect<'_>) -> Result<Ended, Error> {
         let unnamed = &self.copies[usize::from(self.mirror.is_some())..];
         let hidden: Vec<&StandIn> = unnamed.iter().filter(|copy| !copy.path.is_symlink()).collect();
-        let prepare = || command(&self.words, output_to_stderr);
+        let prepare = || command(&self.words, connect);
         let mut command = prepare()?;
         if !hidden.is_empty() {
             namespace::bind_privately(&mut command, &hidden).map_err(Error::Namespace)?;
@@ -154,28 +169,41 @@ pub(crate) fn run_untouched(
     let _span = tracing::info_span!("train").entered();
     let path = resolve_directory_of(binary).map_err(Error::reading(binary))?;
     let words: Vec<_> = words.iter().map(|word| substitute(word, &path)).collect();
-    run_to_end(&mut command(&words, output_to_stderr)?)
+    require_success(run_to_end(&mut command(&words, &keep_terminal(output_to_stderr))?)?)
 }
 
-fn command(words: &[OsString], output_to_stderr: bool) -> Result<Command, Error> {
+fn publish(draft: Draft<'_>, original: &Metadata) -> Result<(), Error> {
+    // Only root can give a file away, and only root's commands change user unaided.
+    draft.copy_owner(original);
+    draft.set_mode(original.mode() & 0o555)?;
+    draft.publish()
+}
+
+fn keep_terminal(output_to_stderr: bool) -> impl Fn(&mut Command) -> io::Result<()> {
+    move |command| {
+        if output_to_stderr {
+            command.stdout(io::stderr());
+        }
+        Ok(())
+    }
+}
+
+fn command(words: &[OsString], connect: &Connect<'_>) -> Result<Command, Error> {
     let (program, arguments) = words.split_first().ok_or(Error::NoCommand)?;
     let mut command = Command::new(program);
-    command.args(arguments);
-    if output_to_stderr {
-        command.stdout(io::stderr());
-    }
+    connect(command.args(arguments)).map_err(|cause| Error::Launch { program: program.into(), cause })?;
     Ok(command)
 }
 
-fn run_to_end(command: &mut Command) -> Result<usize, Error> {
-    let (status, stopped) = cleanup::run(command).map_err(|cause| match namespace::refusal(&cause) {
+fn run_to_end(command: &mut Command) -> Result<Ended, Error> {
+    cleanup::run(command).map_err(|cause| match namespace::refusal(&cause) {
         Some(refusal) => Error::Namespace(refusal),
         None => Error::Launch { program: command.get_program().into(), cause },
-    })?;
-    if !status.success() {
-        return Err(Error::TrainingFailed(status));
-    }
-    Ok(stopped)
+    })
+}
+
+fn require_success(ended: Ended) -> Result<usize, Error> {
+    if ended.status.success() { Ok(ended.stopped) } else { Err(Error::TrainingFailed(ended.status)) }
 }
 
 /// The loader's search path with the mirrored directories of `copies` first, unless one has a colon.

@@ -1,21 +1,29 @@
 //! The `tune` command.
 
 use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
-use afterlink::{Error, TuneOptions};
+use afterlink::compare::Files;
+use afterlink::{Error, TuneOptions, TunedFile};
 
 use crate::arguments::{Rewrite, Sampling};
+use crate::compare::{self, Measuring};
 use crate::output::{self, Status};
 use crate::progress::Progress;
 use crate::reply::Reply;
 
+const PIPED_INPUT: &str = "note: what training read from the pipe on standard input is gone; \
+    if the command reads it, give it a file with < FILE";
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
-    afterlink tune ./app -o app.fast -- {} --input typical.dat\n  \
+    afterlink tune ./app -o app.fast --measure -- {} --input typical.dat\n  \
     afterlink tune \"$(cc -print-prog-name=cc1)\" -o cc1.fast -- make -B\n  \
     afterlink tune ./app lib/libcore.so -o fast/ -- {} --input typical.dat")]
 #[command(mut_group("Sampling", |group| group.requires("sample")))]
+#[command(mut_group("Measuring", |group| group.requires("measure")))]
 pub struct Arguments {
     #[command(flatten)]
     pub rewrite: Rewrite,
@@ -34,11 +42,44 @@ pub struct Arguments {
     pub command: Vec<OsString>,
     #[command(flatten)]
     pub sampling: Sampling,
+    /// Then time the result beside the original with the same command, as `compare` does
+    #[arg(long, help_heading = "Measuring")]
+    pub measure: bool,
+    #[command(flatten)]
+    pub measuring: Measuring,
 }
 
 /// Tunes, and prints the report. The process must be [supervised](afterlink::supervise_process).
 pub fn run(arguments: &Arguments, json: bool) -> Status {
-    output::reply(&tune(arguments, json)?, json)
+    let reply = tune(arguments, json)?;
+    if !arguments.measure {
+        return output::reply(&reply, json);
+    }
+    if !json {
+        output::reply(&reply, false)?;
+    }
+    if fs::metadata("/dev/stdin").is_ok_and(|stdin| stdin.file_type().is_fifo()) {
+        output::complain(PIPED_INPUT);
+    }
+    let comparison = arguments.measuring.measure(written(&reply, &arguments.rewrite), &arguments.command);
+    compare::report(&comparison, &arguments.rewrite.output, json, |comparison| {
+        let mut report = crate::json::reply(&reply);
+        report["comparison"] = comparison;
+        report
+    })
+}
+
+/// Each input with what was made of it.
+fn written(reply: &Reply<'_>, rewrite: &Rewrite) -> Vec<Files> {
+    let Reply::Several { files, .. } = reply else {
+        return vec![Files { original: rewrite.binary.clone(), optimized: rewrite.output.clone() }];
+    };
+    let pair = |(index, file): (usize, &TunedFile)| {
+        // `{}` stands for the first file even if that was skipped.
+        let optimized = file.result.is_ok().then_some(&file.output).or((index == 0).then_some(&file.input))?;
+        Some(Files { original: file.input.clone(), optimized: optimized.clone() })
+    };
+    files.iter().enumerate().filter_map(pair).collect()
 }
 
 fn tune(arguments: &Arguments, json: bool) -> Result<Reply<'_>, Error> {

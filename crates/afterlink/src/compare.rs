@@ -1,1 +1,0 @@
-//! Timing a program beside its optimized copy.
