@@ -9,10 +9,59 @@ use afterlink_flow::{Cfg, Flow};
 use rustc_hash::FxHashMap;
 
 use crate::merge::sum_functions;
-use crate::{EdgeCount, FunctionProfile};
+use crate::{EdgeCount, FunctionProfile, Profile};
 
 /// The most functions that one record is divided into. Each part repeats all its blocks.
 const MAX_PARTS: usize = 64;
+
+/// What a profile says about a function.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Counts {
+    /// The counts as recorded. A block's count is known if all that lead into it are.
+    pub measured: Observed,
+    /// The nearest counts that add up.
+    pub inferred: Flow,
+    /// How often the function was called or jumped to, by the inferred counts.
+    pub calls: u64,
+}
+
+impl Counts {
+    /// The counts that `records` give `function`.
+    pub fn new(function: &Function, cfg: &Cfg, records: &[&FunctionProfile]) -> Result<Self, infer::Error> {
+        if records.is_empty() {
+            return Ok(Self { measured: Observed::unknown(cfg), inferred: Flow::zero(cfg), calls: 0 });
+        }
+        let mut measured = measured(function, cfg, records);
+        let inferred = conserved(cfg, &measured)?;
+        sum_arrivals(cfg, &mut measured);
+        let called = function.entries.iter().zip(&inferred.entries).filter(|(entry, _)| entry.is_called);
+        let calls = called.map(|(_, &count)| count).fold(0, u64::saturating_add);
+        Ok(Self { measured, inferred, calls })
+    }
+}
+
+/// Gives a count to each block that has none, if all ways into it were measured.
+fn sum_arrivals(cfg: &Cfg, measured: &mut Observed) {
+    let mut sums = vec![Some(0u64); cfg.block_count()];
+    let over_edges = cfg.edges().map(|edge| cfg.target(edge)).zip(&measured.edges);
+    for (block, weight) in over_edges.chain(cfg.entries().iter().copied().zip(&measured.entries)) {
+        let sum = &mut sums[block as usize];
+        *sum = sum.zip(weight.count()).map(|(sum, count)| sum.saturating_add(count));
+    }
+    for (weight, sum) in measured.blocks.iter_mut().zip(sums) {
+        *weight = weight.count().or(sum).map_or(Weight::Unknown, Weight::Known);
+    }
+}
+
+/// The records of `profile` for each function of `program`, by its index.
+pub fn by_function<'p>(profile: &'p Profile, program: &Program) -> Vec<Vec<&'p FunctionProfile>> {
+    let mut records = vec![Vec::new(); program.outlines.len()];
+    for record in &profile.functions {
+        program.outline_at(record.address).into_iter().for_each(|index| records[index].push(record));
+    }
+    records
+}
 
 /// What `profiles` say about the edges and entries of `function`. Records are matched by address, so it
 /// does not matter how they divide the code. One that fits no edge is ignored.

@@ -1,1 +1,92 @@
-//! Explains a rewrite as one HTML page.
+//! Forecasts what a rewrite gains, and explains it as one HTML page.
+//!
+//! A [`Study`] runs the optimizer, and lays the profile over the input and over the output. The page is that
+//! study as data, with the scripts in `assets`, which draw it.
+
+mod activity;
+mod footprint;
+mod forecast;
+mod page;
+mod quality;
+
+use std::num::NonZeroU64;
+
+use afterlink_binary::{Binary, Program, map};
+use afterlink_profile::Profile;
+use afterlink_rewrite::{Account, Options, Output, Summary};
+use rustc_hash::FxHashMap;
+
+use self::activity::Activity;
+use self::footprint::Footprint;
+pub use self::footprint::{LINE, PAGE};
+pub use self::forecast::{Change, Forecast, Reading};
+pub use self::page::{Heading, Page, Source};
+pub use self::quality::Measurements;
+
+/// A program, its profile, and what `optimize` makes of the two.
+pub struct Study<'a> {
+    program: &'a Program<'a>,
+    activity: Activity<'a>,
+    summary: Summary,
+    copies: Copies,
+    footprints: Change<Footprint>,
+}
+
+impl<'a> Study<'a> {
+    /// Optimizes `program` in memory. It fails where `optimize` would.
+    pub fn new(
+        program: &'a Program<'a>,
+        profile: &'a Profile,
+        measurements: Measurements,
+        options: &Options,
+    ) -> Result<Self, afterlink_rewrite::Error> {
+        let (Output { bytes, summary }, accounts) = afterlink_rewrite::explain(program, profile, options)?;
+        let _phase = tracing::info_span!("study").entered();
+        let (copies, activity) =
+            rayon::join(|| Copies::new(&bytes, accounts), || Activity::new(program, profile, measurements));
+        let (before, after) =
+            rayon::join(|| Footprint::before(&activity), || Footprint::after(&activity, &copies));
+        Ok(Self { program, activity, summary, copies, footprints: Change { before, after } })
+    }
+}
+
+/// The new code, and where each function's copy lies in it.
+struct Copies {
+    accounts: Vec<Account>,
+    /// The position in `accounts` for the address of each function that has a copy, or shares one.
+    by_original: FxHashMap<u64, usize>,
+    map: Vec<map::Piece>,
+    start: u64,
+    code: Vec<u8>,
+}
+
+impl Copies {
+    fn new(output: &[u8], accounts: Vec<Account>) -> Self {
+        let binary = Binary::parse(output).expect("an output is as well formed as its input");
+        let [code, map] = [map::CODE_SECTION, map::MAP_SECTION]
+            .map(|name| binary.section(name).expect("every output has new code and a map of it"));
+        let originals = accounts.iter().enumerate().flat_map(|(position, account)| {
+            account.twins.iter().chain([&account.address]).map(move |&address| (address, position))
+        });
+        Self {
+            by_original: originals.collect(),
+            accounts,
+            map: map::decode(map.data).expect("the map has just been encoded"),
+            start: code.range().start,
+            code: code.data.to_vec(),
+        }
+    }
+
+    /// The copy that serves the function at `address`.
+    fn of(&self, address: u64) -> Option<&Account> {
+        self.by_original.get(&address).map(|&position| &self.accounts[position])
+    }
+
+    /// An address in the function of the input whose code, or whose copy, lies at `address` in the output.
+    fn origin(&self, address: u64) -> u64 {
+        let Some(piece) = self.map[..self.map.partition_point(|piece| piece.start <= address)].last() else {
+            return address;
+        };
+        piece.inlined_at.map_or(piece.origin, NonZeroU64::get)
+    }
+}

@@ -9,6 +9,7 @@ mod expected;
 mod fit;
 mod merit;
 mod paths;
+mod seen;
 
 use std::hash::Hash;
 
@@ -18,6 +19,7 @@ use rustc_hash::FxHashMap;
 
 use self::evidence::{Evidence, Located};
 use self::merit::Merit;
+pub use self::seen::Seen;
 use crate::{FunctionProfile, Profile, estimate};
 
 /// Address-level evidence, in the link-time addresses of one file.

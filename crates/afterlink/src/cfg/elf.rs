@@ -2,10 +2,8 @@
 
 use afterlink_binary::function::{self, End};
 use afterlink_binary::{Function, Program};
-use afterlink_flow::infer::{Observed, Weight};
 use afterlink_flow::reach::Point;
-use afterlink_flow::{Cfg, Flow};
-use afterlink_profile::{FunctionProfile, attach, estimate};
+use afterlink_profile::{attach, estimate};
 
 use super::{Block, Counts, Error, FunctionGraph, Kind, Options, Skipped, Visit, Walk, select};
 use crate::input::Input;
@@ -18,10 +16,7 @@ pub(super) fn inspect<T: Send>(input: &Input, walk: Walk<'_, T>) -> Result<Vec<S
     let profile =
         (!files.is_empty()).then(|| matching::sum(&files, &program, &input.path, None)).transpose()?;
     let chosen = choose(&program, walk.options)?;
-    let mut records = vec![Vec::new(); program.outlines.len()];
-    for record in profile.iter().flat_map(|(profile, _)| &profile.functions) {
-        program.outline_at(record.address).into_iter().for_each(|index| records[index].push(record));
-    }
+    let records = profile.as_ref().map(|(profile, _)| attach::by_function(profile, &program));
     let skipped = walk.over(&chosen, |index, show| {
         let outline = &program.outlines[index];
         let address = outline.address;
@@ -36,8 +31,8 @@ pub(super) fn inspect<T: Send>(input: &Input, walk: Walk<'_, T>) -> Result<Vec<S
         let weights = estimate::branch_probabilities(&function, &cfg);
         let mut graph = FunctionGraph::new(&name, &cfg, blocks(&function), &weights);
         (graph.address, graph.pin) = (Some(address), outline.pin);
-        if profile.is_some() {
-            graph.attach(counts(&function, &cfg, &records[index])?);
+        if let Some(records) = &records {
+            graph.attach(Counts::new(&function, &cfg, &records[index])?);
         }
         Ok(show(graph, &|address| instruction_at(&function, address)))
     });
@@ -92,29 +87,4 @@ fn instruction_at(function: &Function<'_>, address: u64) -> Option<Point> {
     let block = function.block_containing(address)?;
     let body = function.body(function.block(block));
     Some(Point { block, position: body.iter().rfind(|instruction| instruction.ip() <= address)?.ip() })
-}
-
-fn counts(function: &Function<'_>, cfg: &Cfg, records: &[&FunctionProfile]) -> Result<Counts, Error> {
-    if records.is_empty() {
-        return Ok(Counts { measured: Observed::unknown(cfg), inferred: Flow::zero(cfg), calls: 0 });
-    }
-    let mut measured = attach::measured(function, cfg, records);
-    let inferred = attach::conserved(cfg, &measured)?;
-    sum_arrivals(cfg, &mut measured);
-    let called = function.entries.iter().zip(&inferred.entries).filter(|(entry, _)| entry.is_called);
-    let calls = called.map(|(_, &count)| count).fold(0, u64::saturating_add);
-    Ok(Counts { measured, inferred, calls })
-}
-
-/// Gives a count to each block that has none, if all ways into it were measured.
-fn sum_arrivals(cfg: &Cfg, measured: &mut Observed) {
-    let mut sums = vec![Some(0u64); cfg.block_count()];
-    let over_edges = cfg.edges().map(|edge| cfg.target(edge)).zip(&measured.edges);
-    for (block, weight) in over_edges.chain(cfg.entries().iter().copied().zip(&measured.entries)) {
-        let sum = &mut sums[block as usize];
-        *sum = sum.zip(weight.count()).map(|(sum, count)| sum.saturating_add(count));
-    }
-    for (weight, sum) in measured.blocks.iter_mut().zip(sums) {
-        *weight = weight.count().or(sum).map_or(Weight::Unknown, Weight::Known);
-    }
 }

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use afterlink_flow::dominators::Dominators;
 use afterlink_flow::frequency::{block_frequencies, edge_probabilities};
-use afterlink_flow::infer::Observed;
 use afterlink_flow::loops::LoopForest;
 use afterlink_flow::{Cfg, Flow};
+use afterlink_profile::attach::Counts;
 
 use super::Answer;
 use crate::Pin;
@@ -77,18 +77,6 @@ pub enum Kind {
         /// The symbol there, still mangled.
         symbol: Option<String>,
     },
-}
-
-/// What a profile says about a function.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Counts {
-    /// The counts as recorded. A block's count is known if all that lead into it are.
-    pub measured: Observed,
-    /// The nearest counts that add up.
-    pub inferred: Flow,
-    /// How often the function was called or jumped to, by the inferred counts.
-    pub calls: u64,
 }
 
 impl<'a> FunctionGraph<'a> {

@@ -16,9 +16,10 @@ mod select;
 
 use std::path::PathBuf;
 
+pub use afterlink_profile::attach::Counts;
 use rayon::prelude::*;
 
-pub use self::graph::{Block, Counts, FunctionGraph, Kind};
+pub use self::graph::{Block, FunctionGraph, Kind};
 pub use self::reach::{Answer, Query};
 use crate::Pin;
 use crate::input::Input;

@@ -1,0 +1,64 @@
+//! What the page calls functions.
+
+use afterlink_binary::elf::Stored;
+use afterlink_binary::x86;
+use serde::Serialize;
+
+use super::table::MAX_ROWS;
+use crate::Study;
+
+/// Templates make names of many thousand characters.
+const MAX_LENGTH: usize = 400;
+
+pub(super) struct Names<'s, 'a> {
+    pub study: &'s Study<'a>,
+    pub demangle: fn(&str) -> Option<String>,
+}
+
+/// A function that some code leads to.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum Callee {
+    /// Its position in the table, which has its name.
+    Row(u32),
+    Name(String),
+}
+
+impl Names<'_, '_> {
+    /// The readable name of the function at `index`, if it has a symbol.
+    pub fn of_function(&self, index: usize) -> Option<String> {
+        let Study { program, activity, .. } = self.study;
+        let symbol = program.binary.name_at(program.outlines[index].address);
+        Some(self.readable(symbol.as_deref().or_else(|| activity.recorded_name(index))?))
+    }
+
+    /// The function that holds this address of the input, or that a linker stub there imports.
+    pub fn callee(&self, address: u64) -> Callee {
+        let Study { program, activity, .. } = self.study;
+        let known = if program.is_stub(address) {
+            x86::stub_slot(program.binary, address).and_then(|slot| self.in_slot(slot))
+        } else if let Some(rank) = activity.rank_at(address).filter(|&rank| (rank as usize) < MAX_ROWS) {
+            Some(Callee::Row(rank))
+        } else {
+            program.binary.name_at(address).map(|symbol| Callee::Name(self.readable(&symbol)))
+        };
+        known.unwrap_or_else(|| Callee::Name(format!("{address:#x}")))
+    }
+
+    /// The function whose address the loader puts in `slot`, if a symbol names it.
+    pub fn in_slot(&self, slot: u64) -> Option<Callee> {
+        let relocations = &self.study.program.binary.relocations;
+        let position = relocations.binary_search_by_key(&slot, |relocation| relocation.site).ok()?;
+        let Stored::Symbol { name, .. } = relocations[position].value else { return None };
+        Some(Callee::Name(self.readable(&String::from_utf8_lossy(name))))
+    }
+
+    fn readable(&self, symbol: &str) -> String {
+        let mut name = (self.demangle)(symbol).unwrap_or_else(|| symbol.into());
+        if name.len() > MAX_LENGTH {
+            name.truncate(name.floor_char_boundary(MAX_LENGTH));
+            name.push('…');
+        }
+        name
+    }
+}

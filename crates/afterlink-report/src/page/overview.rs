@@ -1,0 +1,137 @@
+//! What the page says about the file as a whole.
+
+use std::collections::BTreeMap;
+
+use afterlink_binary::Pin;
+use afterlink_rewrite::Pass;
+use serde::Serialize;
+
+use super::heat::HeatMap;
+use super::{Heading, table};
+use crate::footprint::{LINE, PAGE, WorkingSet};
+use crate::forecast::HOT_SHARE;
+use crate::{Change, Forecast, Study, quality};
+
+/// The shares of executed bytes at which a reader can ask for exact figures.
+const STOPS: [f64; 8] = [0.1, 0.25, 0.5, 0.75, 0.9, 0.95, HOT_SHARE, 0.999];
+
+#[derive(Serialize)]
+pub(super) struct Overview<'a> {
+    version: &'static str,
+    #[serde(flatten)]
+    heading: &'a Heading,
+    forecast: Forecast,
+    branch_rate: Change<f64>,
+    /// The reading's code, headline and reason.
+    reading: [&'static str; 3],
+    code_size: Change,
+    functions: Functions,
+    /// What was measured, and how far inference moved it.
+    measured: &'static str,
+    correction: Option<f64>,
+    heat: HeatMap,
+    hot_share: f64,
+    lines: Curves,
+    pages: Curves,
+    passes: Vec<PassTotal>,
+    pins: Vec<PinTotal>,
+}
+
+#[derive(Serialize)]
+struct Functions {
+    all: usize,
+    ran: usize,
+    moved: usize,
+    /// Pinned, and not seen to run.
+    idle: usize,
+}
+
+/// The working set in granules of one size.
+#[derive(Serialize)]
+struct Curves {
+    size: u64,
+    points: Change<Vec<(usize, f64)>>,
+    /// How many granules each of [`STOPS`] needs.
+    stops: Vec<(f64, Change)>,
+}
+
+#[derive(Serialize)]
+struct PassTotal {
+    name: &'static str,
+    effect: &'static str,
+    /// What it counts.
+    unit: &'static str,
+    places: u64,
+}
+
+#[derive(Serialize)]
+struct PinTotal {
+    code: &'static str,
+    reason: String,
+    functions: usize,
+}
+
+impl<'a> Overview<'a> {
+    pub fn new(study: &Study, heading: &'a Heading) -> Self {
+        let Study { activity, summary, copies, footprints, .. } = study;
+        let (forecast, pins) = (study.forecast(), table::pins(study));
+        let reading = forecast.reading();
+        let curves = |size| {
+            let sets = footprints.map(|footprint| footprint.working_set(size));
+            let stops = STOPS.map(|share| (share, sets.map(|set| set.needed(share))));
+            Curves { size, points: sets.map(WorkingSet::curve), stops: stops.into() }
+        };
+        let passes = summary.passes.iter().map(|&(pass, places)| {
+            let (effect, unit) = wording(pass);
+            PassTotal { name: pass.name(), effect, unit, places }
+        });
+        let mut by_reason = BTreeMap::<Pin, usize>::new();
+        pins.values().for_each(|&pin| *by_reason.entry(pin).or_default() += 1);
+        let pin_total =
+            |(pin, functions): (Pin, _)| PinTotal { code: pin.code(), reason: pin.to_string(), functions };
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            heading,
+            branch_rate: forecast.branch_rate(),
+            reading: [reading.code(), reading.headline(), forecast.reason()],
+            forecast,
+            code_size: Change {
+                before: summary.code_bytes,
+                after: summary.code_bytes + copies.code.len() as u64,
+            },
+            functions: Functions {
+                all: summary.functions,
+                ran: activity.functions.len(),
+                moved: summary.moved.len(),
+                idle: table::idle(study, &pins).len(),
+            },
+            measured: activity.gauge.name(),
+            correction: quality::correction(activity.functions.iter().flat_map(|function| &function.pairs)),
+            heat: HeatMap::new(study),
+            hot_share: HOT_SHARE,
+            lines: curves(LINE),
+            pages: curves(PAGE),
+            passes: passes.collect(),
+            pins: by_reason.into_iter().map(pin_total).collect(),
+        }
+    }
+}
+
+/// What `pass` did, and the thing that its count is of.
+fn wording(pass: Pass) -> (&'static str, &'static str) {
+    match pass {
+        Pass::BlockOrder => ("Reordered blocks, so that frequent branches fall through", "function"),
+        Pass::Split => ("Moved blocks that never ran to a cold part", "function"),
+        Pass::FunctionOrder => ("Placed callers near their callees", "function"),
+        Pass::Align => ("Kept the entry in the first half of a cache line", "function"),
+        Pass::DirectCalls => ("Bypassed linker stubs and constant pointers", "call"),
+        Pass::Fold => ("Gave identical functions one copy", "twin"),
+        Pass::Inline => ("Ran small callees in place of hot calls", "call"),
+        Pass::PromoteCalls => ("Tested for the usual targets of indirect calls", "target"),
+        Pass::PromoteCases => ("Tested for the usual case of a switch", "case"),
+        Pass::ThreadJumps => ("Sent branches to jumps straight on", "jump"),
+        Pass::DuplicateTails => ("Replaced hot jumps with copies of their targets", "tail"),
+        Pass::Propagate => ("Simplified duplicated tails", "instruction"),
+        Pass::RedirectPointers => ("Pointed virtual tables at the copy", "function"),
+    }
+}

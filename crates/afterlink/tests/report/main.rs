@@ -1,0 +1,105 @@
+//! `afterlink forecast` and `afterlink report`.
+
+mod browser;
+mod page;
+#[expect(dead_code, reason = "each test program uses a part of it")]
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::fs;
+
+use serde_json::Value;
+use support::Sandbox;
+
+/// The name of one function of `machine`.
+const MARKUP: &str = "</script><img/src=x/onerror=alert(1)><!--";
+
+/// Holds `machine`, its twin `stripped`, and `machine.profile`.
+fn machine() -> Sandbox {
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("machine.cpp"), include_str!("machine.cpp")).unwrap();
+    sandbox.run(&format!(
+        "c++ -O2 machine.cpp -o machine
+         objcopy --redefine-sym 'markup={MARKUP}' machine
+         strip machine -o stripped
+         afterlink tune stripped -o fast --save-profile machine.profile -- {{}}"
+    ));
+    sandbox
+}
+
+fn run_json(sandbox: &Sandbox, arguments: &str) -> Value {
+    serde_json::from_str(&sandbox.run(&format!("afterlink {arguments} --json"))).unwrap()
+}
+
+/// The forecast for a loop over `functions` that each have a page to themselves, and take `branches` in a row.
+fn forecast_of_chain(sandbox: &Sandbox, functions: usize, branches: usize) -> Value {
+    let body = format!("{} ret", "test %rsp, %rsp; jnz 1f; ud2; 1: inc %eax;".repeat(branches));
+    let mut source = String::from(".section .note.GNU-stack\n.text\n");
+    for index in 0..functions {
+        source +=
+            &format!(".p2align 12; f{index}: .cfi_startproc; push %rax; pop %rax; {body}; .cfi_endproc\n");
+    }
+    let calls: String = (0..functions).map(|index| format!("call f{index};")).collect();
+    source += &format!(
+        ".globl main; .p2align 12; main: .cfi_startproc; mov $10000, %edx; 2: {calls} dec %edx; jnz 2b
+         xor %eax, %eax; ret; .cfi_endproc\n"
+    );
+    fs::write(sandbox.path("chain.s"), source).unwrap();
+    sandbox.run("cc chain.s -o chain && afterlink tune chain -o fast --save-profile chain.profile -- {}");
+    run_json(sandbox, "forecast chain --profile chain.profile")
+}
+
+#[test]
+fn the_reading_follows_pages_and_branches() {
+    let sandbox = Sandbox::new();
+    for (functions, branches, reading) in
+        [(10, 0, "little"), (10, 4, "modest"), (300, 0, "modest"), (300, 4, "large")]
+    {
+        let forecast = forecast_of_chain(&sandbox, functions, branches);
+        assert_eq!(forecast["reading"], reading, "{forecast}");
+        let figure = |key: &str| forecast[key].as_u64().unwrap() as usize;
+        // `main` has a page too, and the last 1% of executed bytes is not hot.
+        assert!((functions * 95 / 100..=functions + 1).contains(&figure("hot_pages_before")), "{forecast}");
+        assert!(figure("hot_pages_after") <= 2, "{forecast}");
+        let saved = figure("taken_branches_before") - figure("taken_branches_after");
+        assert_eq!(saved / 10_000, functions * branches, "{forecast}");
+    }
+}
+
+#[test]
+fn forecast_report_and_optimize_agree() {
+    let sandbox = Sandbox::new();
+    sandbox.run("afterlink tune subject -o fast --save-profile profile -- {}");
+    let [forecast, report, optimized] = ["forecast", "report -o page", "optimize -o fast"]
+        .map(|command| run_json(&sandbox, &format!("{command} subject --profile profile")));
+    for key in ["taken_branches_before", "taken_branches_after", "coverage", "profiles"] {
+        assert_eq!(forecast[key], optimized[key], "{key}");
+    }
+    forecast.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&report[key], value, "{key}"));
+    assert_eq!(report["report_size"], fs::metadata(sandbox.path("page")).unwrap().len());
+    assert_eq!(report["functions_drawn"], optimized["functions_moved"]);
+
+    let text = sandbox.run("afterlink forecast subject --profile profile");
+    assert!(
+        text.contains("Hot pages        1 -> 1 (+0.0%), or 4.00 KiB") && text.contains("Expect "),
+        "{text}"
+    );
+    sandbox.run("RAYON_NUM_THREADS=1 afterlink report subject --profile profile -o again && cmp page again");
+}
+
+#[test]
+fn bad_input_leaves_no_report() {
+    let sandbox = Sandbox::new();
+    sandbox.run("afterlink tune subject -o fast --save-profile profile -- {}");
+    for (arguments, message) in [
+        ("report subject --profile profile -o profile", "same file"),
+        ("report subject --profile profile -o subject", "same file"),
+        ("report subject --profile subject.c -o page", "subject.c"),
+        ("report subject --profile profile --draw absent -o page", "absent"),
+        ("report fast --profile profile -o page", "already"),
+        ("forecast subject.c --profile profile", "ELF"),
+        ("forecast subject --profile absent", "cannot read absent"),
+    ] {
+        sandbox.refuses(&format!("afterlink {arguments}"), message);
+    }
+}
