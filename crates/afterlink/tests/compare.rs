@@ -1,6 +1,5 @@
 //! `compare` and `tune --measure` on real programs. The statistics have their own, simulated tests.
 
-#[allow(dead_code, reason = "each test target uses a part")]
 mod support;
 
 use std::io::{BufRead, BufReader};
