@@ -74,7 +74,7 @@ const MEASUREMENTS = {
   ],
   branches: [
     "Branch records or traces",
-    "The share of the recorded branches that had to move for flow to balance. Those of a sampled run come in pieces, which inference joins.",
+    "The share of the recorded branches that had to move for flow to balance. Inference joins the pieces of a sampled run, and fills in what has no records.",
   ],
   samples: [
     "Plain samples",

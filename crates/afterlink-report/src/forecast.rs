@@ -41,6 +41,8 @@ pub struct Forecast {
     pub instructions: u64,
     /// The share of those that lie in functions that move.
     pub coverage: f64,
+    /// Whether the counts come from samples, or from another build.
+    pub is_estimate: bool,
 }
 
 /// What a [`Forecast`] comes to. `docs/report.md` holds the rule against measured programs.
@@ -89,14 +91,17 @@ impl Forecast {
         }
     }
 
-    /// The reason for the reading, as a sentence.
-    pub fn reason(&self) -> &'static str {
-        match self.savings() {
+    /// The reason for the reading, in sentences.
+    pub fn reason(&self) -> String {
+        let reason = match self.savings() {
             (true, true) => "The hot code will lie in far fewer pages, and take far fewer branches.",
             (true, false) => "The hot code will lie in far fewer pages, but few taken branches can go.",
             (false, true) => "The hot code will take far fewer branches, but has few pages to shed.",
             (false, false) => "The hot code has few pages to shed, and few taken branches can go.",
-        }
+        };
+        let may_miss = self.is_estimate && self.reading() != Reading::Large;
+        [reason, if may_miss { " These counts are estimates, and counters may find more." } else { "" }]
+            .concat()
     }
 
     /// Whether many pages are saved, and whether many branches are.
@@ -117,6 +122,7 @@ impl Study<'_> {
             taken_branches: Change { before, after },
             instructions: self.activity.instructions,
             coverage: self.summary.coverage.unwrap_or_default(),
+            is_estimate: self.is_estimate,
         }
     }
 }

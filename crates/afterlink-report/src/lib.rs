@@ -27,6 +27,7 @@ pub use self::quality::Measurements;
 pub struct Study<'a> {
     program: &'a Program<'a>,
     activity: Activity<'a>,
+    is_estimate: bool,
     summary: Summary,
     copies: Copies,
     footprints: Change<Footprint>,
@@ -46,7 +47,14 @@ impl<'a> Study<'a> {
             rayon::join(|| Copies::new(&bytes, accounts), || Activity::new(program, profile, measurements));
         let (before, after) =
             rayon::join(|| Footprint::before(&activity), || Footprint::after(&activity, &copies));
-        Ok(Self { program, activity, summary, copies, footprints: Change { before, after } })
+        Ok(Self {
+            program,
+            activity,
+            is_estimate: profile.is_estimate,
+            summary,
+            copies,
+            footprints: Change { before, after },
+        })
     }
 }
 

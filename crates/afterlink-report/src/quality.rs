@@ -73,11 +73,15 @@ impl Gauge {
 }
 
 /// The share of the measurements that must move to match the inferred counts. Scale does not matter, since
-/// samples have none.
+/// samples have none. Counts that no measurement backs are wholly inferred.
 pub(crate) fn correction<'p>(pairs: impl Iterator<Item = &'p [f64; 2]> + Clone) -> Option<f64> {
     let [measured, inferred] = [0, 1].map(|side| pairs.clone().map(|pair| pair[side]).sum::<f64>());
     let distances = pairs.map(|pair| (pair[0] / measured - pair[1] / inferred).abs());
-    (measured > 0.0 && inferred > 0.0).then(|| distances.sum::<f64>() / 2.0)
+    match (measured > 0.0, inferred > 0.0) {
+        (true, true) => Some(distances.sum::<f64>() / 2.0),
+        (false, false) => None,
+        _ => Some(1.0),
+    }
 }
 
 #[cfg(test)]
@@ -89,6 +93,7 @@ mod tests {
         assert_eq!(correction([[3.0, 300.0], [1.0, 100.0]].iter()), Some(0.0));
         assert_eq!(correction([[3.0, 200.0], [1.0, 200.0]].iter()), Some(0.25));
         assert_eq!(correction([[3.0, 0.0], [0.0, 7.0]].iter()), Some(1.0));
-        assert_eq!(correction([[0.0, 7.0]].iter()), None);
+        assert_eq!(correction([[0.0, 7.0]].iter()), Some(1.0));
+        assert_eq!(correction([].iter()), None);
     }
 }

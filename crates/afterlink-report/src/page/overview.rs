@@ -23,7 +23,7 @@ pub(super) struct Overview<'a> {
     forecast: Forecast,
     branch_rate: Change<f64>,
     /// The reading's code, headline and reason.
-    reading: [&'static str; 3],
+    reading: (&'static str, &'static str, String),
     code_size: Change,
     functions: Functions,
     /// What was measured, and how far inference moved it.
@@ -93,7 +93,7 @@ impl<'a> Overview<'a> {
             version: env!("CARGO_PKG_VERSION"),
             heading,
             branch_rate: forecast.branch_rate(),
-            reading: [reading.code(), reading.headline(), forecast.reason()],
+            reading: (reading.code(), reading.headline(), forecast.reason()),
             forecast,
             code_size: Change {
                 before: summary.code_bytes,

@@ -84,6 +84,10 @@ fn forecast_report_and_optimize_agree() {
         text.contains("Hot pages        1 -> 1 (+0.0%), or 4.00 KiB") && text.contains("Expect "),
         "{text}"
     );
+    assert!(!text.contains("estimates"), "{text}");
+    let stale =
+        sandbox.run("cc -O2 -pthread -DSEED=1 subject.c -o new && afterlink forecast new --profile profile");
+    assert!(stale.contains("These counts are estimates"), "{stale}");
     sandbox.run("RAYON_NUM_THREADS=1 afterlink report subject --profile profile -o again && cmp page again");
 }
 

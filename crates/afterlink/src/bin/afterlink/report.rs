@@ -138,6 +138,7 @@ fn figures(Outlook { forecast, matches, .. }: &Outlook) -> Value {
         "taken_branches_after": forecast.taken_branches.after,
         "instructions": forecast.instructions,
         "coverage": forecast.coverage,
+    "is_estimate": forecast.is_estimate,
     });
     crate::json::add_matches(&mut figures, matches);
     figures
