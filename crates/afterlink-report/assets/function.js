@@ -49,7 +49,7 @@ function graphKey() {
   const key = (name) => html("kbd", {}, name);
   return [
     legend([
-      ["heat-0", "never ran"],
+      ["heat-0", "not seen to run"],
       ["heat-3", "rarely"],
       ["heat-6", "most often"],
       ["loop", "loop"],
@@ -85,7 +85,7 @@ function explore(section, graphs) {
     const hottest = all.toSorted((a, b) => b.header.count - a.header.count).slice(0, MAX_LISTED.loops);
     const option = (loop) => {
       const runs =
-        loop.header.count > 0 ? `${compact(loop.header.count)} runs, ${compact(trips(loop))} trips` : "never ran";
+        loop.header.count > 0 ? `${compact(loop.header.count)} runs, ${compact(trips(loop))} trips` : "not seen to run";
       return html("option", { value: loop.header.id }, `Loop ${loop.number}: ${runs}`);
     };
     refill(loops, html("option", { value: "" }, plural(all.length, "loop")), hottest.map(option));

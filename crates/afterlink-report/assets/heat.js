@@ -83,6 +83,6 @@ export function heatMaps() {
   return [
     note(`Each cell is ${bytes(overview.heat.cell_size)} of code, coloured by its share of the executed bytes.`),
     html("div", { class: "pair" }, heatMap("before", "Before"), heatMap("after", "After")),
-    legend([["heat-0", "never ran"], ...levels]),
+    legend([["heat-0", "not seen to run"], ...levels]),
   ];
 }

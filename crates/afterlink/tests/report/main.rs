@@ -92,6 +92,33 @@ fn forecast_report_and_optimize_agree() {
 }
 
 #[test]
+fn a_large_program_keeps_its_hottest_graphs_and_those_asked_for() {
+    const FUNCTIONS: usize = 300;
+    let sandbox = Sandbox::new();
+    // Random constants do not compress. All functions are equally hot, but for the last.
+    let (mut random, mut source) =
+        (fastrand::Rng::with_seed(1), String::from(".section .note.GNU-stack\n.text\n"));
+    for index in 0..FUNCTIONS {
+        source += &format!("f{index}: .cfi_startproc\n");
+        let length = if index + 1 < FUNCTIONS { 2000 } else { 1999 };
+        (0..length).for_each(|_| source += &format!("movabs ${}, %rax\n", random.i64(..)));
+        source += "ret; .cfi_endproc\n";
+    }
+    let calls: String = (0..FUNCTIONS).map(|index| format!("call f{index};")).collect();
+    source += &format!(".globl main; main: .cfi_startproc; {calls} xor %eax, %eax; ret; .cfi_endproc\n");
+    fs::write(sandbox.path("large.s"), source).unwrap();
+    sandbox.run("cc large.s -o large && afterlink tune large -o fast --save-profile profile -- {}");
+
+    let last = FUNCTIONS - 1;
+    let report = run_json(&sandbox, &format!("report large --profile profile --draw f{last} -o page"));
+    assert!((9_000_000..10_000_000).contains(&report["report_size"].as_u64().unwrap()), "{report}");
+    let page = fs::read_to_string(sandbox.path("page")).unwrap();
+    let graphs = page.split_once("id=\"packed-graphs\"").unwrap().1.split(['>', '<']).nth(1).unwrap();
+    let is_drawn: Vec<bool> = graphs.lines().map(|graph| !graph.is_empty()).collect();
+    assert_eq!([0, last - 1, last].map(|rank| is_drawn[rank]), [true, false, true]);
+}
+
+#[test]
 fn bad_input_leaves_no_report() {
     let sandbox = Sandbox::new();
     sandbox.run("afterlink tune subject -o fast --save-profile profile -- {}");
