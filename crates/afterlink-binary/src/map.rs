@@ -8,6 +8,7 @@
 //! 3. If inlined, the signed distance of the call from the piece's own origin.
 
 use std::num::NonZeroU64;
+use std::ops::Range;
 
 use gimli::leb128::write::Leb128;
 use gimli::{EndianSlice, LittleEndian, Reader};
@@ -27,6 +28,10 @@ pub const RUNTIME_SECTION: &str = ".afterlink.runtime";
 /// In an instrumented file, the zero-filled section that holds the counters.
 pub const COUNTER_SECTION: &str = ".afterlink.counters";
 
+/// What goes before the name of a section that no longer serves. Sections are never removed, so that their
+/// indices stay.
+pub const RETIRED_PREFIX: &[u8] = b".afterlink.old";
+
 /// A run of new code, which lasts until the next piece starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Piece {
@@ -37,6 +42,52 @@ pub struct Piece {
     /// The input's call instruction in whose place this code of the callee runs. The return address of that
     /// call is not on the stack.
     pub inlined_at: Option<NonZeroU64>,
+}
+
+/// The map in full detail, as the checker finds it.
+#[derive(Debug, Default)]
+pub struct Trail {
+    /// All new code by rising address. Empty stretches come before the one that has their address.
+    pub stretches: Vec<Stretch>,
+    /// Where original code now has a jump to its copy, by rising address.
+    pub patches: Vec<u64>,
+}
+
+/// New code that stands for consecutive original instructions: byte for byte if the sizes are equal, and else
+/// for one instruction. An instruction that needed no copy has an empty stretch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stretch {
+    /// Where it starts in the output.
+    pub start: u64,
+    /// Its size in the output.
+    pub size: u32,
+    /// Where it starts in the input.
+    pub origin: u64,
+    /// Its size in the input.
+    pub origin_size: u32,
+    /// The last byte of the input's call in whose place this code of the callee runs.
+    pub inlined_at: Option<NonZeroU64>,
+    /// Whether control arrives here without the original arriving anew at `origin`, as at an added jump.
+    pub is_echo: bool,
+    /// If this is a call or a jump: where it leads in the output, or zero if that varies.
+    pub target: Option<u64>,
+}
+
+impl Stretch {
+    /// Where it ends in the output.
+    pub fn end(&self) -> u64 {
+        self.start + u64::from(self.size)
+    }
+
+    /// The original instructions.
+    pub fn original(&self) -> Range<u64> {
+        self.origin..self.origin + u64::from(self.origin_size)
+    }
+
+    /// The original code whose stack frame this runs in.
+    pub fn frame(&self) -> Range<u64> {
+        self.inlined_at.map_or(self.original(), |call| call.get()..call.get() + 1)
+    }
 }
 
 /// Encodes pieces, which must come by rising `start`.

@@ -30,7 +30,7 @@ use rayon::prelude::*;
 pub use error::Error;
 pub use instrument::instrument;
 pub use optimize::optimize;
-pub use options::{Options, Pass, Selection, Selector, TailDuplication};
+pub use options::{DebugInfo, Options, Pass, Selection, Selector, TailDuplication};
 pub use shuffle::shuffle;
 pub use summary::*;
 

@@ -1,5 +1,6 @@
 //! What the user asks of a rewrite, and which functions that leaves.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use afterlink_binary::{Pin, Program, map};
@@ -17,7 +18,28 @@ pub struct Options {
     pub disabled: Vec<Pass>,
     /// Which tails [`Pass::DuplicateTails`] copies.
     pub tail_duplication: TailDuplication,
+    /// What becomes of debug information.
+    pub debug_info: DebugInfo,
+    /// Whether to make only code that debug information can describe. The steps set this when they find some.
+    pub is_debuggable: bool,
+    /// The name of an empty section to add, by which other tools recognise the output.
+    pub marker_section: Option<&'static str>,
 }
+
+/// What becomes of the input's debug information.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum DebugInfo {
+    /// It is extended to the copies. A detached file is looked for where debuggers look.
+    #[default]
+    Extend,
+    /// The same, for this detached file.
+    ExtendFile(PathBuf),
+    /// The output has none.
+    Drop,
+}
+
+/// Folding gives one copy two names, threading bypasses lines, and propagation leaves variables stale.
+const UNDESCRIBABLE: [Pass; 3] = [Pass::Fold, Pass::ThreadJumps, Pass::Propagate];
 
 /// How to choose the tails to duplicate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -144,7 +166,7 @@ impl Selector {
 
 impl Options {
     pub(crate) fn runs(&self, pass: Pass) -> bool {
-        !self.disabled.contains(&pass)
+        !(self.disabled.contains(&pass) || self.is_debuggable && UNDESCRIBABLE.contains(&pass))
     }
 
     /// For each function, why it stays, if it must. `wanted` says which ones the transform would move.

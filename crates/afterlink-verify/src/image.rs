@@ -30,7 +30,7 @@ pub fn check(input: &Binary, output: &Binary, pointers: &Pointers) -> Result<Vec
     let dynamic = check_dynamic(input, output, &moves)?;
     require(input.payload() == output.payload(), Problem::Payload.in_file())?;
 
-    let headers = reserved_range(output);
+    let headers = reserved_range(input, output);
     let is_covered = |range: &Range<u64>| range.start < headers.end && headers.start < range.end;
     let mut overwritten = Vec::new();
     for section in input.sections.iter().filter(|it| it.is_loaded() && !it.data.is_empty()) {
@@ -80,11 +80,14 @@ fn header_range(binary: &Binary) -> Range<u64> {
     if first.p_offset == 0 { first.p_vaddr..first.p_vaddr + header + table } else { 0..0 }
 }
 
-/// The headers, and the spare room for more that may follow them.
-fn reserved_range(output: &Binary) -> Range<u64> {
-    let headers = header_range(output);
+/// The headers, the spare room for more that may follow them, and the sections that have slid up behind that.
+fn reserved_range(input: &Binary, output: &Binary) -> Range<u64> {
+    let (headers, first) = (header_range(output), &output.loads()[0]);
     let spare = output.section(HEADROOM_SECTION).map(Section::range).filter(|it| it.start == headers.end);
-    headers.start..spare.map_or(headers.end, |it| it.end)
+    let pairs = input.sections.iter().zip(&output.sections);
+    let moved = pairs.filter(|(old, new)| new.is_loaded() && old.header.sh_addr != new.header.sh_addr);
+    let slid = moved.map(|(_, new)| new.range()).filter(|it| it.end <= first.p_vaddr + first.p_filesz);
+    headers.start..spare.into_iter().chain(slid).map(|it| it.end).fold(headers.end, u64::max)
 }
 
 /// New unwind tables replace the old ones, so nothing follows those when they move.
@@ -122,7 +125,7 @@ fn check_loads(input: &Binary, output: &Binary) -> Result<(), Fault> {
         let grew_down = index == 0 && input.fixed_address && new.p_vaddr + PAGE == old.p_vaddr;
         let ends = |load: &ProgramHeader| (load.p_vaddr + load.p_filesz, load.p_vaddr + load.p_memsz);
         // A short first segment grows to hold the program headers.
-        let least = if index == 0 { reserved_range(output).end.min(ends(new).0) } else { 0 };
+        let least = if index == 0 { reserved_range(input, output).end.min(ends(new).0) } else { 0 };
         let same = (new.p_vaddr == old.p_vaddr || grew_down)
             && ends(new) == (ends(old).0.max(least), ends(old).1.max(least))
             && new.p_flags == old.p_flags
@@ -189,7 +192,9 @@ impl Moves {
                 && !old.is_code()
                 && old.header.sh_flags.0 & elf::SHF_WRITE.0 == 0
                 && to.is_multiple_of(old.header.sh_addralign.max(1))
-                && new_segment_flags(input, output, new.range()).is_some_and(|flags| flags & WRITE == 0);
+                && (new_segment_flags(input, output, new.range()).is_some_and(|flags| flags & WRITE == 0)
+                    || header_range(output).end <= to
+                        && new.range().end <= reserved_range(input, output).end);
             require(intact, Problem::MovedSection.at(from))?;
             moves.push((old.range(), to));
         }

@@ -23,6 +23,7 @@ mod unwind;
 mod walk;
 
 use afterlink_binary::Binary;
+use afterlink_binary::map::Trail;
 
 use crate::context::Context;
 pub use crate::fault::Fault;
@@ -51,6 +52,15 @@ pub struct Report {
 ///
 /// Returns what could not be proved, by rising origin. There is at least one fault, and at most 10,000.
 pub fn verify(input: &Binary, output: &Binary) -> Result<Report, Vec<Fault>> {
+    check(input, output, false).map(|(report, _)| report)
+}
+
+/// Like [`verify`], but returns which original instruction each new one was proved to stand for.
+pub fn trace(input: &Binary, output: &Binary) -> Result<Trail, Vec<Fault>> {
+    check(input, output, true).map(|(_, trail)| trail)
+}
+
+fn check(input: &Binary, output: &Binary, keeps_trail: bool) -> Result<(Report, Trail), Vec<Fault>> {
     let _phase = tracing::info_span!("verify").entered();
     let (frame, (pieces, scan)) = rayon::join(
         || {
@@ -64,15 +74,17 @@ pub fn verify(input: &Binary, output: &Binary) -> Result<Report, Vec<Fault>> {
         frame.and_then(|it| Ok((it, pieces?))).map_err(|fault| vec![fault])?;
 
     let context = Context::new(input, output, pieces, &scan.edits.patches);
-    let patches = scan.edits.patches.len();
+    let patches: Vec<u64> = scan.edits.patches.iter().map(|patch| patch.0).collect();
     let mut faults = old::check(&context, scan, &pointers, &overwritten);
-    let mut walked = walk::run(&context);
+    let mut walked = walk::run(&context, keeps_trail);
+    let stretches = walked.trail.take().map(|trail| trail.finish()).unwrap_or_default();
     faults.append(&mut walked.faults);
     let (instructions, tables) = (walked.instructions, walked.dispatches.len());
     faults.extend(tables::check(&context, walked));
 
     if faults.is_empty() {
-        return Ok(Report { pieces: context.pieces.len(), instructions, patches, tables });
+        let report = Report { pieces: context.pieces.len(), instructions, patches: patches.len(), tables };
+        return Ok((report, Trail { stretches, patches }));
     }
     faults.sort_unstable();
     faults.dedup();

@@ -1,11 +1,18 @@
 //! Rewriting under the checker's eye: the only way for a binary to reach the disk.
 
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
+
 use afterlink_binary::Binary;
+use afterlink_binary::elf::write::{NewSection, Rope};
+use afterlink_binary::x86::JUMP_SIZE;
+use afterlink_debug::Files;
 use afterlink_rewrite::Output;
 
+use crate::debug::Wanted;
 use crate::destination::{Destination, Draft};
 use crate::input::Input;
-use crate::{Error, Fault, Match, RewriteOptions, Stage, Summary};
+use crate::{DebugOutcome, Error, Fault, Match, RewriteOptions, Stage, Summary};
 
 /// How often to rewrite, at most, before a complaint of the checker is final.
 const ROUNDS: usize = 3;
@@ -28,11 +35,13 @@ pub struct Outcome {
     pub processes_stopped: usize,
     /// How much of each profile applied. Counters of the same step are not listed, since they always do.
     pub matches: Vec<Match>,
+    /// What became of the debug information, if the input has any and it was to be kept.
+    pub debug_info: Option<DebugOutcome>,
 }
 
 /// A rewritten file that has passed the checker, and whatever else the rewriter returned with it.
-pub(crate) struct Checked<'a, T> {
-    pub draft: Draft<'a>,
+pub(crate) struct Checked<T> {
+    pub draft: Draft,
     pub outcome: Outcome,
     pub extra: T,
 }
@@ -46,15 +55,17 @@ pub(crate) struct Rewriter<'a> {
 
 impl Rewriter<'_> {
     /// Calls `rewrite` until the checker accepts its output, leaving out the functions that it refused.
-    pub fn run<'d, T>(
+    pub fn run<T>(
         &self,
         stage: Stage,
         options: &RewriteOptions,
-        destination: &'d Destination,
+        destination: &Destination,
         rewrite: impl Fn(&RewriteOptions) -> Result<(Output, T), afterlink_rewrite::Error>,
-    ) -> Result<Checked<'d, T>, Error> {
+    ) -> Result<Checked<T>, Error> {
         let path = || self.input.path.clone();
-        let mut options = options.clone();
+        let debug = Wanted::find(self.input, self.binary, options)?;
+        destination.spare(debug.protected())?;
+        let mut options = debug.adjust(options);
         let mut rejections = Vec::new();
         let mut faults = Vec::new();
         for _ in 0..ROUNDS {
@@ -66,35 +77,108 @@ impl Rewriter<'_> {
                 Err(_) => break,
             };
             (self.progress)(Stage::Checking);
-            let input = self.binary;
-            let output = parse_output(&bytes).map_err(|cause| Error::Malformed { path: path(), cause })?;
-            let (verdict, draft) =
-                rayon::join(|| afterlink_verify::verify(input, &output), || destination.draft(&bytes, 0o600));
-            let draft = draft?;
-            let Err(found) = verdict else {
-                let outcome = Outcome {
-                    summary,
-                    input_size: self.input.metadata.len(),
-                    output_size: bytes.len() as u64,
-                    checker_rejections: rejections,
-                    processes_stopped: 0,
-                    matches: Vec::new(),
-                };
-                return Ok(Checked { draft, outcome, extra });
-            };
-            faults = found;
+            match self.check_and_write(bytes, &debug, &options, destination)? {
+                Ok((draft, debug_info)) => {
+                    let outcome = Outcome {
+                        summary,
+                        input_size: self.input.metadata.len(),
+                        output_size: draft.size()?,
+                        checker_rejections: rejections,
+                        processes_stopped: 0,
+                        matches: Vec::new(),
+                        debug_info,
+                    };
+                    return Ok(Checked { draft, outcome, extra });
+                }
+                Err(found) => faults = found,
+            }
             let Some(origins) = new_origins(&faults, &options.rejected) else { break };
             options.rejected.extend(&origins);
             rejections.extend(origins);
         }
         Err(Error::Unsound { path: path(), faults })
     }
+
+    /// Writes `bytes`, with their debug information, if the checker accepts them.
+    fn check_and_write(
+        &self,
+        mut bytes: Vec<u8>,
+        debug: &Wanted,
+        options: &RewriteOptions,
+        destination: &Destination,
+    ) -> Result<Result<(Draft, Option<DebugOutcome>), Vec<Fault>>, Error> {
+        let (input, mut output) = (self.binary, self.parse_output(&bytes)?);
+        let mut outcome = debug.outcome.clone();
+        let (Some(source), Some(told)) = (&debug.source, &mut outcome) else {
+            let file = self.input;
+            let write = || write(file, &output, Files::none(&output), debug, options, destination);
+            let (verdict, draft) = rayon::join(|| afterlink_verify::verify(input, &output), write);
+            let draft = draft?;
+            return Ok(verdict.map(|_| (draft, outcome)));
+        };
+        let trail = match afterlink_verify::trace(input, &output) {
+            Ok(trail) => trail,
+            Err(faults) => return Ok(Err(faults)),
+        };
+        let extended = source.extend(&output, &trail);
+        if let Some(sites) = extended.as_ref().ok().map(|it| &it.unsafe_patches).filter(|it| !it.is_empty()) {
+            let places: Vec<_> =
+                sites.iter().filter_map(|&site| Some((output.file_offset(site)?, site))).collect();
+            for (offset, site) in places {
+                bytes[offset..][..JUMP_SIZE as usize]
+                    .copy_from_slice(&input.bytes_from(site)[..JUMP_SIZE as usize]);
+            }
+            output = self.parse_output(&bytes)?;
+            if let Err(faults) = afterlink_verify::verify(input, &output) {
+                return Ok(Err(faults));
+            }
+        }
+        let attached = extended.and_then(|extended| {
+            (told.functions, told.patches_left_out) = (extended.functions, extended.unsafe_patches.len());
+            told.losses.clone_from(&extended.losses);
+            extended.attach(input, &output, &trail, destination.file_name())
+        });
+        let files = attached.unwrap_or_else(|loss| {
+            (told.functions, told.losses) = (0, vec![loss]);
+            Files::none(&output)
+        });
+        told.written = files.companions.iter().map(|it| destination.path_beside(it.0)).collect();
+        Ok(Ok((write(self.input, &output, files, debug, options, destination)?, outcome)))
+    }
+
+    fn parse_output<'b>(&self, bytes: &'b [u8]) -> Result<Binary<'b>, Error> {
+        let _span = tracing::info_span!("parse output").entered();
+        // The parser's own span would pass for the reading of an input.
+        let parsed = tracing::dispatcher::with_default(&tracing::Dispatch::none(), || Binary::parse(bytes));
+        parsed.map_err(|cause| Error::Malformed { path: self.input.path.clone(), cause })
+    }
 }
 
-fn parse_output(bytes: &[u8]) -> Result<Binary<'_>, afterlink_binary::Error> {
-    let _span = tracing::info_span!("parse output").entered();
-    // The parser's own span would pass for the reading of an input.
-    tracing::dispatcher::with_default(&tracing::Dispatch::none(), || Binary::parse(bytes))
+/// Writes the loaded part of `output` as it was checked, and the sections and companions of `files`.
+fn write<'f>(
+    input: &Input,
+    output: &Binary<'f>,
+    Files { mut sections, companions }: Files<'f>,
+    debug: &Wanted,
+    options: &RewriteOptions,
+    destination: &Destination,
+) -> Result<Draft, Error> {
+    let draft = |destination: &Destination, contents: Rope| {
+        destination.draft_with(0o600, |file| {
+            let mut file = BufWriter::with_capacity(1 << 16, file);
+            contents.iter().try_for_each(|part| file.write_all(part)).and_then(|()| file.flush())
+        })
+    };
+    sections.extend(options.marker_section.map(|name| NewSection::unloaded(name, Rope::new())));
+    let contents = output.with_sections(sections).expect("the rewriter has named its sections");
+    let mut main = draft(destination, contents)?;
+    let protected: Vec<_> = debug.protected().chain([("input", input.path.as_path())]).collect();
+    for (extension, contents) in companions {
+        let companion = draft(&destination.beside(extension, &protected)?, contents)?;
+        companion.set_mode(input.metadata.mode() & 0o666)?;
+        main.accompany(companion);
+    }
+    Ok(main)
 }
 
 /// The addresses to leave alone next time, or `None` if another round would not help.

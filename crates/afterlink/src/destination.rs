@@ -1,5 +1,6 @@
 //! Writing a file so that its path holds either the old contents or all of the new ones.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -13,6 +14,7 @@ use crate::cleanup::Temporary;
 const SET_ID: u32 = 0o6000;
 
 /// A path that has been found fit for writing.
+#[derive(Clone)]
 pub(crate) struct Destination {
     /// The path as the user gave it, for messages.
     given: PathBuf,
@@ -29,12 +31,41 @@ impl Destination {
             return Err(Error::NotRegularFile(path.into()));
         }
         let resolved = resolve(path).map_err(Error::writing(path))?;
-        if let Some(&(role, other)) = protected.iter().find(|(_, other)| is_same_file(&resolved, other)) {
-            return Err(Error::SameFile { path: path.into(), role, other: other.into() });
-        }
         let destination = Self { given: path.into(), resolved };
+        destination.spare(protected.iter().copied())?;
         destination.create_temporary(0o600)?;
         Ok(destination)
+    }
+
+    /// Fails if writing here would replace one of the `protected` files.
+    pub fn spare<'p>(
+        &self,
+        mut protected: impl Iterator<Item = (&'static str, &'p Path)>,
+    ) -> Result<(), Error> {
+        let clash = protected
+            .find(|(_, other)| is_same_file(&self.resolved, other) || is_same_file(&self.given, other));
+        clash.map_or(Ok(()), |(role, other)| {
+            Err(Error::SameFile { path: self.given.clone(), role, other: other.into() })
+        })
+    }
+
+    /// The name that the file will have.
+    pub fn file_name(&self) -> &OsStr {
+        self.resolved.file_name().unwrap_or_default()
+    }
+
+    /// The path, for messages, of the file that has this one's name and one more extension.
+    pub fn path_beside(&self, extension: &str) -> PathBuf {
+        if self.given.is_symlink() { &self.resolved } else { &self.given }.with_added_extension(extension)
+    }
+
+    /// The destination for that file.
+    pub fn beside(&self, extension: &str, protected: &[(&'static str, &Path)]) -> Result<Self, Error> {
+        let given = self.path_beside(extension);
+        if given.exists() {
+            Self::check(&given, protected)?;
+        }
+        Ok(Self::waiting(given, self.resolved.with_added_extension(extension)))
     }
 
     /// A file that is known to the user as `given`, but waits at `resolved` for others to be finished.
@@ -47,7 +78,7 @@ impl Destination {
     }
 
     /// Writes `bytes` to a temporary file beside the destination. The umask applies to `mode`.
-    pub fn draft(&self, bytes: &[u8], mode: u32) -> Result<Draft<'_>, Error> {
+    pub fn draft(&self, bytes: &[u8], mode: u32) -> Result<Draft, Error> {
         self.draft_with(mode, |file| file.write_all(bytes))
     }
 
@@ -56,11 +87,11 @@ impl Destination {
         &self,
         mode: u32,
         write: impl FnOnce(&mut File) -> io::Result<()>,
-    ) -> Result<Draft<'_>, Error> {
+    ) -> Result<Draft, Error> {
         let _span = tracing::info_span!("write").entered();
         let (mut file, temporary) = self.create_temporary(mode)?;
         write(&mut file).map_err(Error::writing(&self.given))?;
-        Ok(Draft { destination: self, file, temporary })
+        Ok(Draft { destination: self.clone(), file, temporary, companions: Vec::new() })
     }
 
     fn create_temporary(&self, mode: u32) -> Result<(File, Temporary), Error> {
@@ -70,13 +101,23 @@ impl Destination {
 }
 
 /// A complete file that does not have its name yet. Dropping it removes it.
-pub(crate) struct Draft<'a> {
-    destination: &'a Destination,
+pub(crate) struct Draft {
+    destination: Destination,
     file: File,
     temporary: Temporary,
+    /// Files that get their names just before this one.
+    companions: Vec<Draft>,
 }
 
-impl Draft<'_> {
+impl Draft {
+    pub fn accompany(&mut self, companion: Self) {
+        self.companions.push(companion);
+    }
+
+    pub fn size(&self) -> Result<u64, Error> {
+        Ok(self.file.metadata().map_err(Error::writing(&self.destination.given))?.len())
+    }
+
     /// Gives the file the mode of `original`, without its set-id bits.
     pub fn copy_plain_mode(&self, original: &Metadata) -> Result<(), Error> {
         self.set_mode(original.mode() & !SET_ID)
@@ -103,6 +144,7 @@ impl Draft<'_> {
 
     /// Gives the file its name, in one atomic step.
     pub fn publish(self) -> Result<(), Error> {
+        self.companions.into_iter().try_for_each(Self::publish)?;
         // A file that is open for writing cannot be executed.
         drop(self.file);
         self.temporary.rename(&self.destination.resolved).map_err(Error::writing(&self.destination.given))

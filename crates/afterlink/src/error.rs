@@ -28,6 +28,9 @@ pub enum Error {
         /// What the system said.
         cause: io::Error,
     },
+    /// The debug file that was named cannot be used.
+    #[error(transparent)]
+    DebugFile(#[from] afterlink_debug::Error),
     /// The path names a directory, a device, a pipe or a socket.
     #[error("{0} is not a regular file; give the path of a file")]
     NotRegularFile(PathBuf),

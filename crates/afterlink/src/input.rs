@@ -11,7 +11,7 @@ use crate::Error;
 pub(crate) struct Input {
     pub path: PathBuf,
     pub metadata: Metadata,
-    file: File,
+    pub file: File,
     bytes: Mmap,
 }
 

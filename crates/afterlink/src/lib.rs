@@ -33,6 +33,7 @@ pub mod cfg;
 mod checked;
 mod cleanup;
 pub mod compare;
+mod debug;
 mod descendants;
 mod destination;
 mod directory;
@@ -51,15 +52,18 @@ mod training;
 mod tuning;
 
 pub use afterlink_binary::Pin;
+pub use afterlink_debug::Loss;
 pub use afterlink_profile::{Difference, Disagreement, Label, Overview};
 pub use afterlink_rewrite::{
-    LeftAlone, Moved, Options as RewriteOptions, Pass, Selection, Selector, Summary, TailDuplication,
+    DebugInfo, LeftAlone, Moved, Options as RewriteOptions, Pass, Selection, Selector, Summary,
+    TailDuplication,
 };
 pub use afterlink_sample::{Method as SampleMethod, RecordOptions as SampleOptions};
 pub use afterlink_verify::{Fault, Report};
 
 pub use checked::Outcome;
 pub use cleanup::supervise_process;
+pub use debug::DebugOutcome;
 pub use error::Error;
 pub use matching::Match;
 pub use names::demangle;

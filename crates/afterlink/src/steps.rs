@@ -139,7 +139,7 @@ pub(crate) fn write_optimized(
     publish(optimized, rewriter.input)
 }
 
-fn publish(checked: Checked<'_, ()>, input: &Input) -> Result<Outcome, Error> {
+fn publish(checked: Checked<()>, input: &Input) -> Result<Outcome, Error> {
     checked.draft.copy_mode(&input.metadata)?;
     checked.draft.publish()?;
     Ok(checked.outcome)

@@ -7,13 +7,14 @@ use afterlink_profile::Profile;
 use afterlink_sample::Recorder;
 
 use crate::checked::Rewriter;
+use crate::debug::Wanted;
 use crate::destination::Destination;
 use crate::input::Input;
 use crate::steps::{scan, write_optimized};
 use crate::training::{self, StandIn, Training};
 use crate::{
-    Error, Match, Outcome, RewriteOptions, SampleOptions, Selection, Selector, Stage, TuneOptions, profiles,
-    sampling,
+    DebugInfo, Error, Match, Outcome, RewriteOptions, SampleOptions, Selection, Selector, Stage, TuneOptions,
+    profiles, sampling,
 };
 
 /// One file to tune, and where its results go.
@@ -66,7 +67,20 @@ pub(crate) fn run(
         rewriter: Rewriter { input: job.input, binary: job.binary, progress },
         options: options_for(program, &programs, &options.rewrite),
     });
-    let files: Vec<File> = files.collect();
+    let mut files: Vec<File> = files.collect();
+    // A debug file that is named is the first input's.
+    for file in files.iter_mut().skip(1).filter(|it| it.options.debug_info != DebugInfo::Drop) {
+        file.options.debug_info = DebugInfo::Extend;
+    }
+    // Trouble with debug files should not wait for the end of training.
+    for File { job, options, .. } in &files {
+        let wanted = Wanted::find(job.input, job.binary, options)?;
+        let protected: Vec<_> = wanted.protected().collect();
+        job.output.spare(protected.iter().copied())?;
+        if wanted.source.as_ref().is_some_and(|source| source.detached.is_some()) {
+            job.output.beside("debug", &protected)?;
+        }
+    }
     match &options.sample {
         Some(sampling) => by_samples(&files, options, sampling, progress),
         None => by_counters(&files, options, progress),
@@ -151,7 +165,8 @@ impl File<'_> {
     fn instrument(&self, training: &Training, copy: &StandIn) -> Result<Outcome, Error> {
         // Everything that may be optimized is counted, so that coverage is a share of the whole run.
         let selection = Selection { skip: self.options.selection.skip.clone(), ..Selection::default() };
-        let counted = RewriteOptions { selection, ..self.options.clone() };
+        // Nobody debugs this copy, and describing all of it would take longer than all the rest.
+        let counted = RewriteOptions { selection, debug_info: DebugInfo::Drop, ..self.options.clone() };
         let destination = Destination::check(&copy.path, &[])?;
         let checked = self.rewriter.run(Stage::Instrumenting, &counted, &destination, |options| {
             afterlink_rewrite::instrument(self.program, &copy.live_profile, options)

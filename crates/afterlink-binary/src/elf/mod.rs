@@ -4,6 +4,7 @@ mod consistency;
 mod notes;
 mod relocations;
 mod symbols;
+pub mod write;
 
 use std::ops::Range;
 
@@ -63,6 +64,13 @@ impl Section<'_> {
     pub fn is_code(&self) -> bool {
         self.is_loaded() && self.header.sh_flags.0 & elf::SHF_EXECINSTR.0 != 0 && !self.data.is_empty()
     }
+}
+
+/// Whether a section of this name, if it is not loaded, holds DWARF, an index of it, or a link to it.
+pub fn is_debug_section(name: &[u8]) -> bool {
+    [".debug_", ".zdebug_", ".gdb_index", ".gnu_debuglink", ".gnu_debugaltlink"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 /// A linked x86-64 ELF file. All addresses are link-time addresses.

@@ -18,6 +18,7 @@ const SPARE_HEADERS: u64 = 4;
 const LOWEST_ADDRESS: u64 = 0x1_0000;
 /// Displaced sections keep their address modulo this.
 const MAX_DISPLACED_ALIGNMENT: u64 = 64;
+const NOTE_ALIGNMENT: u64 = 8;
 
 /// The dynamic tags that hold the address of a section which can be displaced.
 const ADDRESS_TAGS: [elf::DynamicTag; 10] = [
@@ -35,34 +36,81 @@ const ADDRESS_TAGS: [elf::DynamicTag; 10] = [
 
 /// How the table gets its space.
 #[derive(Clone, Debug)]
-pub(super) enum Room {
-    /// The sections at these addresses move to a new segment. The table may then reach offset `end`.
-    Displace { sections: Range<u64>, end: u64 },
+pub(super) struct Room {
+    /// The sections at these addresses move to a new segment.
+    displaced: Range<u64>,
     /// This many bytes are put in front of the file, and loaded below it. Only fixed addresses leave that space.
-    Prepend(u64),
+    pub shift: u64,
+    /// The table may reach this offset.
+    end: u64,
+    /// The sections at these addresses move to that offset. A core dump holds the first page of each file and
+    /// nothing else that is read-only, so the build id must stay there for tools to know the program.
+    notes: Range<u64>,
 }
 
 impl Room {
     /// Finds space for `count` program headers.
     pub fn find(program: &Program, count: usize) -> Result<Self, Error> {
-        let (binary, end) = (program.binary, FILE_HEADER_SIZE + PROGRAM_HEADER_SIZE * count as u64);
+        let (binary, least) = (program.binary, FILE_HEADER_SIZE + PROGRAM_HEADER_SIZE * count as u64);
         let first = &binary.loads()[0];
         if first.p_offset != 0 || first.p_filesz < FILE_HEADER_SIZE {
             return Err(Error::NoRoomForHeaders);
         }
-        let size = end.next_multiple_of(PAGE);
-        let ends = [end + SPARE_HEADERS * PROGRAM_HEADER_SIZE, end];
-        ends.into_iter()
-            .find_map(|end| displaceable(program, end).map(|sections| Self::Displace { sections, end }))
-            .or((binary.fixed_address && first.p_vaddr >= LOWEST_ADDRESS + size)
-                .then_some(Self::Prepend(size)))
-            .ok_or(Error::NoRoomForHeaders)
+        let (notes, roomy) = (leading_notes(program), least + SPARE_HEADERS * PROGRAM_HEADER_SIZE);
+        // The notes keep their address modulo their alignment.
+        let wished = roomy.next_multiple_of(NOTE_ALIGNMENT) + notes.start % NOTE_ALIGNMENT;
+        let displacing = |end: u64, notes: Range<u64>| {
+            let all = displaceable(program, end + (notes.end - notes.start))?;
+            let start =
+                if notes.is_empty() { all.start } else { section_from(binary, notes.end).min(all.end) };
+            (notes.end <= all.end).then_some(Self { displaced: start..all.end, shift: 0, end, notes })
+        };
+        let prepending = || {
+            let shift = least.next_multiple_of(PAGE);
+            let (end, notes) = if wished + (notes.end - notes.start) <= shift {
+                (wished, notes.clone())
+            } else {
+                (least, 0..0)
+            };
+            (binary.fixed_address && first.p_vaddr >= LOWEST_ADDRESS + shift).then_some(Self {
+                displaced: 0..0,
+                shift,
+                end,
+                notes,
+            })
+        };
+        let found = displacing(wished, notes.clone()).or_else(|| displacing(roomy, 0..0));
+        found.or_else(|| displacing(least, 0..0)).or_else(prepending).ok_or(Error::NoRoomForHeaders)
     }
+}
 
-    /// How far the input's bytes move within the file.
-    pub fn shift(&self) -> u64 {
-        if let Self::Prepend(size) = *self { size } else { 0 }
-    }
+/// The loaded sections that have contents, by rising address.
+fn filled_sections<'b>(binary: &'b Binary) -> Vec<&'b Section<'b>> {
+    let mut sections: Vec<&Section> =
+        binary.sections.iter().filter(|it| it.is_loaded() && !it.data.is_empty()).collect();
+    sections.sort_by_key(|section| section.header.sh_addr);
+    sections
+}
+
+/// The address of the first section at or above `address`.
+fn section_from(binary: &Binary, address: u64) -> u64 {
+    filled_sections(binary).iter().map(|it| it.header.sh_addr).find(|&it| it >= address).unwrap_or(address)
+}
+
+/// The addresses of the notes, and the interpreter's name, with which the file starts, if they can move as one.
+fn leading_notes(program: &Program) -> Range<u64> {
+    let (sections, base) = (filled_sections(program.binary), program.binary.loads()[0].p_vaddr);
+    let is_leading = |it: &&&Section| it.header.sh_type == elf::SHT_NOTE || it.name == b".interp";
+    let leading: Vec<_> = sections.iter().take_while(is_leading).collect();
+    let range = leading
+        .first()
+        .zip(leading.last())
+        .map_or(0..0, |(first, last)| first.range().start..last.range().end);
+    let fits = range
+        .end
+        .checked_sub(base)
+        .is_some_and(|end| end <= PAGE / 2 && displaceable(program, end).is_some_and(|all| all == range));
+    if fits && leading.iter().all(|it| it.header.sh_addralign <= NOTE_ALIGNMENT) { range } else { 0..0 }
 }
 
 /// The position and value of each dynamic entry that holds the address of a displaceable section.
@@ -83,9 +131,7 @@ fn displaceable(program: &Program, end: u64) -> Option<Range<u64>> {
     {
         return None;
     }
-    let mut sections: Vec<&Section> =
-        binary.sections.iter().filter(|it| it.is_loaded() && !it.data.is_empty()).collect();
-    sections.sort_by_key(|section| section.header.sh_addr);
+    let sections = filled_sections(binary);
     let start = sections.first()?.header.sh_addr;
     let (mut displaced, mut holds_relocations) = (start..start, false);
     let named: FxHashSet<u64> = address_entries(binary).map(|(_, value)| value).collect();
@@ -137,82 +183,83 @@ fn displaceable(program: &Program, end: u64) -> Option<Range<u64>> {
 }
 
 impl Image<'_> {
-    /// Makes the first segment cover the grown table.
+    /// Makes the first segment cover the grown table and the notes.
     pub(super) fn make_room(&mut self) {
-        match self.room {
-            Room::Displace { end, .. } => {
-                let first = &mut self.loads[0];
-                (first.p_filesz, first.p_memsz) = (first.p_filesz.max(end), first.p_memsz.max(end));
-                self.bytes.resize(self.bytes.len().max(end as usize), 0);
-            }
-            Room::Prepend(size) => {
-                let in_file = self
-                    .loads
-                    .iter_mut()
-                    .skip(1)
-                    .chain(&mut self.others)
-                    .filter(|it| it.p_memsz.max(it.p_filesz) > 0);
-                in_file.for_each(|segment| segment.p_offset = segment.p_offset.wrapping_add(size));
-                self.sections
-                    .iter_mut()
-                    .skip(1)
-                    .for_each(|it| it.header.sh_offset = it.header.sh_offset.wrapping_add(size));
-                self.loads.iter_mut().for_each(|load| load.p_align = PAGE);
-                let first = &mut self.loads[0];
-                (first.p_vaddr, first.p_paddr) = (first.p_vaddr - size, first.p_vaddr - size);
-                (first.p_filesz, first.p_memsz) = (first.p_filesz + size, first.p_memsz + size);
-            }
+        let Room { shift, end, ref notes, .. } = self.room;
+        if shift > 0 {
+            let in_file = self
+                .loads
+                .iter_mut()
+                .skip(1)
+                .chain(&mut self.others)
+                .filter(|it| it.p_memsz.max(it.p_filesz) > 0);
+            in_file.for_each(|segment| segment.p_offset = segment.p_offset.wrapping_add(shift));
+            let sections = self.sections.iter_mut().skip(1);
+            sections.for_each(|it| it.header.sh_offset = it.header.sh_offset.wrapping_add(shift));
+            self.loads.iter_mut().for_each(|load| load.p_align = PAGE);
         }
+        let (first, end) = (&mut self.loads[0], end + (notes.end - notes.start));
+        (first.p_vaddr, first.p_paddr) = (first.p_vaddr - shift, first.p_paddr.wrapping_sub(shift));
+        (first.p_filesz, first.p_memsz) = (end.max(first.p_filesz + shift), end.max(first.p_memsz + shift));
+        self.bytes.resize(self.bytes.len().max(end as usize), 0);
     }
 
     /// Puts the sections that the table displaces into the current segment, and gives the file a build id.
     pub fn add_displaced_sections(&mut self) -> Result<(), Error> {
-        if let Room::Displace { sections: old, .. } = self.room.clone() {
-            let contents = self.binary.bytes_in(old.clone()).ok_or(Error::NoRoomForHeaders)?;
-            let skew = old.start % MAX_DISPLACED_ALIGNMENT;
-            let (address, offset) = self.grow(MAX_DISPLACED_ALIGNMENT, skew + contents.len() as u64, true);
-            let moved = |from: u64| (from - old.start + address + skew, from - old.start + offset + skew);
-            self.bytes_at(address + skew, contents.len()).copy_from_slice(contents);
-            for section in self
-                .sections
-                .iter_mut()
-                .filter(|it| it.unloaded.is_none() && old.contains(&it.header.sh_addr))
-            {
-                (section.header.sh_addr, section.header.sh_offset) = moved(section.header.sh_addr);
-            }
-            for segment in
-                self.others.iter_mut().filter(|it| it.p_type != elf::PT_PHDR && old.contains(&it.p_vaddr))
-            {
-                (segment.p_vaddr, segment.p_offset) = moved(segment.p_vaddr);
-                segment.p_paddr = segment.p_vaddr;
-            }
-            for (site, value) in address_entries(self.binary).filter(|(_, value)| old.contains(value)) {
-                self.bytes_at(site, 8).copy_from_slice(&moved(value).0.to_le_bytes());
-            }
+        let Room { displaced, end, notes, .. } = self.room.clone();
+        if !displaced.is_empty() {
+            let skew = displaced.start % MAX_DISPLACED_ALIGNMENT;
+            let (address, _) =
+                self.grow(MAX_DISPLACED_ALIGNMENT, skew + (displaced.end - displaced.start), true);
+            self.move_sections(displaced, address + skew)?;
+        }
+        if !notes.is_empty() {
+            self.move_sections(notes, self.loads[0].p_vaddr + end)?;
         }
         self.place_build_id();
+        Ok(())
+    }
+
+    /// Moves the sections at the addresses `old`, and all that leads to them.
+    fn move_sections(&mut self, old: Range<u64>, address: u64) -> Result<(), Error> {
+        let (contents, offset) =
+            (self.binary.bytes_in(old.clone()).ok_or(Error::NoRoomForHeaders)?, self.file_offset(address));
+        let moved = |from: u64| (from - old.start + address, from - old.start + offset as u64);
+        self.bytes_at(address, contents.len()).copy_from_slice(contents);
+        for section in
+            self.sections.iter_mut().filter(|it| it.contents.is_none() && old.contains(&it.header.sh_addr))
+        {
+            (section.header.sh_addr, section.header.sh_offset) = moved(section.header.sh_addr);
+        }
+        for segment in
+            self.others.iter_mut().filter(|it| it.p_type != elf::PT_PHDR && old.contains(&it.p_vaddr))
+        {
+            (segment.p_vaddr, segment.p_offset) = moved(segment.p_vaddr);
+            segment.p_paddr = segment.p_vaddr;
+        }
+        for (site, value) in address_entries(self.binary).filter(|(_, value)| old.contains(value)) {
+            self.bytes_at(site, 8).copy_from_slice(&moved(value).0.to_le_bytes());
+        }
         Ok(())
     }
 
     /// Covers the spare space after the table with a section, or `strip` would give it up.
     pub(super) fn keep_headroom(&mut self) {
         let start = FILE_HEADER_SIZE + PROGRAM_HEADER_SIZE * (self.loads.len() + self.others.len()) as u64;
-        if let Room::Displace { end, .. } = self.room
-            && start < end
-        {
+        if start < self.room.end {
             let header = SectionHeader {
                 sh_type: elf::SHT_PROGBITS,
                 sh_flags: elf::SHF_ALLOC,
                 sh_addr: self.loads[0].p_vaddr + start,
                 sh_offset: start,
-                sh_size: end - start,
+                sh_size: self.room.end - start,
                 sh_addralign: 1,
                 ..SectionHeader::default()
             };
-            self.sections.push(super::Section {
+            self.sections.push(super::NewSection {
                 name: b".afterlink.headroom".into(),
                 header,
-                unloaded: None,
+                contents: None,
             });
         }
     }
@@ -226,11 +273,10 @@ impl Image<'_> {
             *table =
                 super::segment(elf::PT_PHDR, table.p_flags.0, FILE_HEADER_SIZE, address, size, table.p_align);
         }
-        let mut header = *self.binary.header;
+        let mut header = self.binary.header_with_sections(section_table, self.sections.len());
         header.e_phoff.set(LE, FILE_HEADER_SIZE);
         header.e_phnum.set(LE, count as u16);
-        header.e_shoff.set(LE, section_table);
-        header.e_shnum.set(LE, self.sections.len() as u16);
+
         let mut bytes = pod::bytes_of(&header).to_vec();
         let (front, back) = self.others.split_at(self.others_in_front);
         front

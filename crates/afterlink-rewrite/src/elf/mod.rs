@@ -8,16 +8,15 @@ mod notes;
 mod pointers;
 mod symbols;
 
-use std::borrow::Cow;
-
-use afterlink_binary::elf::{ProgramHeader, SectionHeader};
+use afterlink_binary::elf::write::{self, NewSection, NewSymbol, encoder};
+use afterlink_binary::elf::{ProgramHeader, SectionHeader, is_debug_section};
 use afterlink_binary::limits::{MAX_SECTIONS, MAX_SEGMENTS, MAX_SPAN};
+use afterlink_binary::map::RETIRED_PREFIX;
 use afterlink_binary::{Binary, Program};
-use object::write::elf::Encoder;
-use object::{LittleEndian as LE, elf};
+use object::elf;
 
 use self::headers::Room;
-pub(crate) use self::symbols::NewSymbol;
+
 use crate::Error;
 
 pub(crate) const PAGE: u64 = 4096;
@@ -25,14 +24,6 @@ pub(crate) const PAGE: u64 = 4096;
 const MAX_GAP: u64 = 16 << 20;
 /// More than any output adds.
 const MAX_NEW_SECTIONS: usize = 32;
-
-/// A section of the output.
-struct Section<'a> {
-    name: Cow<'a, [u8]>,
-    header: SectionHeader,
-    /// The contents of a section that is not loaded. Those are laid out last.
-    unloaded: Option<Cow<'a, [u8]>>,
-}
 
 /// An output file under construction.
 pub(crate) struct Image<'a> {
@@ -43,7 +34,7 @@ pub(crate) struct Image<'a> {
     /// The other program headers, and how many of them come before the loaded ones.
     others: Vec<ProgramHeader>,
     others_in_front: usize,
-    sections: Vec<Section<'a>>,
+    sections: Vec<NewSection<'a>>,
     room: Room,
     /// The section that holds the build id, and the id's place within it.
     build_id: Option<(usize, std::ops::Range<usize>)>,
@@ -71,38 +62,22 @@ impl<'a> Image<'a> {
         }
         let room = Room::find(program, count)?;
 
-        let sections = binary.sections.iter().map(|section| {
-            let mut header = section.header.clone();
-            let mut name = Cow::Borrowed(section.name);
-            if [&b".eh_frame"[..], b".eh_frame_hdr", b".sframe"].contains(&section.name) {
-                name = [b".afterlink.old", section.name].concat().into();
-                // Tools find these tables by type as well.
-                if [elf::SHT_X86_64_UNWIND, elf::SHT_GNU_SFRAME].contains(&header.sh_type) {
-                    header.sh_type = elf::SHT_PROGBITS;
-                }
-            }
-            // Relocations kept from the link no longer describe the code, and their symbols are renumbered.
-            let is_stale = [elf::SHT_RELA, elf::SHT_REL, elf::SHT_CREL].contains(&header.sh_type);
-            let unloaded = (!section.is_loaded() && header.sh_type != elf::SHT_NULL)
-                .then_some(Cow::Borrowed(if is_stale { &[][..] } else { section.data }));
-            Section { name, header, unloaded }
-        });
-        let loaded_end =
-            binary.loads().iter().filter(|it| it.p_filesz > 0).map(|it| it.p_offset + it.p_filesz).max();
+        let mut sections = binary.sections_to_write();
+        sections.iter_mut().for_each(retire_if_stale);
         // Spare capacity costs nothing until it is touched, and growing would copy the whole file.
         let code: usize = binary.code_sections().iter().map(|section| section.data.len()).sum();
         let mut bytes = Vec::new();
         bytes
-            .try_reserve_exact(binary.bytes.len() + code * 2 * new_loads + (1 << 20))
+            .try_reserve_exact(binary.loaded_size() as usize + code * 2 * new_loads + (1 << 20))
             .map_err(|_| Error::TooLarge)?;
-        bytes.resize(room.shift() as usize, 0);
-        bytes.extend_from_slice(&binary.bytes[..loaded_end.unwrap_or(0) as usize]);
+        bytes.resize(room.shift as usize, 0);
+        bytes.extend_from_slice(&binary.bytes[..binary.loaded_size() as usize]);
         // perf finds symbols by file offset, as if zero-filled data were in the file too. New code at those
         // offsets would get the names of variables.
         let shadow = binary
             .loads()
             .iter()
-            .map(|load| room.shift().saturating_add(load.p_offset).saturating_add(load.p_memsz))
+            .map(|load| room.shift.saturating_add(load.p_offset).saturating_add(load.p_memsz))
             .max();
         if let Some(end) =
             shadow.filter(|&end| end <= bytes.len() as u64 + MAX_GAP && binary.section(".symtab").is_some())
@@ -110,16 +85,8 @@ impl<'a> Image<'a> {
             bytes.resize(bytes.len().max(end as usize), 0);
         }
         let loads = binary.loads().to_vec();
-        let mut image = Self {
-            binary,
-            bytes,
-            loads,
-            others,
-            others_in_front,
-            sections: sections.collect(),
-            room,
-            build_id: None,
-        };
+        let mut image =
+            Self { binary, bytes, loads, others, others_in_front, sections, room, build_id: None };
         image.make_room();
         Ok(image)
     }
@@ -174,7 +141,7 @@ impl<'a> Image<'a> {
             sh_addralign: alignment,
             ..SectionHeader::default()
         };
-        self.sections.push(Section { name: name.as_bytes().into(), header, unloaded: None });
+        self.sections.push(NewSection { name: name.as_bytes().into(), header, contents: None });
         sh_addr
     }
 
@@ -229,52 +196,35 @@ impl<'a> Image<'a> {
         self.add_symbols(symbols)?;
         self.add_probes(probes);
         self.keep_headroom();
-        self.name_sections()?;
-        for section in &mut self.sections {
-            if let Some(contents) = &section.unloaded {
-                let alignment = section.header.sh_addralign.clamp(1, PAGE) as usize;
-                self.bytes.resize(self.bytes.len().next_multiple_of(alignment), 0);
-                section.header.sh_offset = self.bytes.len() as u64;
-                if section.header.sh_type != elf::SHT_NOBITS {
-                    section.header.sh_size = contents.len() as u64;
-                }
-                self.bytes.extend_from_slice(contents);
-            }
-        }
-        self.bytes.resize(self.bytes.len().next_multiple_of(8), 0);
-        let section_table = self.bytes.len() as u64;
-        self.sections.iter().for_each(|section| encoder().section_header(&mut self.bytes, &section.header));
+        let (section_table, unloaded) =
+            write::lay_out(&mut self.sections, self.binary.section_names(), self.bytes.len() as u64)
+                .ok_or(Error::Damaged("the section names are missing"))?;
+        self.bytes.try_reserve(write::length(&unloaded) as usize).map_err(|_| Error::TooLarge)?;
+        unloaded.into_iter().for_each(|part| self.bytes.extend_from_slice(&part));
         self.write_headers(section_table);
         self.bytes.extend_from_slice(self.binary.payload());
         self.renew_build_id();
         Ok(self.bytes)
     }
+}
 
-    /// Appends the names that are new to the table of section names, which may hold symbol names as well.
-    fn name_sections(&mut self) -> Result<(), Error> {
-        let table = usize::from(self.binary.header.e_shstrndx.get(LE).0);
-        let names = self.sections.get_mut(table).and_then(|section| section.unloaded.take());
-        let mut names = names.ok_or(Error::Damaged("the section names are missing"))?.into_owned();
-        for (index, section) in self.sections.iter_mut().enumerate() {
-            if self.binary.sections.get(index).is_none_or(|old| old.name != &*section.name) {
-                section.header.sh_name = push_string(&mut names, &[&section.name]);
-            }
+/// Keeps tools from reading a section of the input that would mislead them about the output.
+fn retire_if_stale(NewSection { name, header, contents }: &mut NewSection) {
+    let is_unwind_table = [&b".eh_frame"[..], b".eh_frame_hdr", b".sframe"].contains(&&**name);
+    // Debug information knows nothing of the patches and the copies. A later step may bring it back, extended.
+    let is_debug_info = contents.is_some() && is_debug_section(name);
+    if is_unwind_table || is_debug_info {
+        *name = [RETIRED_PREFIX, name].concat().into();
+        header.sh_flags.0 &= !elf::SHF_COMPRESSED.0;
+        // Tools find these tables by type as well.
+        if [elf::SHT_X86_64_UNWIND, elf::SHT_GNU_SFRAME].contains(&header.sh_type) {
+            header.sh_type = elf::SHT_PROGBITS;
         }
-        self.sections[table].unloaded = Some(names.into());
-        Ok(())
     }
-}
-
-fn encoder() -> Encoder<LE> {
-    Encoder::new(LE, true, elf::EM_X86_64)
-}
-
-/// Appends the concatenation of `parts` to a string table, and returns its offset.
-fn push_string(table: &mut Vec<u8>, parts: &[&[u8]]) -> u32 {
-    let offset = table.len() as u32;
-    parts.iter().for_each(|part| table.extend_from_slice(part));
-    table.push(0);
-    offset
+    // Relocations kept from the link no longer describe the code, and their symbols are renumbered.
+    if is_debug_info || [elf::SHT_RELA, elf::SHT_REL, elf::SHT_CREL].contains(&header.sh_type) {
+        contents.iter_mut().for_each(Vec::clear);
+    }
 }
 
 fn segment(

@@ -60,15 +60,12 @@ impl Image<'_> {
     /// Repeats the note of each probe for each of its copies. Tracers arm all probes of one name.
     pub(super) fn add_probes(&mut self, copies: &[(u64, u64)]) {
         let section = self.sections.iter_mut().find(|section| *section.name == *PROBE_SECTION.as_bytes());
-        let Some(contents) = section.and_then(|section| section.unloaded.as_mut()) else { return };
+        let Some(contents) = section.and_then(|section| section.contents.as_mut()) else { return };
         let notes: FxHashMap<u64, _> = self.binary.probes().collect();
+        let mut added = Vec::new();
         for (note, copy) in copies.iter().filter_map(|(original, copy)| Some((notes.get(original)?, copy))) {
-            push_note(
-                contents.to_mut(),
-                note.owner,
-                note.kind,
-                &[&copy.to_le_bytes(), &note.descriptor[8..]],
-            );
+            push_note(&mut added, note.owner, note.kind, &[&copy.to_le_bytes(), &note.descriptor[8..]]);
         }
+        contents.push(added.into());
     }
 }

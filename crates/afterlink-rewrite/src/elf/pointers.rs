@@ -13,7 +13,7 @@ impl Image<'_> {
             return;
         }
         let tables =
-            self.sections.iter().filter(|it| it.unloaded.is_none() && it.header.sh_type == elf::SHT_RELA);
+            self.sections.iter().filter(|it| it.contents.is_none() && it.header.sh_type == elf::SHT_RELA);
         for header in tables.map(|section| &section.header) {
             let bytes = &mut self.bytes[header.sh_offset as usize..][..header.sh_size as usize];
             let records: &mut [elf::Rela64<LE>] = pod::slice_from_all_bytes_mut(bytes).unwrap_or_default();

@@ -9,6 +9,7 @@ mod addresses;
 mod divert;
 mod unwind;
 
+use afterlink_binary::elf::write::NewSymbol;
 use afterlink_binary::{Pin, Program, map};
 use object::elf;
 use rayon::prelude::*;
@@ -18,7 +19,7 @@ pub(crate) use self::addresses::FragmentId;
 use crate::Error;
 use crate::assemble::{Assembled, CACHE_LINE, Fragment};
 use crate::draft::{Form, PrivateTable, Target};
-use crate::elf::{Image, NewSymbol, PAGE};
+use crate::elf::{Image, PAGE};
 use crate::runtime::{self, Runtime};
 
 /// Fills the gaps between fragments.

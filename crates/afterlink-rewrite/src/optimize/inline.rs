@@ -35,6 +35,7 @@ const MIN_BLOCK_SHARE: f64 = 0.02;
 const LATE_CALL_SIZE: usize = 10;
 /// What even an empty callee is charged, in bytes.
 const MIN_GROWTH: usize = 8;
+const NOP: u8 = 0x90;
 
 /// The code that stands in for calls to one function.
 pub(super) struct Template {
@@ -47,6 +48,8 @@ pub(super) struct Template {
     /// How often the callee was called, and how many of those calls this code sees through or passes on.
     calls: u64,
     completed: u64,
+    /// Whether a `nop` stays in the call's place. gdb gives no breakpoint to a line that has no code.
+    leaves_mark: bool,
 }
 
 /// The templates of the functions that are called often enough, by their addresses.
@@ -66,7 +69,10 @@ pub(super) fn templates(plan: &Plan, pins: &mut [Option<Pin>]) -> FxHashMap<u64,
     };
     let templates = crate::recover_each(plan.program, pins, is_candidate, |index, function| {
         let (callee, _) = fold::weigh_with_twins(plan, index, function)?;
-        Some((callee.function.address(), Template::of(&callee)?))
+        Some((
+            callee.function.address(),
+            Template { leaves_mark: plan.options.is_debuggable, ..Template::of(&callee)? },
+        ))
     });
     templates.into_iter().flatten().collect()
 }
@@ -104,6 +110,7 @@ impl Template {
             late_entries: Vec::new(),
             calls: 1,
             completed: 0,
+            leaves_mark: false,
         }
     }
 
@@ -159,6 +166,7 @@ impl Template {
             late_entries,
             calls,
             completed,
+            leaves_mark: false,
         })
     }
 
@@ -177,6 +185,14 @@ impl Template {
     /// Adds pieces that stand in for `call`, which runs `count` times and returns to `next`. They get the
     /// current context. No piece may be open.
     pub fn instantiate(&self, draft: &mut Draft, call: &Instruction, count: u64, next: PieceId) {
+        let is_promoted = Control::of(call) == Control::IndirectCall
+            && draft.function.program.constant_callee(call).is_none();
+        if self.leaves_mark && !is_promoted {
+            let mark = draft.add_piece();
+            draft.open(mark, call.ip(), count);
+            draft.emit(&[NOP]);
+            draft.close(Exit::Jump(Edge { target: Target::Piece(mark + 1), count }));
+        }
         let first = draft.pieces.len() as PieceId;
         draft.pieces.resize(draft.pieces.len() + self.pieces.len(), Piece::default());
         let open = |draft: &mut Draft, id, origin, count| {

@@ -107,7 +107,7 @@ impl Training {
     pub fn install(
         &self,
         copy: &StandIn,
-        draft: Draft<'_>,
+        draft: Draft,
         layout: &Layout,
         original: &Metadata,
     ) -> Result<(), Error> {
@@ -172,7 +172,7 @@ pub(crate) fn run_untouched(
     require_success(run_to_end(&mut command(&words, &keep_terminal(output_to_stderr))?)?)
 }
 
-fn publish(draft: Draft<'_>, original: &Metadata) -> Result<(), Error> {
+fn publish(draft: Draft, original: &Metadata) -> Result<(), Error> {
     // Only root can give a file away, and only root's commands change user unaided.
     draft.copy_owner(original);
     draft.set_mode(original.mode() & 0o555)?;

@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use afterlink::{Pass, RewriteOptions, SampleMethod, SampleOptions, Selection, Selector, TailDuplication};
+use afterlink::{
+    DebugInfo, Pass, RewriteOptions, SampleMethod, SampleOptions, Selection, Selector, TailDuplication,
+};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 
@@ -160,7 +162,7 @@ impl Rewrite {
     }
 }
 
-/// Which functions move, and which passes run.
+/// Which functions move, which passes run, and what becomes of debug information.
 #[derive(Args)]
 pub struct Narrowing {
     /// Move only this function (repeatable)
@@ -178,6 +180,12 @@ pub struct Narrowing {
     /// Which tails to duplicate: moderate, aggressive or cache [default: aggressive]
     #[arg(long, value_name = "MODE", help_heading = "Narrowing down")]
     tail_duplication: Option<TailDuplication>,
+    /// The detached debug file of BINARY, if it is not where gdb would find it. OUT.debug is made from it
+    #[arg(long, value_name = "FILE", help_heading = "Debug information")]
+    debug_file: Option<PathBuf>,
+    /// Leave debug information out of OUT, instead of extending it to the new code
+    #[arg(long, conflicts_with = "debug_file", help_heading = "Debug information")]
+    strip_debug: bool,
 }
 
 impl Narrowing {
@@ -187,6 +195,11 @@ impl Narrowing {
         RewriteOptions {
             selection,
             disabled: self.disable.clone(),
+            debug_info: match &self.debug_file {
+                Some(path) => DebugInfo::ExtendFile(path.clone()),
+                None if self.strip_debug => DebugInfo::Drop,
+                None => DebugInfo::Extend,
+            },
             tail_duplication: self.tail_duplication.unwrap_or_default(),
             ..RewriteOptions::default()
         }

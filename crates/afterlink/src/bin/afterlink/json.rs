@@ -80,6 +80,13 @@ fn rewritten(outcome: &Outcome, list: bool) -> Value {
         "left_alone_by_reason": reasons,
         "checker_rejections": outcome.checker_rejections.len(),
         "processes_stopped": outcome.processes_stopped,
+        "debug_info": outcome.debug_info.as_ref().map(|debug| json!({
+            "functions": debug.functions,
+            "read_from": debug.read_from.as_ref().map(|path| path.to_string_lossy()),
+            "written": Vec::from_iter(debug.written.iter().map(|path| path.to_string_lossy())),
+            "dropped": Vec::from_iter(debug.losses.iter().map(ToString::to_string)),
+            "patches_left_out": debug.patches_left_out,
+        })),
     });
     add_matches(&mut report, &outcome.matches);
     if list {

@@ -89,6 +89,15 @@ fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
         let label = if index == 0 { "Left alone" } else { "" };
         row(label, format!("{} ({}): {reason}", HumanCount(tally.functions), DecimalBytes(tally.bytes)))?;
     }
+    if let Some(debug) = &outcome.debug_info {
+        let beside: String = debug.written.iter().map(|file| format!("; wrote {}", path(file))).collect();
+        if debug.functions > 0 || !beside.is_empty() {
+            row("Debug info", format!("extended to {} copies{beside}", count(debug.functions)))?;
+        }
+        for (index, loss) in debug.losses.iter().enumerate() {
+            row(if index == 0 { "Dropped" } else { "" }, printable(&loss.to_string()))?;
+        }
+    }
     if let Some(first) = outcome.checker_rejections.first() {
         let places = count(outcome.checker_rejections.len());
         row(

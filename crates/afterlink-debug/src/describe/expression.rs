@@ -1,0 +1,94 @@
+//! Copies a DWARF expression into a new unit. Most operations keep their bytes.
+
+use gimli::constants::*;
+use gimli::{DieReference, Expression, Operation, UnitOffset, X86_64};
+
+use super::tree::Home;
+use crate::Slice;
+use crate::encode::{Buffer, Link};
+
+/// Returns `None` if `old` is damaged, or would not be true in the copy. Code that `is_inlined` has neither a frame
+/// nor an entry of its own.
+pub(super) fn copy<'a>(home: Home<'_, 'a>, old: Expression<Slice<'a>>, is_inlined: bool) -> Option<Buffer> {
+    copy_at_depth(home, old.0, is_inlined, 0)
+}
+
+fn copy_at_depth<'a>(home: Home<'_, 'a>, old: Slice<'a>, is_inlined: bool, depth: usize) -> Option<Buffer> {
+    let (mut rest, mut new) = (old, Buffer::default());
+    // Operations change their size, so branches are aimed anew: by where each operation was and is.
+    let (mut starts, mut branches) = (Vec::new(), Vec::new());
+    while !rest.is_empty() {
+        let start = old.len() - rest.len();
+        let operation = Operation::parse(&mut rest, home.unit.encoding()).ok()?;
+        let bytes = &old[start..old.len() - rest.len()];
+        starts.push((start, new.len()));
+        let base_type = |new: &mut Buffer, offset: UnitOffset| match offset.0 {
+            0 => new.push(&[0]),
+            _ => new.link(Link::BaseType(home.key(offset)), 0),
+        };
+        match operation {
+            Operation::FrameOffset { .. }
+            | Operation::CallFrameCFA
+            | Operation::EntryValue { .. }
+            | Operation::Register { register: X86_64::RSP }
+            | Operation::RegisterOffset { register: X86_64::RSP, .. }
+                if is_inlined =>
+            {
+                return None;
+            }
+            // These name an entry that must lie in the same unit.
+            Operation::ParameterRef { .. } | Operation::Call { offset: DieReference::UnitRef(_) } => {
+                return None;
+            }
+            Operation::Bra { target } | Operation::Skip { target } => {
+                new.push(bytes);
+                branches.push((new.len(), (start + bytes.len()).checked_add_signed(target.into())?));
+            }
+            Operation::AddressIndex { index } | Operation::ConstantIndex { index } => {
+                let is_address = matches!(operation, Operation::AddressIndex { .. });
+                new.push(&[if is_address { DW_OP_addr.0 } else { DW_OP_const8u.0 }]);
+                new.push(&home.unit.address(index).ok()?.to_le_bytes());
+            }
+            Operation::EntryValue { expression } => {
+                new.push(&bytes[..1]);
+                new.block(&(depth == 0).then(|| copy_at_depth(home, expression, is_inlined, 1))??);
+            }
+            Operation::ImplicitPointer { value: offset, .. }
+            | Operation::VariableValue { offset }
+            | Operation::Call { offset: DieReference::DebugInfoRef(offset) } => {
+                new.push(&bytes[..1]);
+                new.link(Link::Entry(home.key_in_section(offset.0)), 0);
+                if let Operation::ImplicitPointer { byte_offset, .. } = operation {
+                    new.signed(byte_offset);
+                }
+            }
+            Operation::Convert { base_type: offset } | Operation::Reinterpret { base_type: offset } => {
+                new.push(&bytes[..1]);
+                base_type(&mut new, offset);
+            }
+            Operation::Deref { base_type: offset @ UnitOffset(1..), .. } => {
+                new.push(&bytes[..2]);
+                base_type(&mut new, offset);
+            }
+            Operation::RegisterOffset { register, base_type: offset @ UnitOffset(1..), .. } => {
+                new.push(&bytes[..1]);
+                new.unsigned(register.0.into());
+                base_type(&mut new, offset);
+            }
+            Operation::TypedLiteral { base_type: offset, value } => {
+                new.push(&bytes[..1]);
+                base_type(&mut new, offset);
+                new.push(&[value.len() as u8]);
+                new.push(&value);
+            }
+            _ => new.push(bytes),
+        }
+    }
+    starts.push((old.len(), new.len()));
+    for (end, target) in branches {
+        let (_, target) = starts[starts.binary_search_by_key(&target, |start| start.0).ok()?];
+        let distance = i16::try_from(target as isize - end as isize).ok()?;
+        new.bytes[end - 2..end].copy_from_slice(&distance.to_le_bytes());
+    }
+    Some(new)
+}

@@ -1,0 +1,184 @@
+//! Writes the unit that describes the copies of one unit's code.
+
+mod attributes;
+mod expression;
+mod references;
+mod rows;
+mod scopes;
+mod tree;
+
+use std::ops::Range;
+
+use afterlink_binary::map::{Stretch, Trail};
+use afterlink_binary::{AddressSet, Binary};
+use gimli::UnitOffset;
+use gimli::constants::*;
+use rayon::prelude::*;
+
+use self::references::References;
+use self::rows::LineTable;
+use self::tree::Home;
+use crate::Loss;
+use crate::encode::{Buffer, Entries, Link, Lists, Part};
+use crate::error::Result;
+use crate::images::{Image, Images, cover};
+use crate::survey::Survey;
+
+/// All new code.
+pub(crate) struct Copies<'a> {
+    pub stretches: &'a [Stretch],
+    /// Each stretch as part of the function whose frame it runs in.
+    pub images: Images,
+    /// The original bytes that have a copy, inlined or not.
+    pub originals: AddressSet,
+}
+
+impl<'a> Copies<'a> {
+    pub fn new(output: &Binary, trail: &'a Trail) -> Self {
+        let (stretches, originals) = (&trail.stretches, AddressSet::new(output.contents()));
+        let images =
+            || Images::new(stretches.iter().enumerate().map(|(at, it)| Image::in_frame(at, it)).collect());
+        let mark =
+            |it: &Stretch| it.original().chain(it.frame()).for_each(|address| originals.insert(address));
+        let (images, ()) = rayon::join(images, || stretches.par_iter().for_each(mark));
+        Self { stretches, images, originals }
+    }
+}
+
+/// A unit that is complete but for its offsets in the sections.
+pub(crate) struct NewUnit {
+    pub version: u16,
+    /// By [`Part`].
+    pub parts: [Buffer; 5],
+    pub ranges: Vec<Range<u64>>,
+    /// The offset and the addresses of each function's entry.
+    pub functions: Vec<(usize, Vec<Range<u64>>)>,
+}
+
+/// Describes the copies of the surveyed unit with this `index`, as fully as can be.
+pub(crate) fn unit(survey: &Survey, index: usize, copies: &Copies) -> (Option<NewUnit>, Option<Loss>) {
+    let describe = |has_variables| Describer::run(survey, index, copies, has_variables);
+    let unit = || survey.units[index].name();
+    match describe(true).map(|it| (it, None)).or_else(|first| describe(false).map(|it| (it, Some(first)))) {
+        Ok((new, trouble)) => {
+            (new, trouble.map(|it| Loss::Variables { unit: unit(), cause: it.to_string() }))
+        }
+        Err(trouble) => (None, Some(Loss::Unit { unit: unit(), cause: trouble.to_string() })),
+    }
+}
+
+struct Describer<'s, 'a> {
+    survey: &'s Survey<'a>,
+    copies: &'s Copies<'s>,
+    version: u16,
+    /// Without variables, only names and places are kept, which needs no types.
+    has_variables: bool,
+    entries: Entries,
+    ranges: Lists,
+    locations: Lists,
+    lines: LineTable<'a>,
+    references: References,
+    /// The namespaces and types that are open, with the index of the unit that each is from.
+    path: Vec<(usize, UnitOffset)>,
+}
+
+impl<'s, 'a> Describer<'s, 'a> {
+    fn run(
+        survey: &'s Survey<'a>,
+        index: usize,
+        copies: &'s Copies,
+        has_variables: bool,
+    ) -> Result<Option<NewUnit>> {
+        let home = Home::new(survey, index);
+        let images = copies.images.of(&home.surveyed.ranges);
+        let ranges = cover(&images);
+        if ranges.is_empty() {
+            return Ok(None);
+        }
+        let version = home.unit.encoding().version.clamp(4, 5);
+        let mut this = Self {
+            survey,
+            copies,
+            version,
+            has_variables,
+            entries: Entries::default(),
+            ranges: Lists::new(version),
+            locations: Lists::new(version),
+            lines: LineTable::new(home)?,
+            references: References::default(),
+            path: Vec::new(),
+        };
+        this.lines.place_rows(survey, copies, home, images, &ranges)?;
+        this.open_root(home, &ranges)?;
+
+        let mut functions = Vec::new();
+        for function in &home.surveyed.outline.functions {
+            functions.extend(this.function(home, function)?);
+            this.resolve_references()?;
+        }
+        for (offset, path) in home.surveyed.outline.private.iter().filter(|_| has_variables) {
+            this.enter(home, path)?;
+            this.import(home, *offset)?;
+        }
+        this.resolve_references()?;
+        this.enter(home, &[])?;
+        this.entries.close();
+
+        let Self { entries: Entries { mut info, mut abbreviations, .. }, lines, .. } = this;
+        info.close_length(0);
+        abbreviations.push(&[0]);
+        let parts =
+            [info, abbreviations, lines.finish(version), this.ranges.finish(), this.locations.finish()];
+        Ok(Some(NewUnit { version, parts, ranges, functions }))
+    }
+
+    fn open_root(&mut self, home: Home<'s, 'a>, ranges: &[Range<u64>]) -> Result<()> {
+        let info = &mut self.entries.info;
+        info.push(&[0, 0, 0, 0, self.version as u8, 0]);
+        info.push(if self.version >= 5 { &[DW_UT_compile.0, 8] } else { &[] });
+        info.link(Link::Own(Part::Abbreviations), 0);
+        info.push(if self.version >= 5 { &[] } else { &[8] });
+
+        let root = home.unit.entry(home.unit.header.root_offset())?;
+        self.copy_named(home, &root, &[DW_AT_producer, DW_AT_language, DW_AT_name])?;
+        if let Some(directory) = home.surveyed.skeleton().comp_dir.or(home.unit.comp_dir) {
+            self.entries.attribute(DW_AT_comp_dir, DW_FORM_string).string(&directory);
+        }
+        self.entries.attribute(DW_AT_stmt_list, DW_FORM_sec_offset).link(Link::Own(Part::Lines), 0);
+        self.entries.attribute(DW_AT_low_pc, DW_FORM_addr).push(&[0; 8]);
+        self.add_range_list(ranges);
+        self.entries.open(DW_TAG_compile_unit);
+        Ok(())
+    }
+
+    /// Makes the next entry a child of the namespaces and types of `path`, which are declared again here.
+    fn enter(&mut self, home: Home<'s, 'a>, path: &[UnitOffset]) -> Result<()> {
+        let shared =
+            self.path.iter().zip(path).take_while(|&(&open, &wanted)| open == (home.index, wanted)).count();
+        self.path.drain(shared..).for_each(|_| self.entries.close());
+        for &offset in &path[shared..] {
+            let entry = home.unit.entry(offset)?;
+            self.copy_named(home, &entry, &[DW_AT_name, DW_AT_export_symbols])?;
+            if ![DW_TAG_namespace, DW_TAG_module].contains(&entry.tag()) {
+                self.entries.attribute(DW_AT_declaration, DW_FORM_flag_present);
+            }
+            self.entries.open(entry.tag());
+            self.path.push((home.index, offset));
+        }
+        Ok(())
+    }
+
+    /// Gives the next entry these addresses.
+    fn add_ranges(&mut self, ranges: &[Range<u64>]) {
+        let [range] = ranges else { return self.add_range_list(ranges) };
+        self.entries.attribute(DW_AT_low_pc, DW_FORM_addr).push(&range.start.to_le_bytes());
+        self.entries
+            .attribute(DW_AT_high_pc, DW_FORM_data4)
+            .push(&((range.end - range.start) as u32).to_le_bytes());
+    }
+
+    fn add_range_list(&mut self, ranges: &[Range<u64>]) {
+        let offset = self.ranges.ranges(ranges);
+        self.entries.attribute(DW_AT_ranges, DW_FORM_sec_offset).link(Link::Own(Part::Ranges), offset);
+    }
+}

@@ -1,0 +1,142 @@
+//! The line table of a new unit.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::Copies;
+use super::tree::Home;
+use crate::encode::Buffer;
+use crate::error::Result;
+use crate::images::{Image, holding};
+use crate::lines::{self, Row};
+use crate::survey::Survey;
+
+/// A row that starts a statement in new code.
+pub(super) struct Statement {
+    pub new: u64,
+    pub old: u64,
+    pub line: (u32, u32),
+}
+
+pub(super) struct LineTable<'a> {
+    /// The first of each is the unit's own.
+    directories: Vec<Vec<u8>>,
+    files: Vec<(u64, &'a [u8])>,
+    /// The index in `files`, by a unit's index and its own number for the file.
+    numbers: FxHashMap<(usize, u64), u32>,
+    rows: Vec<Row>,
+    /// By rising new address.
+    statements: Vec<Statement>,
+}
+
+impl<'a> LineTable<'a> {
+    pub fn new(home: Home<'_, 'a>) -> Result<Self> {
+        let directories = vec![compilation_directory(home)?.to_vec()];
+        let files = vec![(0, home.unit.name.map_or(&[][..], |name| name.slice()))];
+        Ok(Self {
+            directories,
+            files,
+            numbers: FxHashMap::default(),
+            rows: Vec::new(),
+            statements: Vec::new(),
+        })
+    }
+
+    /// The number here of the file that has `number` in `home`; zero if there is none.
+    pub fn file(&mut self, home: Home<'_, 'a>, number: u64) -> Result<u32> {
+        if let Some(&known) = self.numbers.get(&(home.index, number)) {
+            return Ok(known);
+        }
+        let unit = home.surveyed.skeleton();
+        let header = unit.unit.line_program.as_ref().map(|program| program.header());
+        let Some((header, file)) = header.and_then(|header| Some((header, header.file(number)?))) else {
+            return Ok(0);
+        };
+        let base = compilation_directory(home)?;
+        let directory = match file.directory(header).filter(|_| file.directory_index() != 0) {
+            Some(directory) => unit.attr_string(directory)?.slice(),
+            None => &[],
+        };
+        // An inlined function may have been compiled in another directory.
+        let directory = match directory {
+            [] => base.to_vec(),
+            _ if directory[0] == b'/' || base == self.directories[0] => directory.to_vec(),
+            _ => [base, b"/", directory].concat(),
+        };
+        let known = self.directories.iter().position(|it| *it == directory || directory.is_empty());
+        let index = known.unwrap_or_else(|| {
+            self.directories.push(directory);
+            self.directories.len() - 1
+        });
+        let name = unit.attr_string(file.path_name())?.slice();
+        self.files.push((index as u64, if name.is_empty() { b"?" } else { name }));
+        self.numbers.insert((home.index, number), self.files.len() as u32 - 1);
+        Ok(self.files.len() as u32 - 1)
+    }
+
+    /// Gives `images`, which cover `ranges`, the rows of their originals.
+    pub fn place_rows(
+        &mut self,
+        survey: &Survey<'a>,
+        copies: &Copies,
+        home: Home<'_, 'a>,
+        mut images: Vec<Image>,
+        ranges: &[Range<u64>],
+    ) -> Result<()> {
+        images.retain(|image| holding(ranges, image.new.start).is_some());
+        images.sort_unstable_by_key(|image| (image.new.start, image.stretch));
+        let mut end = 0;
+        for image in images {
+            let own = Image::of(image.stretch as usize, &copies.stretches[image.stretch as usize]);
+            let callee = image.is_callee.then(|| survey.function_at(own.old.start)).flatten();
+            let (home, image) = callee.map_or((home, image), |(unit, _)| (Home::new(survey, unit), own));
+            let mut rows = home.surveyed.rows_of(&image).peekable();
+            if image.new.start != end
+                || !image.new.is_empty() && rows.peek().is_none_or(|it| it.address > image.old.start)
+            {
+                self.end_sequence(end);
+            }
+            end = image.new.end;
+            for old in rows {
+                let begins = image.begins && old.address >= image.old.start;
+                let (address, file) = (image.place(old.address), self.file(home, old.file.into())?);
+                let row = Row { address, file, ..if begins { old } else { old.continued() } };
+                let repeats = self.rows.last().is_some_and(|last| Row { address, ..last.continued() } == row);
+                if row.is_statement || !(repeats || image.new.is_empty()) {
+                    self.rows.push(row);
+                }
+                if row.is_statement {
+                    self.statements.push(Statement {
+                        new: address,
+                        old: old.address,
+                        line: (file, row.line),
+                    });
+                }
+            }
+        }
+        self.end_sequence(end);
+        Ok(())
+    }
+
+    fn end_sequence(&mut self, address: u64) {
+        if self.rows.last().is_some_and(|last| !last.ends_sequence) {
+            self.rows.push(Row { address, ends_sequence: true, ..Row::default() });
+        }
+    }
+
+    pub fn statements_in(&self, range: &Range<u64>) -> &[Statement] {
+        let rest = &self.statements[self.statements.partition_point(|it| it.new < range.start)..];
+        &rest[..rest.partition_point(|it| it.new < range.end)]
+    }
+
+    pub fn finish(self, version: u16) -> Buffer {
+        lines::program(version, &self.directories, &self.files, &self.rows)
+    }
+}
+
+fn compilation_directory<'a>(home: Home<'_, 'a>) -> Result<&'a [u8]> {
+    let unit = home.surveyed.skeleton();
+    let first = unit.unit.line_program.as_ref().and_then(|program| program.header().directory(0));
+    Ok(first.map(|it| unit.attr_string(it)).transpose()?.or(unit.comp_dir).map_or(&[], |it| it.slice()))
+}

@@ -1,0 +1,312 @@
+//! Describes the copy of a function: its scopes, variables and calls, and the functions that were inlined in it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use gimli::constants::*;
+use rustc_hash::FxHashMap;
+
+use super::Describer;
+use super::attributes::Code;
+use super::tree::{Home, Tree};
+use crate::Entry;
+use crate::encode::Link;
+use crate::error::Result;
+use crate::images::{Image, Images, cover, holding, joined};
+use crate::survey::{self, Function};
+
+/// The name of the label that makes gdb keep a block which has no variables.
+const STATEMENT_LABEL: &[u8] = b"afterlink.statement";
+
+/// One instance of a function.
+#[derive(Clone, Copy)]
+struct Body<'t, 's, 'a> {
+    home: Home<'s, 'a>,
+    tree: &'t Tree<'a>,
+    /// Whether it runs in its caller's frame.
+    is_inlined: bool,
+    /// Where the function starts, in the input and in the copy.
+    entry: Option<(u64, u64)>,
+}
+
+impl Body<'_, '_, '_> {
+    fn code<'i>(&self, images: &'i Images) -> Code<'i> {
+        Code { images, is_inlined: self.is_inlined, entry: self.entry }
+    }
+}
+
+/// `ranges` with a range that starts at `entry` first. That is where gdb takes a function to start.
+fn entered_at(mut ranges: Vec<Range<u64>>, entry: Option<u64>) -> Vec<Range<u64>> {
+    if let Some((entry, index)) = entry.and_then(|entry| Some((entry, holding(&ranges, entry)?))) {
+        let first = entry..std::mem::replace(&mut ranges[index].end, entry);
+        ranges.retain(|range| !range.is_empty());
+        ranges.insert(0, first);
+    }
+    ranges
+}
+
+fn first_arrival(images: &Images, address: u64) -> Option<u64> {
+    images.arrivals(address).map(|image| image.new.start).min()
+}
+
+impl<'s, 'a> Describer<'s, 'a> {
+    /// Returns the offset and the addresses of the new entry, unless the function was only inlined.
+    pub(super) fn function(
+        &mut self,
+        home: Home<'s, 'a>,
+        function: &Function,
+    ) -> Result<Option<(usize, Vec<Range<u64>>)>> {
+        let images = Images::new(self.copies.images.of(&function.ranges));
+        let entry = first_arrival(&images, function.ranges[0].start);
+        let ranges = entered_at(cover(images.all()), entry);
+        if ranges.is_empty() {
+            return Ok(None);
+        }
+        let tree = Tree::read(home, function.offset)?;
+        let body =
+            Body { home, tree: &tree, is_inlined: false, entry: Some(function.ranges[0].start).zip(entry) };
+        self.enter(home, &function.path)?;
+        self.copy_attributes(home, &tree.entries[0], Some(body.code(&images)))?;
+        self.add_ranges(&ranges);
+        let offset = self.entries.open(DW_TAG_subprogram);
+        self.fill_scope(body, 0, &images)?;
+        Ok(Some((offset, ranges)))
+    }
+
+    /// Adds the children of the open scope, which stands for the entry `index` and has `images`, and closes it.
+    fn fill_scope(&mut self, body: Body<'_, 's, 'a>, index: usize, images: &Images) -> Result<()> {
+        let mut inner = Vec::new();
+        self.add_children(body, index, images, &mut inner)?;
+        let mut inner = joined(inner.into_iter());
+        let mut calls = BTreeMap::<u64, Vec<Image>>::new();
+        for image in images.all().iter().filter(|it| it.is_callee && holding(&inner, it.new.start).is_none())
+        {
+            calls.entry(image.old.start).or_default().push(image.clone());
+        }
+        for call in calls.values() {
+            self.add_inlined_call(body.home, call, &mut inner)?;
+        }
+        self.separate_statements(&cover(images.all()), &joined(inner.into_iter()));
+        self.entries.close();
+        Ok(())
+    }
+
+    /// `inner` gets the addresses of the scopes among them.
+    fn add_children(
+        &mut self,
+        body: Body<'_, 's, 'a>,
+        parent: usize,
+        images: &Images,
+        inner: &mut Vec<Range<u64>>,
+    ) -> Result<()> {
+        for index in body.tree.children(parent) {
+            let entry = &body.tree.entries[index];
+            match entry.tag() {
+                DW_TAG_lexical_block | DW_TAG_inlined_subroutine | DW_TAG_try_block | DW_TAG_catch_block
+                    if entry.has_attr(DW_AT_low_pc) || entry.has_attr(DW_AT_ranges) =>
+                {
+                    self.add_scope(body, index, images, inner)?;
+                }
+                _ if !self.has_variables => {}
+                DW_TAG_call_site | DW_TAG_GNU_call_site if body.is_inlined => {}
+                DW_TAG_call_site | DW_TAG_GNU_call_site => self.add_call_sites(body, index, images)?,
+                DW_TAG_label => {
+                    let old = entry
+                        .attr_value(DW_AT_low_pc)
+                        .map_or(Ok(None), |it| body.home.unit.attr_address(it))?;
+                    self.copy_attributes(body.home, entry, None)?;
+                    if let Some(new) = old.and_then(|old| first_arrival(images, old)) {
+                        self.entries.attribute(DW_AT_low_pc, DW_FORM_addr).push(&new.to_le_bytes());
+                    }
+                    self.entries.open(DW_TAG_label);
+                    self.entries.close();
+                }
+                // Types stay where they are, and nested functions are described on their own.
+                tag if is_part_of_code(tag) => {
+                    self.copy_attributes(body.home, entry, Some(body.code(images)))?;
+                    let offset = self.entries.open(tag);
+                    self.references.note_copy(body.home.key(entry.offset()), offset);
+                    self.add_children(body, index, images, inner)?;
+                    self.entries.close();
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn add_scope(
+        &mut self,
+        body: Body<'_, 's, 'a>,
+        index: usize,
+        outer: &Images,
+        inner: &mut Vec<Range<u64>>,
+    ) -> Result<()> {
+        let entry = &body.tree.entries[index];
+        let old = survey::ranges(body.home.unit, entry)?;
+        let images = outer.of(&old);
+        let is_call = entry.tag() == DW_TAG_inlined_subroutine;
+        if images.iter().all(|image| image.new.is_empty()) {
+            if !is_call && self.has_variables && entry.has_attr(DW_AT_abstract_origin) {
+                // Without this empty block, gdb would put the abstract one's variables in the outer scope.
+                self.copy_attributes(body.home, entry, None)?;
+                self.add_ranges(&[0..0]);
+                self.entries.open(entry.tag());
+                self.entries.close();
+            }
+            return Ok(());
+        }
+        let start = old[0].start;
+        for (images, arrival) in instances(images, is_call.then_some(start)) {
+            let ranges = entered_at(cover(images.all()), arrival);
+            self.copy_attributes(body.home, entry, Some(body.code(&images)))?;
+            self.add_ranges(&ranges);
+            let old_entry =
+                entry.attr_value(DW_AT_entry_pc).map_or(Ok(None), |it| body.home.unit.attr_address(it))?;
+            if let Some(new) = old_entry.and_then(|old| first_arrival(&images, old)) {
+                self.entries.attribute(DW_AT_entry_pc, DW_FORM_addr).push(&new.to_le_bytes());
+            }
+            self.entries.open(entry.tag());
+            self.fill_scope(body, index, &images)?;
+            inner.extend(ranges);
+        }
+        Ok(())
+    }
+
+    /// Shows the callee's code that runs in place of one `call` as an inlined frame.
+    fn add_inlined_call(
+        &mut self,
+        caller: Home<'s, 'a>,
+        call: &[Image],
+        inner: &mut Vec<Range<u64>>,
+    ) -> Result<()> {
+        // A promoted call has several callees, and a callee may have jumped on to another function.
+        let mut callees = BTreeMap::<_, (&Function, Vec<Image>)>::new();
+        for image in call {
+            let own = Image::of(image.stretch as usize, &self.copies.stretches[image.stretch as usize]);
+            if let Some((unit, function)) = self.survey.function_at(own.old.start) {
+                callees.entry((unit, function.offset)).or_insert((function, Vec::new())).1.push(own);
+            }
+        }
+        let row = caller.surveyed.rows_of(&call[0]).last();
+        for ((unit, offset), (function, images)) in callees {
+            let home = Home::new(self.survey, unit);
+            let tree = Tree::read(home, offset)?;
+            for (images, arrival) in instances(images, Some(function.ranges[0].start)) {
+                if tree.entries[0].has_attr(DW_AT_abstract_origin) {
+                    self.copy_named(home, &tree.entries[0], &[DW_AT_abstract_origin])?;
+                } else {
+                    self.entries
+                        .attribute(DW_AT_abstract_origin, DW_FORM_ref_addr)
+                        .link(Link::Abstract(home.key(offset)), 0);
+                }
+                if let Some(row) = row {
+                    let file = self.lines.file(caller, row.file.into())?;
+                    for (name, value) in [
+                        (DW_AT_call_file, file),
+                        (DW_AT_call_line, row.line),
+                        (DW_AT_call_column, row.column),
+                    ] {
+                        self.entries.attribute(name, DW_FORM_udata).unsigned(value.into());
+                    }
+                }
+                let ranges = entered_at(cover(images.all()), arrival);
+                self.add_ranges(&ranges);
+                self.entries.open(DW_TAG_inlined_subroutine);
+                self.fill_scope(Body { home, tree: &tree, is_inlined: true, entry: None }, 0, &images)?;
+                inner.extend(ranges);
+            }
+        }
+        Ok(())
+    }
+
+    /// Debuggers recover a callee's arguments from the entry of the call that it returns to.
+    fn add_call_sites(&mut self, body: Body<'_, 's, 'a>, index: usize, images: &Images) -> Result<()> {
+        let (entry, home) = (&body.tree.entries[index], body.home);
+        let address = |name| entry.attr_value(name).map_or(Ok(None), |it| home.unit.attr_address(it));
+        let after = if entry.tag() == DW_TAG_call_site { DW_AT_call_return_pc } else { DW_AT_low_pc };
+        let (start, end) = (address(DW_AT_call_pc)?, address(after)?);
+        let Some(byte) = end.map(|end| end.wrapping_sub(1)).or(start) else { return Ok(()) };
+        for image in images.within(byte..byte.saturating_add(1)).filter(|image| !image.is_callee) {
+            let stretch = &self.copies.stretches[image.stretch as usize];
+            let Some(target) = stretch.target else { continue };
+            self.copy_call_attributes(home, entry, target)?;
+            for (name, old, new) in [(DW_AT_call_pc, start, stretch.start), (after, end, stretch.end())] {
+                old.into_iter()
+                    .for_each(|_| self.entries.attribute(name, DW_FORM_addr).push(&new.to_le_bytes()));
+            }
+            self.entries.open(entry.tag());
+            for parameter in
+                body.tree.children(index).map(|child| &body.tree.entries[child]).filter(|it| has_place(it))
+            {
+                self.copy_attributes(home, parameter, Some(body.code(images)))?;
+                self.entries.open(parameter.tag());
+                self.entries.close();
+            }
+            self.entries.close();
+        }
+        Ok(())
+    }
+
+    /// gdb gives a line one breakpoint in each block, at the lowest address. A statement that has been
+    /// duplicated, or that now follows a later part of its line, gets a block of its own so that it is not missed.
+    fn separate_statements(&mut self, scope: &[Range<u64>], inner: &[Range<u64>]) {
+        let (mut chosen, mut starts) = (FxHashMap::<(u32, u32), (u64, u64)>::default(), Vec::new());
+        let statements = scope.iter().flat_map(|range| self.lines.statements_in(range));
+        for statement in statements.filter(|it| holding(inner, it.new).is_none()) {
+            let (new, lowest) = chosen.entry(statement.line).or_insert((statement.new, statement.old));
+            if statement.old <= *lowest && statement.new != *new {
+                *lowest = statement.old;
+                starts.push(statement.new);
+            }
+        }
+        starts.dedup();
+        for start in starts {
+            self.add_ranges(&[start..start + 1]);
+            self.entries.open(DW_TAG_lexical_block);
+            self.entries.attribute(DW_AT_name, DW_FORM_string).string(STATEMENT_LABEL);
+            self.entries.attribute(DW_AT_artificial, DW_FORM_flag_present);
+            self.entries.open(DW_TAG_label);
+            self.entries.close();
+            self.entries.close();
+        }
+    }
+}
+
+/// Divides the images of an inlined function that starts at `start`, so that each part has one start, which is
+/// returned with it. A breakpoint on the function is set at the start of each.
+fn instances(mut images: Vec<Image>, start: Option<u64>) -> Vec<(Images, Option<u64>)> {
+    let arrival =
+        |image: &Image| start.filter(|it| image.begins && image.old.contains(it)).map(|it| image.place(it));
+    let first = images.iter().filter_map(arrival).min();
+    let is_duplicate =
+        |image: &mut Image| !image.new.is_empty() && arrival(image).is_some_and(|it| Some(it) != first);
+    let duplicates = images.extract_if(.., is_duplicate).map(|image| (arrival(&image), vec![image]));
+    let mut parts: Vec<_> = duplicates.collect();
+    parts.insert(0, (first, images));
+    parts.retain(|(_, images)| images.iter().any(|image| !image.new.is_empty()));
+    parts.into_iter().map(|(arrival, images)| (Images::new(images), arrival)).collect()
+}
+
+fn is_part_of_code(tag: DwTag) -> bool {
+    matches!(
+        tag,
+        DW_TAG_formal_parameter
+            | DW_TAG_variable
+            | DW_TAG_constant
+            | DW_TAG_lexical_block
+            | DW_TAG_unspecified_parameters
+            | DW_TAG_GNU_formal_parameter_pack
+            | DW_TAG_template_type_parameter
+            | DW_TAG_template_value_parameter
+            | DW_TAG_GNU_template_parameter_pack
+            | DW_TAG_GNU_template_template_param
+            | DW_TAG_imported_module
+            | DW_TAG_imported_declaration
+    )
+}
+
+/// A parameter that the compiler removed is known by an entry that must lie in the unit of the call.
+fn has_place(parameter: &Entry) -> bool {
+    parameter.has_attr(DW_AT_location)
+}

@@ -1,0 +1,112 @@
+//! Translates original addresses to the addresses of their copies.
+
+use std::ops::Range;
+
+use afterlink_binary::map::Stretch;
+
+/// New code that stands for some original code. It is a stretch, or part of one.
+#[derive(Clone, Debug)]
+pub(crate) struct Image {
+    pub new: Range<u64>,
+    pub old: Range<u64>,
+    /// The index of its stretch, which rises with the new address.
+    pub stretch: u32,
+    /// Whether arriving at the start of `new` is the original's arriving at the start of `old`.
+    pub begins: bool,
+    /// Whether it is really code of a function that is called at `old`.
+    pub is_callee: bool,
+}
+
+impl Image {
+    /// `stretch` as part of the function whose frame it runs in.
+    pub fn in_frame(index: usize, stretch: &Stretch) -> Self {
+        let is_callee = stretch.inlined_at.is_some();
+        let own = Self::of(index, stretch);
+        Self { old: stretch.frame(), begins: own.begins && !is_callee, is_callee, ..own }
+    }
+
+    /// `stretch` as part of the function that it was copied from.
+    pub fn of(index: usize, stretch: &Stretch) -> Self {
+        let (new, old) = (stretch.start..stretch.end(), stretch.original());
+        Self { new, old, stretch: index as u32, begins: !stretch.is_echo, is_callee: false }
+    }
+
+    /// The new address for `old`. Within an instruction, the distance from the end counts: compilers end the
+    /// life of a register one byte before a call's end, which is where debuggers look at a calling frame.
+    pub fn place(&self, old: u64) -> u64 {
+        if old <= self.old.start {
+            return self.new.start;
+        }
+        self.new.end.saturating_sub(self.old.end.saturating_sub(old)).max(self.new.start)
+    }
+
+    fn clipped(&self, range: &Range<u64>) -> Self {
+        let old = self.old.start.max(range.start)..self.old.end.min(range.end);
+        Self { new: self.place(old.start)..self.place(old.end), old, ..*self }
+    }
+}
+
+/// Images by rising original address. Duplicated code makes them overlap.
+#[derive(Default)]
+pub(crate) struct Images {
+    list: Vec<Image>,
+    /// For each image, the highest original end up to and including its own.
+    reach: Vec<u64>,
+}
+
+impl Images {
+    pub fn new(mut list: Vec<Image>) -> Self {
+        list.sort_unstable_by_key(|image| (image.old.start, image.stretch));
+        let mut highest = 0;
+        let reach = list.iter().map(|image| {
+            highest = image.old.end.max(highest);
+            highest
+        });
+        Self { reach: reach.collect(), list }
+    }
+
+    pub fn all(&self) -> &[Image] {
+        &self.list
+    }
+
+    /// The images of `range`.
+    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = Image> {
+        let first = self.reach.partition_point(|&end| end <= range.start);
+        let (start, end) = (range.start, range.end);
+        let candidates = self.list[first..].iter().take_while(move |it| it.old.start < end && start < end);
+        candidates.filter(move |it| it.old.end > start).map(move |it| it.clipped(&range))
+    }
+
+    /// The images of all `ranges`.
+    pub fn of(&self, ranges: &[Range<u64>]) -> Vec<Image> {
+        joined(ranges.iter().cloned()).into_iter().flat_map(|range| self.within(range)).collect()
+    }
+
+    /// Where the copies arrive when the original arrives at `address`, with the stretch of each.
+    pub fn arrivals(&self, address: u64) -> impl Iterator<Item = Image> {
+        self.within(address..address.saturating_add(1)).filter(|image| image.begins)
+    }
+}
+
+/// The fewest ranges, in rising order, that cover the same addresses.
+pub(crate) fn joined(ranges: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
+    let mut ranges: Vec<_> = ranges.filter(|range| !range.is_empty()).collect();
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let touches = next.start <= last.end;
+        last.end = last.end.max(if touches { next.end } else { 0 });
+        touches
+    });
+    ranges
+}
+
+/// The new addresses that `images` cover.
+pub(crate) fn cover(images: &[Image]) -> Vec<Range<u64>> {
+    joined(images.iter().map(|image| image.new.clone()))
+}
+
+/// The one of the rising `ranges` that holds `address`.
+pub(crate) fn holding(ranges: &[Range<u64>], address: u64) -> Option<usize> {
+    let index = ranges.partition_point(|range| range.end <= address);
+    ranges.get(index)?.contains(&address).then_some(index)
+}

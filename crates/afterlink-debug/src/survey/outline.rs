@@ -1,0 +1,136 @@
+//! Skims the entries of a unit for those that new units will need.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use afterlink_binary::AddressSet;
+use gimli::constants::*;
+use gimli::{AttributeValue, UnitOffset, UnitRef};
+
+use super::ranges;
+use crate::error::{Result, Trouble};
+use crate::{Entry, Slice};
+
+/// Compilers stay far below this. It bounds the recursion over scopes.
+const MAX_DEPTH: usize = 400;
+
+/// The namespaces and types around an entry, outermost first.
+pub(crate) type Path = Arc<[UnitOffset]>;
+
+#[derive(Default)]
+pub(crate) struct Outline {
+    /// The functions that have copied code.
+    pub functions: Vec<Function>,
+    /// What the unit's own code sees and other code does not: static variables and `using` directives.
+    pub private: Vec<(UnitOffset, Path)>,
+    /// Array types whose bounds are variables, in rising order.
+    pub dynamic_arrays: Vec<UnitOffset>,
+    /// For a split unit, every entry that lies directly in a namespace or the root, in rising order.
+    pub outermost: Vec<(UnitOffset, Path)>,
+}
+
+pub(crate) struct Function {
+    pub offset: UnitOffset,
+    pub path: Path,
+    pub ranges: Vec<Range<u64>>,
+}
+
+impl Outline {
+    /// `visit` sees each scope and label of a function that has copied code.
+    pub fn read<'a>(
+        unit: UnitRef<Slice<'a>>,
+        is_split: bool,
+        copied: &AddressSet,
+        mut visit: impl FnMut(&Entry<'a>) -> Result<()>,
+    ) -> Result<Self> {
+        let (mut outline, mut reader) = (Self::default(), unit.entries_raw(None)?);
+        let (mut ancestors, mut entry) = (Vec::<Ancestor>::new(), Entry::null());
+        let mut namespace: Path = Arc::new([]);
+        while !reader.is_empty() {
+            let offset = reader.next_offset();
+            let Some(abbreviation) = reader.read_abbreviation()? else {
+                if ancestors.pop().is_some_and(|it| it.is_namespace) {
+                    namespace = path(&ancestors);
+                }
+                continue;
+            };
+            let (tag, specifications) = (abbreviation.tag(), abbreviation.attributes());
+            let has = |name| specifications.iter().any(|it| it.name() == name);
+            let has_code = || has(DW_AT_low_pc) || has(DW_AT_ranges);
+            let parent = ancestors.last().copied();
+            let in_namespace = parent.is_some_and(|it| it.is_namespace);
+            let is_namespace =
+                parent.is_none() || in_namespace && [DW_TAG_namespace, DW_TAG_module].contains(&tag);
+            let mut is_copied = parent.is_some_and(|it| it.is_copied);
+            let is_needed = match tag {
+                DW_TAG_subprogram => has_code(),
+                DW_TAG_inlined_subroutine | DW_TAG_lexical_block | DW_TAG_label => is_copied && has_code(),
+                DW_TAG_subrange_type => true,
+                _ => false,
+            };
+            if !is_needed {
+                reader.skip_attributes(specifications)?;
+            } else {
+                (entry.tag, entry.offset) = (tag, offset);
+                reader.read_attributes(specifications, &mut entry.attrs)?;
+                if tag == DW_TAG_subprogram {
+                    let ranges = ranges(unit, &entry)?;
+                    is_copied = ranges.iter().any(|range| copied.first_in(range.clone()).is_some());
+                    outline.functions.extend(is_copied.then(|| Function {
+                        offset,
+                        path: path(&ancestors),
+                        ranges,
+                    }));
+                } else if tag == DW_TAG_subrange_type {
+                    outline
+                        .dynamic_arrays
+                        .extend(parent.filter(|_| has_variable_bound(&entry)).map(|it| it.offset));
+                } else {
+                    visit(&entry)?;
+                }
+            }
+            let is_static = || tag == DW_TAG_variable && has(DW_AT_location) && !has(DW_AT_external);
+            if in_namespace && (tag == DW_TAG_imported_module || is_static() && has(DW_AT_name)) {
+                outline.private.push((offset, namespace.clone()));
+            }
+            if in_namespace && is_split {
+                outline.outermost.push((offset, namespace.clone()));
+            }
+            if abbreviation.has_children() {
+                if ancestors.len() == MAX_DEPTH {
+                    return Err(Trouble::Unsupported("its entries nest more than 400 deep"));
+                }
+                ancestors.push(Ancestor { offset, tag, is_namespace, is_copied });
+                if is_namespace {
+                    namespace = path(&ancestors);
+                }
+            }
+        }
+        outline.dynamic_arrays.sort_unstable();
+        Ok(outline)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Ancestor {
+    offset: UnitOffset,
+    tag: DwTag,
+    /// Whether it is the root, or a namespace with nothing but namespaces around it.
+    is_namespace: bool,
+    /// Whether it is, or lies in, a function that has copied code.
+    is_copied: bool,
+}
+
+/// Debuggers qualify a name by what lies between it and the nearest function.
+fn path(ancestors: &[Ancestor]) -> Path {
+    let is_code = |it: &Ancestor| {
+        [DW_TAG_subprogram, DW_TAG_lexical_block, DW_TAG_inlined_subroutine].contains(&it.tag)
+    };
+    let first = ancestors.iter().rposition(is_code).unwrap_or(0) + 1;
+    ancestors.iter().skip(first).map(|it| it.offset).collect()
+}
+
+fn has_variable_bound(subrange: &Entry) -> bool {
+    let mut bounds = subrange.attrs().iter().filter(|it| it.name() != DW_AT_type);
+    bounds.any(|it| matches!(it.raw_value(), AttributeValue::UnitRef(_)))
+}

@@ -1,0 +1,64 @@
+//! Carries an input's debug information over to its output.
+
+use std::path::{Path, PathBuf};
+
+use afterlink_binary::Binary;
+use afterlink_debug::{Found, Source};
+
+use crate::input::Input;
+use crate::{DebugInfo, Error, Loss, RewriteOptions};
+
+/// What became of the input's debug information.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DebugOutcome {
+    /// How many copies of functions it describes.
+    pub functions: usize,
+    /// The detached file that it was read from.
+    pub read_from: Option<PathBuf>,
+    /// The files that were written beside the output.
+    pub written: Vec<PathBuf>,
+    /// What was dropped.
+    pub losses: Vec<Loss>,
+    /// How many entries and labels were left without a jump to their copy, to keep breakpoints safe.
+    pub patches_left_out: usize,
+}
+
+/// The debug information that `options` ask to keep.
+pub(crate) struct Wanted {
+    pub source: Option<Box<Source>>,
+    /// What can be said before any rewriting.
+    pub outcome: Option<DebugOutcome>,
+}
+
+impl Wanted {
+    pub fn find(input: &Input, binary: &Binary, options: &RewriteOptions) -> Result<Self, Error> {
+        let find = |named: Option<&Path>| Source::find(binary, &input.file, &input.path, named);
+        let found = match &options.debug_info {
+            DebugInfo::Extend => find(None)?,
+            DebugInfo::ExtendFile(path) => find(Some(path))?,
+            DebugInfo::Drop => Found::Nothing,
+        };
+        Ok(match found {
+            Found::Nothing => Self { source: None, outcome: None },
+            Found::Missing(loss) => Self {
+                source: None,
+                outcome: Some(DebugOutcome { losses: vec![loss], ..Default::default() }),
+            },
+            Found::Source(source) => {
+                let outcome = DebugOutcome { read_from: source.detached.clone(), ..Default::default() };
+                Self { source: Some(source), outcome: Some(outcome) }
+            }
+        })
+    }
+
+    /// `options` for code that this can describe.
+    pub fn adjust(&self, options: &RewriteOptions) -> RewriteOptions {
+        RewriteOptions { is_debuggable: self.source.is_some(), ..options.clone() }
+    }
+
+    /// The files that no output may replace, each with its role.
+    pub fn protected(&self) -> impl Iterator<Item = (&'static str, &Path)> {
+        self.source.iter().flat_map(|source| source.paths()).map(|path| ("debug file", path))
+    }
+}
