@@ -143,7 +143,7 @@ fn detached_file<'a>(
         let first = sections
             .iter()
             .find(|it| it.header.sh_addr == segment.p_vaddr && it.header.sh_type == elf::SHT_NOTE);
-        match first.filter(|_| segment.p_type != elf::PT_LOAD) {
+        match first.filter(|_| [elf::PT_NOTE, elf::PT_GNU_PROPERTY].contains(&segment.p_type)) {
             Some(note) => segment.p_offset = note.header.sh_offset,
             None if segment.p_type == elf::PT_PHDR => {}
             None => (segment.p_offset, segment.p_filesz) = (segment.p_vaddr % segment.p_align.max(1), 0),
@@ -193,13 +193,13 @@ fn add_symbols<'a>(
 
 /// A symbol for each run of new code that comes from one function.
 fn name_copies<'a>(symbols: &[elf::Sym64<LE>], names: &'a [u8], trail: &Trail) -> Vec<NewSymbol<'a>> {
-    let mut functions: Vec<_> =
-        symbols.iter().filter(|it| it.st_type() == elf::STT_FUNC && it.st_size.get(LE) > 0).collect();
+    let mut functions: Vec<_> = symbols.iter().filter(|it| it.st_type() == elf::STT_FUNC).collect();
     // Of several names the last is taken, which is a global one if there is any.
     functions.sort_by_key(|it| it.st_value.get(LE));
     let owner = |address: u64| {
         let function = functions[..functions.partition_point(|it| it.st_value.get(LE) <= address)].last()?;
-        (address - function.st_value.get(LE) < function.st_size.get(LE))
+        // A symbol with no size reaches to the next.
+        (address - function.st_value.get(LE) <= function.st_size.get(LE).wrapping_sub(1))
             .then(|| (function.st_value.get(LE), function.st_name.get(LE)))
     };
     let owned: Vec<_> =

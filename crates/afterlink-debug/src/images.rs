@@ -37,7 +37,11 @@ impl Image {
         if old <= self.old.start {
             return self.new.start;
         }
-        self.new.end.saturating_sub(self.old.end.saturating_sub(old)).max(self.new.start)
+        self.new
+            .end
+            .saturating_sub(self.old.end.saturating_sub(old))
+            .max(self.new.start + 1)
+            .min(self.new.end)
     }
 
     fn clipped(&self, range: &Range<u64>) -> Self {

@@ -142,34 +142,40 @@ impl<'a> Sections<'a> {
         }
         functions.sort_by_key(|function| function.0.start);
         let has_address_index = self.container.section(SectionId::DebugAranges.name()).is_some();
+        let stays_in_unit = self.container.section(SectionId::DebugTypes.name()).is_some();
         for (unit, starts) in units.into_iter().zip(starts) {
+            // See `Surveyed::is_out_of_reach`.
+            let (own, size) = (starts[Part::Info as usize], unit.parts[Part::Info as usize].len());
+            let reach = if stays_in_unit { own..own + size } else { 0..usize::MAX };
+            let function_at = |address: u64| {
+                let (range, offset) =
+                    functions[..functions.partition_point(|it| it.0.start <= address)].last()?;
+                (range.contains(&address) && reach.contains(offset)).then_some(*offset)
+            };
             if has_address_index {
                 let set = address_set(starts[Part::Info as usize], &unit.ranges);
                 self.reserve(SectionId::DebugAranges, set.len())?;
                 self.fill(SectionId::DebugAranges, set)?;
             }
             for (part, buffer) in PARTS.into_iter().zip(unit.parts) {
-                self.fill(section_of(part, unit.version), resolve(buffer, &starts, &functions))?;
+                self.fill(section_of(part, unit.version), resolve(buffer, &starts, function_at))?;
             }
         }
         Ok(())
     }
 }
 
-/// `starts` has the offset of each part of the buffer's unit, and `functions` that of each copy's entry.
+/// `starts` has the offset of each part of the buffer's unit, and `function_at` gives that of each copy's entry.
 fn resolve(
     Buffer { mut bytes, links }: Buffer,
     starts: &[usize],
-    functions: &[(Range<u64>, usize)],
+    function_at: impl Fn(u64) -> Option<usize>,
 ) -> Vec<u8> {
     for (at, link) in links {
         let field: &mut [u8; 4] = bytes[at..].first_chunk_mut().expect("a link has four bytes");
         let value = match link {
             Link::Own(part) => Some(u32::from_le_bytes(*field) as usize + starts[part as usize]),
-            Link::Function(address) => {
-                let function = functions[..functions.partition_point(|it| it.0.start <= address)].last();
-                function.filter(|it| it.0.contains(&address)).map(|it| it.1)
-            }
+            Link::Function(address) => function_at(address),
             _ => None,
         };
         value.into_iter().for_each(|value| *field = (value as u32).to_le_bytes());

@@ -29,10 +29,10 @@ use rayon::prelude::*;
 
 pub use error::Error;
 pub use instrument::instrument;
-pub use optimize::optimize;
+pub use optimize::{Account, Changes, Stretch, Successor, explain, optimize};
 pub use options::{DebugInfo, Options, Pass, Selection, Selector, TailDuplication};
 pub use shuffle::shuffle;
-pub use summary::*;
+pub use summary::{LeftAlone, Moved, Summary};
 
 /// A rewritten file, not yet checked.
 pub struct Output {

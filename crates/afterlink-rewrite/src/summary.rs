@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use afterlink_binary::{Pin, Program};
 
 use crate::assemble::Assembled;
-pub use crate::optimize::{Account, Changes, Stretch, Successor, explain};
+
 use crate::{Error, Pass};
 
 /// What a rewrite did.

@@ -6,7 +6,7 @@ use gimli::constants::*;
 use gimli::{Attribute, AttributeValue as Value, RawLocListEntry};
 
 use super::Describer;
-use super::expression;
+use super::expression::{self, Arguments};
 use super::tree::Home;
 use crate::encode::{Buffer, Link, Part};
 use crate::error::{Result, Trouble};
@@ -17,8 +17,8 @@ use crate::{Entry, Slice};
 #[derive(Clone, Copy)]
 pub(super) struct Code<'i> {
     pub images: &'i Images,
-    /// Whether it runs in its caller's frame.
-    pub is_inlined: bool,
+    /// If it runs in its caller's frame, what that has passed.
+    pub inlined: Option<&'i Arguments>,
     /// Where its function starts, in the input and in the copy.
     pub entry: Option<(u64, u64)>,
 }
@@ -116,7 +116,7 @@ impl<'s, 'a> Describer<'s, 'a> {
                 self.entries.attribute(name, DW_FORM_udata).unsigned(file.into());
             }
             Value::Exprloc(old) => {
-                if let Some(new) = expression::copy(home, old, code.is_some_and(|code| code.is_inlined)) {
+                if let Some(new) = expression::copy(home, old, code.and_then(|code| code.inlined)) {
                     self.entries.attribute(name, DW_FORM_exprloc).block(&new);
                 }
             }
@@ -203,7 +203,7 @@ impl<'s, 'a> Describer<'s, 'a> {
                 joined(code.images.within(old.range.begin..old.range.end).map(|image| image.new))
             };
             if !ranges.is_empty() {
-                copies.extend(expression::copy(home, old.data, code.is_inlined).map(|new| (ranges, new)));
+                copies.extend(expression::copy(home, old.data, code.inlined).map(|new| (ranges, new)));
             }
         }
         if !copies.is_empty() {

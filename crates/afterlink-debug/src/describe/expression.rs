@@ -1,19 +1,39 @@
 //! Copies a DWARF expression into a new unit. Most operations keep their bytes.
 
 use gimli::constants::*;
-use gimli::{DieReference, Expression, Operation, UnitOffset, X86_64};
+use gimli::{DieReference, Expression, Operation, Register, UnitOffset, X86_64};
 
 use super::tree::Home;
 use crate::Slice;
 use crate::encode::{Buffer, Link};
 
-/// Returns `None` if `old` is damaged, or would not be true in the copy. Code that `is_inlined` has neither a frame
-/// nor an entry of its own.
-pub(super) fn copy<'a>(home: Home<'_, 'a>, old: Expression<Slice<'a>>, is_inlined: bool) -> Option<Buffer> {
-    copy_at_depth(home, old.0, is_inlined, 0)
+/// The value that a caller has put in each register for a call, as an expression in the caller's frame.
+pub(super) type Arguments = [(Register, Buffer)];
+
+/// Returns `None` if `old` is damaged, or would not be true in the copy. Code that was `inlined` with some
+/// arguments has neither a frame nor an entry of its own.
+pub(super) fn copy<'a>(
+    home: Home<'_, 'a>,
+    old: Expression<Slice<'a>>,
+    inlined: Option<&Arguments>,
+) -> Option<Buffer> {
+    copy_at_depth(home, old.0, inlined, 0)
 }
 
-fn copy_at_depth<'a>(home: Home<'_, 'a>, old: Slice<'a>, is_inlined: bool, depth: usize) -> Option<Buffer> {
+/// The register that `expression` names, if that is all it does.
+pub(super) fn register<'a>(home: Home<'_, 'a>, mut expression: Slice<'a>) -> Option<Register> {
+    match Operation::parse(&mut expression, home.unit.encoding()) {
+        Ok(Operation::Register { register }) if expression.is_empty() => Some(register),
+        _ => None,
+    }
+}
+
+fn copy_at_depth<'a>(
+    home: Home<'_, 'a>,
+    old: Slice<'a>,
+    inlined: Option<&Arguments>,
+    depth: usize,
+) -> Option<Buffer> {
     let (mut rest, mut new) = (old, Buffer::default());
     // Operations change their size, so branches are aimed anew: by where each operation was and is.
     let (mut starts, mut branches) = (Vec::new(), Vec::new());
@@ -29,12 +49,15 @@ fn copy_at_depth<'a>(home: Home<'_, 'a>, old: Slice<'a>, is_inlined: bool, depth
         match operation {
             Operation::FrameOffset { .. }
             | Operation::CallFrameCFA
-            | Operation::EntryValue { .. }
             | Operation::Register { register: X86_64::RSP }
             | Operation::RegisterOffset { register: X86_64::RSP, .. }
-                if is_inlined =>
+                if inlined.is_some() =>
             {
                 return None;
+            }
+            Operation::EntryValue { expression } if let Some(arguments) = inlined => {
+                let register = register(home, expression)?;
+                new.append(&arguments.iter().find(|argument| argument.0 == register)?.1);
             }
             // These name an entry that must lie in the same unit.
             Operation::ParameterRef { .. } | Operation::Call { offset: DieReference::UnitRef(_) } => {
@@ -51,7 +74,7 @@ fn copy_at_depth<'a>(home: Home<'_, 'a>, old: Slice<'a>, is_inlined: bool, depth
             }
             Operation::EntryValue { expression } => {
                 new.push(&bytes[..1]);
-                new.block(&(depth == 0).then(|| copy_at_depth(home, expression, is_inlined, 1))??);
+                new.block(&(depth == 0).then(|| copy_at_depth(home, expression, None, 1))??);
             }
             Operation::ImplicitPointer { value: offset, .. }
             | Operation::VariableValue { offset }

@@ -1,6 +1,7 @@
 //! Writes the unit that describes the copies of one unit's code.
 
 mod attributes;
+mod calls;
 mod expression;
 mod references;
 mod rows;
@@ -70,6 +71,8 @@ pub(crate) fn unit(survey: &Survey, index: usize, copies: &Copies) -> (Option<Ne
 struct Describer<'s, 'a> {
     survey: &'s Survey<'a>,
     copies: &'s Copies<'s>,
+    /// The unit whose copies are described.
+    index: usize,
     version: u16,
     /// Without variables, only names and places are kept, which needs no types.
     has_variables: bool,
@@ -99,6 +102,7 @@ impl<'s, 'a> Describer<'s, 'a> {
         let mut this = Self {
             survey,
             copies,
+            index,
             version,
             has_variables,
             entries: Entries::default(),

@@ -47,9 +47,9 @@ impl<'s, 'a> Describer<'s, 'a> {
             let (key, own) = match link {
                 Link::Own(_) | Link::Function(_) => continue,
                 Link::Entry(key) => {
-                    (key, self.copy_of(key)?.map_or_else(|| self.if_split(key), |it| Ok(Some(it)))?)
+                    (key, self.copy_of(key)?.map_or_else(|| self.if_out_of_reach(key), |it| Ok(Some(it)))?)
                 }
-                Link::Origin(key) => (key, self.if_split(key)?),
+                Link::Origin(key) => (key, self.if_out_of_reach(key)?),
                 Link::Abstract(key) => (key, Some(self.abstract_function(key)?)),
                 Link::BaseType(key) => {
                     let offset = self.imported(key)?;
@@ -87,8 +87,8 @@ impl<'s, 'a> Describer<'s, 'a> {
         Ok(self.references.copies.get(&key).copied())
     }
 
-    fn if_split(&mut self, key: Key) -> Result<Option<usize>> {
-        self.home_of(key).surveyed.is_split().then(|| self.imported(key)).transpose()
+    fn if_out_of_reach(&mut self, key: Key) -> Result<Option<usize>> {
+        self.home_of(key).surveyed.is_out_of_reach().then(|| self.imported(key)).transpose()
     }
 
     /// Imports `key` unless that has been done, with the whole type or function that it lies in.
@@ -142,6 +142,18 @@ impl<'s, 'a> Describer<'s, 'a> {
         tree.children(index).try_for_each(|child| self.import_below(home, tree, child, written))?;
         self.entries.close();
         Ok(())
+    }
+
+    /// The static variables of `home` for which this unit has others of the same name. Code that is inlined from
+    /// there must still see its own.
+    pub(super) fn hidden_statics(&self, home: Home) -> Vec<UnitOffset> {
+        if home.index == self.index || !self.has_variables {
+            return Vec::new();
+        }
+        let (own, other) = (&self.survey.units[self.index].outline.statics, &home.surveyed.outline.statics);
+        let mut hidden: Vec<_> = other.iter().filter(|it| own.contains_key(it.0)).map(|it| *it.1).collect();
+        hidden.sort_unstable();
+        hidden
     }
 
     /// An entry for a function that only we have inlined. The function's own would lend its addresses to each instance.

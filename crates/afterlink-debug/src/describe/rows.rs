@@ -33,14 +33,13 @@ pub(super) struct LineTable<'a> {
 impl<'a> LineTable<'a> {
     pub fn new(home: Home<'_, 'a>) -> Result<Self> {
         let directories = vec![compilation_directory(home)?.to_vec()];
-        let files = vec![(0, home.unit.name.map_or(&[][..], |name| name.slice()))];
-        Ok(Self {
-            directories,
-            files,
-            numbers: FxHashMap::default(),
-            rows: Vec::new(),
-            statements: Vec::new(),
-        })
+        let (files, numbers, rows, statements) = Default::default();
+        let mut table = Self { directories, files, numbers, rows, statements };
+        // File zero is the unit's own. Version 4 does not list it, and only some compilers use it.
+        let own = table.entry(home, 0)?.unwrap_or((0, home.unit.name.map_or(b"?", |name| name.slice())));
+        table.files.push(own);
+        table.numbers.insert((home.index, 0), 0);
+        Ok(table)
     }
 
     /// The number here of the file that has `number` in `home`; zero if there is none.
@@ -48,10 +47,20 @@ impl<'a> LineTable<'a> {
         if let Some(&known) = self.numbers.get(&(home.index, number)) {
             return Ok(known);
         }
+        let Some(entry) = self.entry(home, number)? else { return Ok(0) };
+        let index =
+            (1..self.files.len()).find(|&index| self.files[index] == entry).unwrap_or(self.files.len());
+        self.files.extend((index == self.files.len()).then_some(entry));
+        self.numbers.insert((home.index, number), index as u32);
+        Ok(index as u32)
+    }
+
+    /// The directory here, and the name, of the file that has `number` in `home`.
+    fn entry(&mut self, home: Home<'_, 'a>, number: u64) -> Result<Option<(u64, &'a [u8])>> {
         let unit = home.surveyed.skeleton();
         let header = unit.unit.line_program.as_ref().map(|program| program.header());
         let Some((header, file)) = header.and_then(|header| Some((header, header.file(number)?))) else {
-            return Ok(0);
+            return Ok(None);
         };
         let base = compilation_directory(home)?;
         let directory = match file.directory(header).filter(|_| file.directory_index() != 0) {
@@ -70,9 +79,7 @@ impl<'a> LineTable<'a> {
             self.directories.len() - 1
         });
         let name = unit.attr_string(file.path_name())?.slice();
-        self.files.push((index as u64, if name.is_empty() { b"?" } else { name }));
-        self.numbers.insert((home.index, number), self.files.len() as u32 - 1);
-        Ok(self.files.len() as u32 - 1)
+        Ok(Some((index as u64, if name.is_empty() { b"?" } else { name })))
     }
 
     /// Gives `images`, which cover `ranges`, the rows of their originals.

@@ -1,4 +1,4 @@
-//! Describes the copy of a function: its scopes, variables and calls, and the functions that were inlined in it.
+//! Describes the copy of a function: its scopes and their variables.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,11 +6,11 @@ use std::ops::Range;
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
-use super::Describer;
 use super::attributes::Code;
+use super::expression::Arguments;
 use super::tree::{Home, Tree};
-use crate::Entry;
-use crate::encode::Link;
+use super::{Describer, calls};
+
 use crate::error::Result;
 use crate::images::{Image, Images, cover, holding, joined};
 use crate::survey::{self, Function};
@@ -20,23 +20,25 @@ const STATEMENT_LABEL: &[u8] = b"afterlink.statement";
 
 /// One instance of a function.
 #[derive(Clone, Copy)]
-struct Body<'t, 's, 'a> {
-    home: Home<'s, 'a>,
-    tree: &'t Tree<'a>,
-    /// Whether it runs in its caller's frame.
-    is_inlined: bool,
+pub(super) struct Body<'t, 's, 'a> {
+    pub home: Home<'s, 'a>,
+    pub tree: &'t Tree<'a>,
+    /// The index of each call in `tree`, by its return address.
+    pub calls: &'t FxHashMap<u64, usize>,
+    /// If it runs in its caller's frame, what that has passed.
+    pub inlined: Option<&'t Arguments>,
     /// Where the function starts, in the input and in the copy.
-    entry: Option<(u64, u64)>,
+    pub entry: Option<(u64, u64)>,
 }
 
-impl Body<'_, '_, '_> {
-    fn code<'i>(&self, images: &'i Images) -> Code<'i> {
-        Code { images, is_inlined: self.is_inlined, entry: self.entry }
+impl<'t> Body<'t, '_, '_> {
+    pub fn code(&self, images: &'t Images) -> Code<'t> {
+        Code { images, inlined: self.inlined, entry: self.entry }
     }
 }
 
 /// `ranges` with a range that starts at `entry` first. That is where gdb takes a function to start.
-fn entered_at(mut ranges: Vec<Range<u64>>, entry: Option<u64>) -> Vec<Range<u64>> {
+pub(super) fn entered_at(mut ranges: Vec<Range<u64>>, entry: Option<u64>) -> Vec<Range<u64>> {
     if let Some((entry, index)) = entry.and_then(|entry| Some((entry, holding(&ranges, entry)?))) {
         let first = entry..std::mem::replace(&mut ranges[index].end, entry);
         ranges.retain(|range| !range.is_empty());
@@ -63,8 +65,14 @@ impl<'s, 'a> Describer<'s, 'a> {
             return Ok(None);
         }
         let tree = Tree::read(home, function.offset)?;
-        let body =
-            Body { home, tree: &tree, is_inlined: false, entry: Some(function.ranges[0].start).zip(entry) };
+        let calls = &calls::by_return_address(home, &tree);
+        let body = Body {
+            home,
+            tree: &tree,
+            calls,
+            inlined: None,
+            entry: Some(function.ranges[0].start).zip(entry),
+        };
         self.enter(home, &function.path)?;
         self.copy_attributes(home, &tree.entries[0], Some(body.code(&images)))?;
         self.add_ranges(&ranges);
@@ -74,7 +82,7 @@ impl<'s, 'a> Describer<'s, 'a> {
     }
 
     /// Adds the children of the open scope, which stands for the entry `index` and has `images`, and closes it.
-    fn fill_scope(&mut self, body: Body<'_, 's, 'a>, index: usize, images: &Images) -> Result<()> {
+    pub(super) fn fill_scope(&mut self, body: Body<'_, 's, 'a>, index: usize, images: &Images) -> Result<()> {
         let mut inner = Vec::new();
         self.add_children(body, index, images, &mut inner)?;
         let mut inner = joined(inner.into_iter());
@@ -84,7 +92,7 @@ impl<'s, 'a> Describer<'s, 'a> {
             calls.entry(image.old.start).or_default().push(image.clone());
         }
         for call in calls.values() {
-            self.add_inlined_call(body.home, call, &mut inner)?;
+            self.add_inlined_call(body, call, &mut inner)?;
         }
         self.separate_statements(&cover(images.all()), &joined(inner.into_iter()));
         self.entries.close();
@@ -108,12 +116,10 @@ impl<'s, 'a> Describer<'s, 'a> {
                     self.add_scope(body, index, images, inner)?;
                 }
                 _ if !self.has_variables => {}
-                DW_TAG_call_site | DW_TAG_GNU_call_site if body.is_inlined => {}
+                DW_TAG_call_site | DW_TAG_GNU_call_site if body.inlined.is_some() => {}
                 DW_TAG_call_site | DW_TAG_GNU_call_site => self.add_call_sites(body, index, images)?,
                 DW_TAG_label => {
-                    let old = entry
-                        .attr_value(DW_AT_low_pc)
-                        .map_or(Ok(None), |it| body.home.unit.attr_address(it))?;
+                    let old = body.home.address(entry, DW_AT_low_pc)?;
                     self.copy_attributes(body.home, entry, None)?;
                     if let Some(new) = old.and_then(|old| first_arrival(images, old)) {
                         self.entries.attribute(DW_AT_low_pc, DW_FORM_addr).push(&new.to_le_bytes());
@@ -161,89 +167,13 @@ impl<'s, 'a> Describer<'s, 'a> {
             let ranges = entered_at(cover(images.all()), arrival);
             self.copy_attributes(body.home, entry, Some(body.code(&images)))?;
             self.add_ranges(&ranges);
-            let old_entry =
-                entry.attr_value(DW_AT_entry_pc).map_or(Ok(None), |it| body.home.unit.attr_address(it))?;
+            let old_entry = body.home.address(entry, DW_AT_entry_pc)?;
             if let Some(new) = old_entry.and_then(|old| first_arrival(&images, old)) {
                 self.entries.attribute(DW_AT_entry_pc, DW_FORM_addr).push(&new.to_le_bytes());
             }
             self.entries.open(entry.tag());
             self.fill_scope(body, index, &images)?;
             inner.extend(ranges);
-        }
-        Ok(())
-    }
-
-    /// Shows the callee's code that runs in place of one `call` as an inlined frame.
-    fn add_inlined_call(
-        &mut self,
-        caller: Home<'s, 'a>,
-        call: &[Image],
-        inner: &mut Vec<Range<u64>>,
-    ) -> Result<()> {
-        // A promoted call has several callees, and a callee may have jumped on to another function.
-        let mut callees = BTreeMap::<_, (&Function, Vec<Image>)>::new();
-        for image in call {
-            let own = Image::of(image.stretch as usize, &self.copies.stretches[image.stretch as usize]);
-            if let Some((unit, function)) = self.survey.function_at(own.old.start) {
-                callees.entry((unit, function.offset)).or_insert((function, Vec::new())).1.push(own);
-            }
-        }
-        let row = caller.surveyed.rows_of(&call[0]).last();
-        for ((unit, offset), (function, images)) in callees {
-            let home = Home::new(self.survey, unit);
-            let tree = Tree::read(home, offset)?;
-            for (images, arrival) in instances(images, Some(function.ranges[0].start)) {
-                if tree.entries[0].has_attr(DW_AT_abstract_origin) {
-                    self.copy_named(home, &tree.entries[0], &[DW_AT_abstract_origin])?;
-                } else {
-                    self.entries
-                        .attribute(DW_AT_abstract_origin, DW_FORM_ref_addr)
-                        .link(Link::Abstract(home.key(offset)), 0);
-                }
-                if let Some(row) = row {
-                    let file = self.lines.file(caller, row.file.into())?;
-                    for (name, value) in [
-                        (DW_AT_call_file, file),
-                        (DW_AT_call_line, row.line),
-                        (DW_AT_call_column, row.column),
-                    ] {
-                        self.entries.attribute(name, DW_FORM_udata).unsigned(value.into());
-                    }
-                }
-                let ranges = entered_at(cover(images.all()), arrival);
-                self.add_ranges(&ranges);
-                self.entries.open(DW_TAG_inlined_subroutine);
-                self.fill_scope(Body { home, tree: &tree, is_inlined: true, entry: None }, 0, &images)?;
-                inner.extend(ranges);
-            }
-        }
-        Ok(())
-    }
-
-    /// Debuggers recover a callee's arguments from the entry of the call that it returns to.
-    fn add_call_sites(&mut self, body: Body<'_, 's, 'a>, index: usize, images: &Images) -> Result<()> {
-        let (entry, home) = (&body.tree.entries[index], body.home);
-        let address = |name| entry.attr_value(name).map_or(Ok(None), |it| home.unit.attr_address(it));
-        let after = if entry.tag() == DW_TAG_call_site { DW_AT_call_return_pc } else { DW_AT_low_pc };
-        let (start, end) = (address(DW_AT_call_pc)?, address(after)?);
-        let Some(byte) = end.map(|end| end.wrapping_sub(1)).or(start) else { return Ok(()) };
-        for image in images.within(byte..byte.saturating_add(1)).filter(|image| !image.is_callee) {
-            let stretch = &self.copies.stretches[image.stretch as usize];
-            let Some(target) = stretch.target else { continue };
-            self.copy_call_attributes(home, entry, target)?;
-            for (name, old, new) in [(DW_AT_call_pc, start, stretch.start), (after, end, stretch.end())] {
-                old.into_iter()
-                    .for_each(|_| self.entries.attribute(name, DW_FORM_addr).push(&new.to_le_bytes()));
-            }
-            self.entries.open(entry.tag());
-            for parameter in
-                body.tree.children(index).map(|child| &body.tree.entries[child]).filter(|it| has_place(it))
-            {
-                self.copy_attributes(home, parameter, Some(body.code(images)))?;
-                self.entries.open(parameter.tag());
-                self.entries.close();
-            }
-            self.entries.close();
         }
         Ok(())
     }
@@ -275,7 +205,7 @@ impl<'s, 'a> Describer<'s, 'a> {
 
 /// Divides the images of an inlined function that starts at `start`, so that each part has one start, which is
 /// returned with it. A breakpoint on the function is set at the start of each.
-fn instances(mut images: Vec<Image>, start: Option<u64>) -> Vec<(Images, Option<u64>)> {
+pub(super) fn instances(mut images: Vec<Image>, start: Option<u64>) -> Vec<(Images, Option<u64>)> {
     let arrival =
         |image: &Image| start.filter(|it| image.begins && image.old.contains(it)).map(|it| image.place(it));
     let first = images.iter().filter_map(arrival).min();
@@ -304,9 +234,4 @@ fn is_part_of_code(tag: DwTag) -> bool {
             | DW_TAG_imported_module
             | DW_TAG_imported_declaration
     )
-}
-
-/// A parameter that the compiler removed is known by an entry that must lie in the unit of the call.
-fn has_place(parameter: &Entry) -> bool {
-    parameter.has_attr(DW_AT_location)
 }

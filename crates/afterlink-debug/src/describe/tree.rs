@@ -1,10 +1,10 @@
 //! Entries of the input, read for copying.
 
-use gimli::{AttributeValue, UnitOffset, UnitRef};
+use gimli::{AttributeValue, DwAt, UnitOffset, UnitRef};
 
 use crate::encode::Key;
 use crate::error::{Result, Trouble};
-use crate::survey::{Survey, Surveyed};
+use crate::survey::{self, Survey, Surveyed};
 use crate::{Entry, Slice};
 
 /// The unit that an entry comes from.
@@ -38,10 +38,14 @@ impl<'s, 'a> Home<'s, 'a> {
         }
     }
 
+    pub fn address(self, entry: &Entry<'a>, name: DwAt) -> Result<Option<u64>> {
+        survey::address(self.unit, entry, name)
+    }
+
     /// The offset of `key` in this unit.
     pub fn offset(self, key: Key) -> Result<UnitOffset> {
         let offset = gimli::DebugInfoOffset(key.offset).to_unit_offset(&self.unit.header);
-        offset.ok_or(Trouble::Unsupported("a split unit refers to another unit"))
+        offset.ok_or(Trouble::Unsupported("it refers to another unit that cannot be reached"))
     }
 }
 

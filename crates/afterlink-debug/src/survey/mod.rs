@@ -36,7 +36,7 @@ pub(crate) struct Surveyed<'a> {
     /// The unit that has the entries, if `unit` is only its skeleton.
     split: Option<(Dwarf<'a>, Unit<Slice<'a>>)>,
     pub ranges: Vec<Range<u64>>,
-    pub outline: Outline,
+    pub outline: Outline<'a>,
     /// The rows of copied code by rising address, each with the distance to the next address that has one.
     rows: Vec<(Row, u32)>,
 }
@@ -89,7 +89,13 @@ impl<'a> Surveyed<'a> {
         self.split.as_ref().map_or(self.skeleton(), |(dwarf, unit)| unit.unit_ref(dwarf))
     }
 
-    /// Whether its entries lie in another file, where new units cannot refer to them.
+    /// Whether new units must import its entries instead of referring to them. They cannot refer to another
+    /// file, and gdb 13 loses its way between units when there is a `.debug_types`.
+    pub fn is_out_of_reach(&self) -> bool {
+        self.is_split() || !gimli::Section::reader(&self.main.debug_types).is_empty()
+    }
+
+    /// Whether its entries lie in another file.
     pub fn is_split(&self) -> bool {
         self.split.is_some()
     }
@@ -113,6 +119,15 @@ fn name(unit: &Unit<Slice>) -> String {
         || format!("the unit at {:#x}", unit.header.offset().0),
         |it| it.to_string_lossy().into(),
     )
+}
+
+/// The attribute `name` of `entry`, if that is an address.
+pub(crate) fn address<'a>(
+    unit: UnitRef<Slice<'a>>,
+    entry: &Entry<'a>,
+    name: gimli::DwAt,
+) -> Result<Option<u64>> {
+    Ok(entry.attr_value(name).map_or(Ok(None), |value| unit.attr_address(value))?)
 }
 
 /// The addresses of `entry`, in its own order. Linkers point those of discarded code at zero or one.
@@ -174,11 +189,12 @@ impl<'a> Surveyor<'a, '_> {
         if unit.encoding().address_size != 8 {
             return Err(Trouble::Unsupported("its addresses are not 64 bits wide"));
         }
-        let outline = Outline::read(unit, surveyed.is_split(), self.copied, |scope| match is_skeleton {
-            // The files of split units belong to the build, and are never changed.
-            true => amendment.refuse_patches(unit, scope, self.patches),
-            false => amendment.move_out_of_patches(unit, scope, self.patches),
-        })?;
+        let outline =
+            Outline::read(unit, surveyed.is_out_of_reach(), self.copied, |scope| match is_skeleton {
+                // The files of split units belong to the build, and are never changed.
+                true => amendment.refuse_patches(unit, scope, self.patches),
+                false => amendment.move_out_of_patches(unit, scope, self.patches),
+            })?;
         surveyed.outline = outline;
         let Some(program) = surveyed.unit.line_program.clone() else { return Ok(()) };
         let rows = lines::read(program.clone())?;

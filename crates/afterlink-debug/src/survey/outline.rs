@@ -7,6 +7,8 @@ use afterlink_binary::AddressSet;
 use gimli::constants::*;
 use gimli::{AttributeValue, UnitOffset, UnitRef};
 
+use rustc_hash::FxHashMap;
+
 use super::ranges;
 use crate::error::{Result, Trouble};
 use crate::{Entry, Slice};
@@ -18,14 +20,16 @@ const MAX_DEPTH: usize = 400;
 pub(crate) type Path = Arc<[UnitOffset]>;
 
 #[derive(Default)]
-pub(crate) struct Outline {
+pub(crate) struct Outline<'a> {
     /// The functions that have copied code.
     pub functions: Vec<Function>,
     /// What the unit's own code sees and other code does not: static variables and `using` directives.
     pub private: Vec<(UnitOffset, Path)>,
+    /// Those variables that lie in no namespace, by name.
+    pub statics: FxHashMap<&'a [u8], UnitOffset>,
     /// Array types whose bounds are variables, in rising order.
     pub dynamic_arrays: Vec<UnitOffset>,
-    /// For a split unit, every entry that lies directly in a namespace or the root, in rising order.
+    /// For a unit that is imported from, every entry that lies directly in a namespace or the root, in rising order.
     pub outermost: Vec<(UnitOffset, Path)>,
 }
 
@@ -35,11 +39,11 @@ pub(crate) struct Function {
     pub ranges: Vec<Range<u64>>,
 }
 
-impl Outline {
+impl<'a> Outline<'a> {
     /// `visit` sees each scope and label of a function that has copied code.
-    pub fn read<'a>(
+    pub fn read(
         unit: UnitRef<Slice<'a>>,
-        is_split: bool,
+        is_imported: bool,
         copied: &AddressSet,
         mut visit: impl FnMut(&Entry<'a>) -> Result<()>,
     ) -> Result<Self> {
@@ -90,10 +94,17 @@ impl Outline {
                 }
             }
             let is_static = || tag == DW_TAG_variable && has(DW_AT_location) && !has(DW_AT_external);
-            if in_namespace && (tag == DW_TAG_imported_module || is_static() && has(DW_AT_name)) {
+            if in_namespace
+                && (tag == DW_TAG_imported_module
+                    || is_static() && (has(DW_AT_name) || has(DW_AT_abstract_origin)))
+            {
                 outline.private.push((offset, namespace.clone()));
+                let name = unit.entry(offset)?.attr_value(DW_AT_name).filter(|_| namespace.is_empty());
+                outline
+                    .statics
+                    .extend(name.and_then(|name| Some((unit.attr_string(name).ok()?.slice(), offset))));
             }
-            if in_namespace && is_split {
+            if in_namespace && is_imported {
                 outline.outermost.push((offset, namespace.clone()));
             }
             if abbreviation.has_children() {

@@ -12,7 +12,7 @@ use gimli::{
     UnitRef,
 };
 
-use super::ranges;
+use super::{address, ranges};
 use crate::encode::Buffer;
 use crate::error::{Result, Trouble};
 use crate::lines::{self, Row};
@@ -115,10 +115,11 @@ impl Amendment {
     ) -> Result<()> {
         if scope.tag() != DW_TAG_lexical_block {
             let mut starts: Vec<u64> = ranges(unit, scope)?.iter().take(1).map(|range| range.start).collect();
-            for value in [DW_AT_low_pc, DW_AT_entry_pc].into_iter().filter_map(|name| scope.attr_value(name))
-            {
-                starts.extend(unit.attr_address(value)?);
-            }
+            starts.extend(address(unit, scope, DW_AT_low_pc)?.into_iter().chain(address(
+                unit,
+                scope,
+                DW_AT_entry_pc,
+            )?));
             self.unsafe_patches.extend(starts.into_iter().filter_map(|start| patches.around(start)));
         }
         Ok(())
@@ -130,7 +131,7 @@ impl Amendment {
         scope: &Entry<'a>,
         patches: Patches,
     ) -> Result<()> {
-        let address = |name| scope.attr_value(name).map_or(Ok(None), |value| unit.attr_address(value));
+        let address = |name| address(unit, scope, name);
         let (low, entry, ranges) = (address(DW_AT_low_pc)?, address(DW_AT_entry_pc)?, ranges(unit, scope)?);
         let mut bounds = ranges.iter().flat_map(|range| [range.start, range.end]).chain(low).chain(entry);
         if !bounds.any(|bound| patches.around(bound).is_some()) {

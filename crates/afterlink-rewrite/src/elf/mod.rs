@@ -72,17 +72,10 @@ impl<'a> Image<'a> {
             .map_err(|_| Error::TooLarge)?;
         bytes.resize(room.shift as usize, 0);
         bytes.extend_from_slice(&binary.bytes[..binary.loaded_size() as usize]);
-        // perf finds symbols by file offset, as if zero-filled data were in the file too. New code at those
-        // offsets would get the names of variables.
-        let shadow = binary
-            .loads()
-            .iter()
-            .map(|load| room.shift.saturating_add(load.p_offset).saturating_add(load.p_memsz))
-            .max();
-        if let Some(end) =
-            shadow.filter(|&end| end <= bytes.len() as u64 + MAX_GAP && binary.section(".symtab").is_some())
-        {
-            bytes.resize(bytes.len().max(end as usize), 0);
+        let has_symbols = binary.sections.iter().any(|it| it.name == b".symtab" || is_debug_section(it.name));
+        let wished = room.shift.saturating_add(offset_for_profilers(binary));
+        if has_symbols && wished <= bytes.len() as u64 + MAX_GAP {
+            bytes.resize(bytes.len().max(wished as usize), 0);
         }
         let loads = binary.loads().to_vec();
         let mut image =
@@ -98,7 +91,7 @@ impl<'a> Image<'a> {
     /// Begins a segment above all others. What is added from now on goes into it.
     pub fn start_segment(&mut self, flags: u32) {
         self.bytes.resize(self.bytes.len().next_multiple_of(PAGE as usize), 0);
-        let address = self.next_address(PAGE);
+        let address = self.next_address(PAGE).max(first_new_address(self.binary));
         let segment = segment(elf::PT_LOAD, flags, self.bytes.len() as u64, address, 0, PAGE);
         self.loads.push(segment);
     }
@@ -206,6 +199,19 @@ impl<'a> Image<'a> {
         self.renew_build_id();
         Ok(self.bytes)
     }
+}
+
+/// One page stays unmapped, so that running off the end of the input's data still faults.
+fn first_new_address(binary: &Binary) -> u64 {
+    binary.image().end.next_multiple_of(PAGE) + PAGE
+}
+
+/// Where in the file `perf` expects new code. It takes all code to lie as far from its address as `.text` does,
+/// and it finds symbols by file offset, as if zero-filled data were in the file too.
+fn offset_for_profilers(binary: &Binary) -> u64 {
+    let text = binary.section(".text").map(|text| text.header.sh_addr.wrapping_sub(text.header.sh_offset));
+    let ends = binary.loads().iter().map(|load| load.p_offset.saturating_add(load.p_memsz));
+    ends.chain(text.map(|distance| first_new_address(binary).wrapping_sub(distance))).max().unwrap_or(0)
 }
 
 /// Keeps tools from reading a section of the input that would mislead them about the output.

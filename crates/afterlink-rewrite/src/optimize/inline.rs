@@ -48,8 +48,8 @@ pub(super) struct Template {
     /// How often the callee was called, and how many of those calls this code sees through or passes on.
     calls: u64,
     completed: u64,
-    /// Whether a `nop` stays in the call's place. gdb gives no breakpoint to a line that has no code.
-    leaves_mark: bool,
+    /// Whether a `nop` stays in the place of the call and of each return, so that debuggers can stop there.
+    leaves_marks: bool,
 }
 
 /// The templates of the functions that are called often enough, by their addresses.
@@ -69,10 +69,7 @@ pub(super) fn templates(plan: &Plan, pins: &mut [Option<Pin>]) -> FxHashMap<u64,
     };
     let templates = crate::recover_each(plan.program, pins, is_candidate, |index, function| {
         let (callee, _) = fold::weigh_with_twins(plan, index, function)?;
-        Some((
-            callee.function.address(),
-            Template { leaves_mark: plan.options.is_debuggable, ..Template::of(&callee)? },
-        ))
+        Some((callee.function.address(), Template::of(&callee, plan.options.is_debuggable)?))
     });
     templates.into_iter().flatten().collect()
 }
@@ -110,11 +107,11 @@ impl Template {
             late_entries: Vec::new(),
             calls: 1,
             completed: 0,
-            leaves_mark: false,
+            leaves_marks: false,
         }
     }
 
-    fn of(callee: &Weighted) -> Option<Self> {
+    fn of(callee: &Weighted, leaves_marks: bool) -> Option<Self> {
         let Weighted { function, cfg, flow, .. } = callee;
         // A late call is one more entry, at which the base of a table would be unknown.
         if !function.tables.is_empty()
@@ -150,6 +147,8 @@ impl Template {
             draft.copy_block(block, edges, |draft, instruction| {
                 if Control::of(instruction) != Control::Return {
                     draft.copy_own(instruction);
+                } else if leaves_marks {
+                    draft.emit(&[NOP]);
                 }
             });
         }
@@ -166,7 +165,7 @@ impl Template {
             late_entries,
             calls,
             completed,
-            leaves_mark: false,
+            leaves_marks,
         })
     }
 
@@ -187,7 +186,7 @@ impl Template {
     pub fn instantiate(&self, draft: &mut Draft, call: &Instruction, count: u64, next: PieceId) {
         let is_promoted = Control::of(call) == Control::IndirectCall
             && draft.function.program.constant_callee(call).is_none();
-        if self.leaves_mark && !is_promoted {
+        if self.leaves_marks && !is_promoted {
             let mark = draft.add_piece();
             draft.open(mark, call.ip(), count);
             draft.emit(&[NOP]);

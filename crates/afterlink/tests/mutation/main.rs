@@ -88,7 +88,7 @@ fn rewrite(input: &Path) -> [PathBuf; 3] {
         ["shuffled", "instrumented", "optimized", "profile"].map(|it| input.with_extension(it));
     let expected = run(&mut Command::new(input));
     let confirm = |outcome: Result<afterlink::Outcome, afterlink::Error>, output: &Path| {
-        assert_eq!(outcome.unwrap().checker_rejections, [], "{}", output.display());
+        assert_eq!(outcome.unwrap().checker_rejections, [0u64; 0], "{}", output.display());
         assert_eq!(run(&mut Command::new(output)), expected, "{}", output.display());
     };
     let binary = || input.to_owned();

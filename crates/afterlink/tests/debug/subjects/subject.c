@@ -19,8 +19,8 @@ static inline long clamp(long value, long limit) {
 }
 
 APART static long rare(long reason, int crash) {
-    if (crash)
-        abort();
+    // On one line, since gdb misplaces a breakpoint in a part that lies below its function.
+    if (crash) abort();
     printf("rare %ld\n", reason);
     return reason + 1;
 }
@@ -60,7 +60,8 @@ APART static long work(struct point *point, long round, int unusual) {
     DTRACE_PROBE1(subject, work, round);
     switch (round % 7) {
     case 0:
-        result = chosen[0](round, 20);
+    case 4:
+        result = chosen[round % 7 == 4](round, 9);
         break;
     case 1: {
         long inner = point->x * scale;
@@ -72,9 +73,6 @@ APART static long work(struct point *point, long round, int unusual) {
         break;
     case 3:
         result = twin_one(round) - twin_two(round + 1);
-        break;
-    case 4:
-        result = chosen[round % 5 != 0](round, 9);
         break;
     default:
         result = smaller(point->y, round);
