@@ -18,6 +18,7 @@ pub use afterlink_report::{Change, Forecast, LINE, PAGE, Reading};
 use afterlink_report::{Heading, Measurements, Source, Study};
 use afterlink_sample::{Events, perf};
 
+use crate::debug::Wanted;
 use crate::destination::Destination;
 use crate::input::Input;
 use crate::{Error, Match, RewriteOptions, Selector, Stage, TailDuplication, demangle, matching, steps};
@@ -99,6 +100,7 @@ fn study<T>(
 ) -> Result<T, Error> {
     let input = Input::open(&options.binary)?;
     let binary = input.parse()?;
+    let rewrite = Wanted::find(&input, &binary, &options.rewrite)?.adjust(&options.rewrite);
     let program = steps::scan(&binary, progress);
     progress(Stage::ReadingProfile);
     let files: Vec<_> = options.profiles.iter().map(|path| (path.as_path(), 1)).collect();
@@ -106,7 +108,7 @@ fn study<T>(
         matching::sum(&files, &program, &options.binary, options.recorded_on.as_deref())?;
     let measurements = measurements(&binary, &matches)?;
     progress(Stage::Optimizing);
-    let study = Study::new(&program, &profile, measurements, &options.rewrite).map_err(refusal(options))?;
+    let study = Study::new(&program, &profile, measurements, &rewrite).map_err(refusal(options))?;
     conclude(&program, &study, matches)
 }
 

@@ -174,7 +174,13 @@ impl<'s, 'a> Describer<'s, 'a> {
 
     /// Gives the next entry these addresses.
     fn add_ranges(&mut self, ranges: &[Range<u64>]) {
-        let [range] = ranges else { return self.add_range_list(ranges) };
+        match ranges {
+            [range] => self.add_range(range.clone()),
+            _ => self.add_range_list(ranges),
+        }
+    }
+
+    fn add_range(&mut self, range: Range<u64>) {
         self.entries.attribute(DW_AT_low_pc, DW_FORM_addr).push(&range.start.to_le_bytes());
         self.entries
             .attribute(DW_AT_high_pc, DW_FORM_data4)

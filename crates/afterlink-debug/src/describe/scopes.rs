@@ -156,7 +156,7 @@ impl<'s, 'a> Describer<'s, 'a> {
             if !is_call && self.has_variables && entry.has_attr(DW_AT_abstract_origin) {
                 // Without this empty block, gdb would put the abstract one's variables in the outer scope.
                 self.copy_attributes(body.home, entry, None)?;
-                self.add_ranges(&[0..0]);
+                self.add_range(0..0);
                 self.entries.open(entry.tag());
                 self.entries.close();
             }
@@ -192,7 +192,7 @@ impl<'s, 'a> Describer<'s, 'a> {
         }
         starts.dedup();
         for start in starts {
-            self.add_ranges(&[start..start + 1]);
+            self.add_range(start..start + 1);
             self.entries.open(DW_TAG_lexical_block);
             self.entries.attribute(DW_AT_name, DW_FORM_string).string(STATEMENT_LABEL);
             self.entries.attribute(DW_AT_artificial, DW_FORM_flag_present);
