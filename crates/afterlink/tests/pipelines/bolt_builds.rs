@@ -49,7 +49,9 @@ fn julia() {
 fn clang_merges_the_profiles_of_two_files_into_one() {
     let sandbox = replay(
         "both() { ./machine.inst; LD_PRELOAD=$PWD/libsubject.so.inst ./host; }
-         like_clang both machine libsubject.so",
+         like_clang both machine libsubject.so
+         # Run again, the build sees that its files are optimized, and does not train.
+         cp machine stripped; strip stripped; like_clang false machine libsubject.so stripped",
     );
     assert_optimized(&sandbox, "machine");
     assert_optimized(&sandbox, "libsubject.so");

@@ -78,13 +78,8 @@ pub enum Command {
     Optimize {
         #[command(flatten)]
         rewrite: Rewrite,
-        /// Profiles to add up: afterlink's own, also of an earlier build, perf.data, .fdata or pre-aggregated
-        #[arg(long = "profile", value_name = "FILE", required = true, num_args = 1..)]
-        profiles: Vec<PathBuf>,
-        /// The file that was profiled, if it is an optimized copy of BINARY or another build. afterlink's own
-        /// formats do not need this
-        #[arg(long, value_name = "FILE")]
-        recorded_on: Option<PathBuf>,
+        #[command(flatten)]
+        profiles: crate::report::Profiles,
     },
     /// Check that a rewritten file means the same as its input
     #[command(after_help = "Examples:\n  \

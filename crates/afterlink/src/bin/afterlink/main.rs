@@ -75,7 +75,7 @@ fn run(arguments: &mut Arguments) -> Status {
             };
             Reply::rewritten(rewrite, afterlink::instrument(&options, progress)?)
         }
-        Command::Optimize { rewrite, profiles, recorded_on } => {
+        Command::Optimize { rewrite, profiles: report::Profiles { profiles, recorded_on } } => {
             let options = OptimizeOptions {
                 binary: rewrite.binary.clone(),
                 output: rewrite.output.clone(),

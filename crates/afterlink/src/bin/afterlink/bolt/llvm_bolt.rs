@@ -13,6 +13,8 @@ use crate::reply::Reply;
 
 /// Where BOLT's instrumented programs write unless they are told otherwise.
 const DEFAULT_PROFILE: &str = "/tmp/prof.fdata";
+/// Clang's build takes a file with this section to be optimized already.
+const MARKER_SECTION: &str = ".bolt.org.text";
 
 pub fn run(tool: Tool, words: Words) -> Result<(), Failure> {
     let request = Request::parse(words)?;
@@ -52,6 +54,7 @@ fn rewrite(request: &Request) -> Result<Outcome, Failure> {
         )?
     } else {
         let profiles = request.profiles.clone();
+        let rewrite = RewriteOptions { marker_section: Some(MARKER_SECTION), ..rewrite };
         let options = OptimizeOptions { binary, output, profiles, rewrite, ..OptimizeOptions::default() };
         afterlink::optimize(&options, progress)?
     })
