@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import shlex
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,8 @@ HERE = Path(__file__).resolve().parent
 REPOSITORY = HERE.parent
 LLVM = Path("/usr/lib/llvm-22/bin")
 WORKLOADS = ["clang", "python", "sqlite", "lua", "cc1plus", "libllvm"]
+# How often each tool's optimizing step is timed. A first run is slower where a virtual machine must fetch its memory.
+COST_RUNS = 3
 # The flags with which Clang's own build runs BOLT.
 BOLT_FLAGS = [
     "-reorder-blocks=ext-tsp",
@@ -61,6 +64,12 @@ def measure(*command: str | Path) -> tuple[Cost, bytes]:
         return Cost(seconds, int(peak.read())), done.stdout
 
 
+def median_cost(runs: int, *command: str | Path) -> Cost:
+    """The median time and the highest memory of several runs."""
+    costs = [measure(*command)[0] for _ in range(runs)]
+    return Cost(statistics.median(cost.seconds for cost in costs), max(cost.kilobytes for cost in costs))
+
+
 def workload(name: str, data: str, binary: Path) -> list[str]:
     return [str(HERE / "workload"), name, data, str(binary)]
 
@@ -70,7 +79,8 @@ def run_afterlink(afterlink: Path, directory: Path, name: str) -> Product:
     live.unlink(missing_ok=True)
     instrument, _ = measure(afterlink, "instrument", bare, "-o", instrumented, "--profile", live)
     measure(*workload(name, "train", instrumented))
-    optimize, report = measure(afterlink, "optimize", bare, "--profile", live, "-o", fast, "--json")
+    command: list[str | Path] = [afterlink, "optimize", bare, "--profile", live, "-o", fast, "--json"]
+    optimize, report = median_cost(COST_RUNS, *command), measure(*command)[1]
     return Product(instrumented, fast, instrument, optimize, fast.stat().st_size, json.loads(report)["coverage"])
 
 
@@ -89,7 +99,7 @@ def run_bolt(directory: Path, name: str, reuse: bool) -> Product | None:
         bolt = LLVM / "llvm-bolt"
         instrument, _ = measure(bolt, binary, "-instrument", f"-instrumentation-file={profile}", "-o", instrumented)
         measure(*workload(name, "train", instrumented))
-        optimize, _ = measure(bolt, binary, "-data", profile, "-o", optimized, *BOLT_FLAGS)
+        optimize = median_cost(COST_RUNS, bolt, binary, "-data", profile, "-o", optimized, *BOLT_FLAGS)
         costs = {"instrument": instrument, "optimize": optimize}
         record.write_text("".join(f"{step} {cost.seconds:.3f} {cost.kilobytes}\n" for step, cost in costs.items()))
     measure(LLVM / "llvm-strip", optimized, "-o", stripped)

@@ -21,12 +21,17 @@ pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Re
             patched.insert(site);
         }
     }
+    // A function that an option leaves out is understood as well as any other.
+    let pinned =
+        link.program.outlines.iter().zip(link.pins).filter(|it| !matches!(it.1, None | Some(Pin::Excluded)));
+    let mut pinned: Vec<_> =
+        pinned.flat_map(|it| &it.0.regions).map(|&it| &link.program.regions[it as usize].range).collect();
+    pinned.sort_unstable_by_key(|range| range.start);
     let retargeted = link.program.branches.par_iter().filter_map(|branch| {
         let target = addresses.diverted(branch.target).filter(|_| u64::from(branch.length) >= JUMP_SIZE)?;
         let end = branch.site + u64::from(branch.length);
-        // A function that an option leaves out is understood as well as any other.
-        let may_change =
-            matches!(link.pins[link.program.outline_at(branch.site)?], None | Some(Pin::Excluded));
+        let next = pinned.get(pinned.partition_point(|range| range.end <= branch.site));
+        let may_change = next.is_none_or(|range| branch.site < range.start);
         let is_intact = patched.first_in(branch.site.saturating_sub(JUMP_SIZE - 1)..end).is_none();
         (may_change && is_intact).then_some((end, target))
     });

@@ -67,11 +67,10 @@ impl Link<'_> {
         image.add_displaced_sections()?;
         let tables = addresses.place_tables(image.next_address(8));
         image.reserve(map::TABLE_SECTION, 8, tables.end - tables.start);
-        unwind::write(self, &addresses, &mut image)?;
-        let pieces = self.fragments(&addresses).flat_map(|(_, fragment, address)| {
-            fragment.origins.iter().map(move |&piece| map::Piece { start: address + piece.start, ..piece })
-        });
-        image.add(map::MAP_SECTION, 1, &map::encode(pieces));
+        let (unwind, map) =
+            rayon::join(|| unwind::write(self, &addresses, &mut image), || self.map(&addresses));
+        unwind?;
+        image.add(map::MAP_SECTION, 1, &map);
 
         if let Some((runtime, code)) = self.runtime.zip(runtime_code) {
             let constants = image.add(".afterlink.shapes", 8, runtime.constants());
@@ -96,6 +95,12 @@ impl Link<'_> {
 
     fn fragment(&self, id: FragmentId) -> &Fragment {
         &self.copies[id.copy as usize].fragments[id.fragment as usize]
+    }
+
+    fn map(&self, addresses: &Addresses) -> Vec<u8> {
+        map::encode(self.fragments(addresses).flat_map(|(_, fragment, address)| {
+            fragment.origins.iter().map(move |&piece| map::Piece { start: address + piece.start, ..piece })
+        }))
     }
 
     fn write_code(&self, addresses: &Addresses, image: &mut Image) -> Result<(), Error> {
