@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use afterlink_binary::Binary;
 use afterlink_binary::elf::write::{self, NewSection, NewSymbol, Rope};
@@ -13,7 +13,7 @@ use object::{LittleEndian as LE, elf, pod};
 use rayon::prelude::*;
 
 use crate::container::Container;
-use crate::source::LINK_SECTION;
+use crate::source::{LINK_SECTION, SHARED_LINK_SECTION};
 use crate::{Extended, Loss};
 
 /// A debugger that finds one of these looks in no unit that it does not list.
@@ -39,18 +39,22 @@ impl<'a> Files<'a> {
 }
 
 impl<'a> Extended<'a> {
-    /// Gives the debug information to `output`, which was made from `input` and will be called `name`.
+    /// Gives the debug information to `output`, which was made from `input` and will lie at `path`.
     pub fn attach(
         self,
         input: &Binary,
         output: &Binary<'a>,
         trail: &Trail,
-        name: &OsStr,
+        path: &Path,
     ) -> Result<Files<'a>, Loss> {
         let (source, mut sections) = (self.source, output.sections_to_write());
         let package = source.package.iter().map(|(_, package)| ("dwp", vec![package.bytes().into()]));
         let mut companions: Vec<_> = package.collect();
-        let debug = self.into_sections()?;
+        let mut debug = self.into_sections()?;
+        if let Some(link) = source.shared_link_from(path.parent().unwrap_or(path)) {
+            debug.retain(|section| *section.name != *SHARED_LINK_SECTION.as_bytes());
+            debug.push(NewSection::unloaded(SHARED_LINK_SECTION, vec![link.into()]));
+        }
         if source.detached.is_none() {
             debug.into_iter().for_each(|section| put(&mut sections, section));
         } else {
@@ -58,7 +62,7 @@ impl<'a> Extended<'a> {
             let file = file.ok_or_else(|| Loss::All("the debug file's symbols are damaged".into()))?;
             let mut checksum = crc32fast::Hasher::new();
             file.iter().for_each(|part| checksum.update(part));
-            let mut link = [name.as_bytes(), b".debug\0"].concat();
+            let mut link = [path.file_name().unwrap_or_default().as_bytes(), b".debug\0"].concat();
             link.resize(link.len().next_multiple_of(4), 0);
             link.extend(checksum.finalize().to_le_bytes());
             let mut link = NewSection::unloaded(LINK_SECTION, vec![link.into()]);
@@ -146,6 +150,7 @@ fn detached_file<'a>(
         match first.filter(|_| [elf::PT_NOTE, elf::PT_GNU_PROPERTY].contains(&segment.p_type)) {
             Some(note) => segment.p_offset = note.header.sh_offset,
             None if segment.p_type == elf::PT_PHDR => {}
+            None if segment.p_type == elf::PT_LOAD && segment.p_offset == 0 => segment.p_filesz = start,
             None => (segment.p_offset, segment.p_filesz) = (segment.p_vaddr % segment.p_align.max(1), 0),
         }
         write::encoder().program_header(&mut head, &segment);
@@ -174,13 +179,17 @@ fn add_symbols<'a>(
     // For each section of the debug file, its index in the output and how far it has moved.
     let moves = container.sections.iter().map(|old| {
         let mut candidates = input.sections.iter();
-        let index = candidates
-            .position(|it| it.name == old.name.as_bytes() && it.header.sh_addr == old.header.sh_addr)?;
+        let index = candidates.position(|it| {
+            it.is_loaded() && it.name == old.name.as_bytes() && it.header.sh_addr == old.header.sh_addr
+        })?;
         Some((index as u16, sections[index].header.sh_addr.wrapping_sub(old.header.sh_addr)))
     });
     let moves: Vec<Option<(u16, u64)>> = moves.collect();
     let follow_section = |symbol: &mut elf::Sym64<LE>| {
-        if let Some(moved) = moves.get(usize::from(symbol.st_shndx.get(LE).0)) {
+        if let Some(moved) = moves
+            .get(usize::from(symbol.st_shndx.get(LE).0))
+            .filter(|_| symbol.st_shndx.get(LE) != elf::SHN_UNDEF)
+        {
             let (index, distance) = moved.unwrap_or((elf::SHN_ABS.0, 0));
             symbol.st_shndx.set(LE, elf::SymbolSection(index));
             symbol.st_value.set(LE, symbol.st_value.get(LE).wrapping_add(distance));

@@ -12,6 +12,8 @@ use crate::container::Container;
 use crate::{Error, Loss};
 
 pub(crate) const LINK_SECTION: &str = ".gnu_debuglink";
+/// Names the file into which `dwz` has moved what several debug files share, and then gives its build id.
+pub(crate) const SHARED_LINK_SECTION: &str = ".gnu_debugaltlink";
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 
 /// The debug information of an input.
@@ -59,6 +61,19 @@ impl Source {
         let package = path.with_added_extension("dwp");
         let package = open(&package).ok().map(|container| (package, container));
         Ok(Found::Source(Box::new(Self { container, detached, directory: directory.into(), package })))
+    }
+
+    /// New contents for the link to the shared file, if the relative path in it does not hold from `directory`.
+    pub(crate) fn shared_link_from(&self, directory: &Path) -> Option<Vec<u8>> {
+        let link = self.container.contents(SHARED_LINK_SECTION).ok()?;
+        let name = OsStr::from_bytes(CStr::from_bytes_until_nul(link).ok()?.to_bytes());
+        let from = |directory: &Path| directory.join(name).canonicalize().ok();
+        let shared = match &self.detached {
+            Some(file) => from(file.canonicalize().ok()?.parent()?),
+            None => from(&self.directory),
+        }?;
+        (from(directory).as_ref() != Some(&shared))
+            .then(|| [shared.as_os_str().as_bytes(), &link[name.len()..]].concat())
     }
 
     /// The files beside the input that this reads, and that no output may replace.

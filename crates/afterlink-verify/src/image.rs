@@ -85,7 +85,8 @@ fn reserved_range(input: &Binary, output: &Binary) -> Range<u64> {
     let (headers, first) = (header_range(output), &output.loads()[0]);
     let spare = output.section(HEADROOM_SECTION).map(Section::range).filter(|it| it.start == headers.end);
     let pairs = input.sections.iter().zip(&output.sections);
-    let moved = pairs.filter(|(old, new)| new.is_loaded() && old.header.sh_addr != new.header.sh_addr);
+    let moved = pairs
+        .filter(|(old, new)| old.is_loaded() && new.is_loaded() && old.header.sh_addr != new.header.sh_addr);
     let slid = moved.map(|(_, new)| new.range()).filter(|it| it.end <= first.p_vaddr + first.p_filesz);
     headers.start..spare.into_iter().chain(slid).map(|it| it.end).fold(headers.end, u64::max)
 }

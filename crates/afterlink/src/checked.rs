@@ -136,7 +136,7 @@ impl Rewriter<'_> {
         let attached = extended.and_then(|extended| {
             (told.functions, told.patches_left_out) = (extended.functions, extended.unsafe_patches.len());
             told.losses.clone_from(&extended.losses);
-            extended.attach(input, &output, &trail, destination.file_name())
+            extended.attach(input, &output, &trail, destination.final_path())
         });
         let files = attached.unwrap_or_else(|loss| {
             (told.functions, told.losses) = (0, vec![loss]);

@@ -1,6 +1,5 @@
 //! Writing a file so that its path holds either the old contents or all of the new ones.
 
-use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -49,14 +48,14 @@ impl Destination {
         })
     }
 
-    /// The name that the file will have.
-    pub fn file_name(&self) -> &OsStr {
-        self.resolved.file_name().unwrap_or_default()
+    /// Where the file will lie in the end, in the user's words unless those name a symbolic link.
+    pub fn final_path(&self) -> &Path {
+        if self.given.is_symlink() { &self.resolved } else { &self.given }
     }
 
     /// The path, for messages, of the file that has this one's name and one more extension.
     pub fn path_beside(&self, extension: &str) -> PathBuf {
-        if self.given.is_symlink() { &self.resolved } else { &self.given }.with_added_extension(extension)
+        self.final_path().with_added_extension(extension)
     }
 
     /// The destination for that file.

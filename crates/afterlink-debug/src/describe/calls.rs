@@ -87,9 +87,7 @@ impl<'s, 'a> Describer<'s, 'a> {
                 let ranges = entered_at(cover(images.all()), arrival);
                 self.add_ranges(&ranges);
                 self.entries.open(DW_TAG_inlined_subroutine);
-                for offset in self.hidden_statics(home) {
-                    self.import(home, offset)?;
-                }
+                self.add_hidden_statics(home)?;
                 self.fill_scope(
                     Body {
                         home,

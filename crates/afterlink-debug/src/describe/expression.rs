@@ -79,8 +79,13 @@ fn copy_at_depth<'a>(
             Operation::ImplicitPointer { value: offset, .. }
             | Operation::VariableValue { offset }
             | Operation::Call { offset: DieReference::DebugInfoRef(offset) } => {
+                let key = home.key_in_section(offset.0);
+                // In a split unit GCC leaves these offsets at zero.
+                if home.surveyed.is_out_of_reach() && home.offset(key).is_err() {
+                    return None;
+                }
                 new.push(&bytes[..1]);
-                new.link(Link::Entry(home.key_in_section(offset.0)), 0);
+                new.link(Link::Entry(key), 0);
                 if let Operation::ImplicitPointer { byte_offset, .. } = operation {
                     new.signed(byte_offset);
                 }

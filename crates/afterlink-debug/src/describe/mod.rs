@@ -115,18 +115,19 @@ impl<'s, 'a> Describer<'s, 'a> {
         this.lines.place_rows(survey, copies, home, images, &ranges)?;
         this.open_root(home, &ranges)?;
 
+        for (offset, path) in home.surveyed.outline.private.iter().filter(|_| has_variables) {
+            this.enter(home, path)?;
+            this.make_visible(home, *offset)?;
+        }
+        this.resolve_references()?;
         let mut functions = Vec::new();
         for function in &home.surveyed.outline.functions {
             functions.extend(this.function(home, function)?);
             this.resolve_references()?;
         }
-        for (offset, path) in home.surveyed.outline.private.iter().filter(|_| has_variables) {
-            this.enter(home, path)?;
-            this.import(home, *offset)?;
-        }
-        this.resolve_references()?;
         this.enter(home, &[])?;
         this.entries.close();
+        this.lines.keep_prologues_apart(functions.iter().map(|(_, ranges)| ranges[0].clone()).collect());
 
         let Self { entries: Entries { mut info, mut abbreviations, .. }, lines, .. } = this;
         info.close_length(0);
@@ -147,6 +148,9 @@ impl<'s, 'a> Describer<'s, 'a> {
         self.copy_named(home, &root, &[DW_AT_producer, DW_AT_language, DW_AT_name])?;
         if let Some(directory) = home.surveyed.skeleton().comp_dir.or(home.unit.comp_dir) {
             self.entries.attribute(DW_AT_comp_dir, DW_FORM_string).string(&directory);
+        } else {
+            // `dwz` may have moved the text to its shared file.
+            self.copy_named(home, &root, &[DW_AT_comp_dir])?;
         }
         self.entries.attribute(DW_AT_stmt_list, DW_FORM_sec_offset).link(Link::Own(Part::Lines), 0);
         self.entries.attribute(DW_AT_low_pc, DW_FORM_addr).push(&[0; 8]);

@@ -10,6 +10,7 @@ use super::attributes::NAMING;
 use super::tree::{Home, Tree};
 use crate::encode::{Buffer, Key, Link, Part};
 use crate::error::{Result, Trouble};
+use crate::survey::NAMED_TYPES;
 
 /// How many pointers, qualifiers and typedefs may lie between a variable and its array of variable size.
 const MAX_TYPE_CHAIN: usize = 8;
@@ -107,8 +108,21 @@ impl<'s, 'a> Describer<'s, 'a> {
         self.references.imports.get(&key).copied().ok_or(DANGLING)
     }
 
+    /// Lets a debugger find the entry at `offset` by name, from the code of this unit.
+    pub(super) fn make_visible(&mut self, home: Home<'s, 'a>, offset: UnitOffset) -> Result<()> {
+        let entry = home.unit.entry(offset)?;
+        if !NAMED_TYPES.contains(&entry.tag()) {
+            return self.import(home, offset).map(drop);
+        }
+        self.copy_named(home, &entry, &[DW_AT_name])?;
+        self.entries.attribute(DW_AT_type, DW_FORM_ref_addr).link(Link::Origin(home.key(offset)), 0);
+        self.entries.open(DW_TAG_typedef);
+        self.entries.close();
+        Ok(())
+    }
+
     /// Writes the entry at `offset` and its descendants, without their code. Returns where each went.
-    pub(super) fn import(&mut self, home: Home<'s, 'a>, offset: UnitOffset) -> Result<Vec<(Key, usize)>> {
+    fn import(&mut self, home: Home<'s, 'a>, offset: UnitOffset) -> Result<Vec<(Key, usize)>> {
         let root = home.unit.entry(offset)?;
         if [DW_TAG_namespace, DW_TAG_module].contains(&root.tag()) {
             // Its members are imported one by one, if they are needed.
@@ -144,16 +158,29 @@ impl<'s, 'a> Describer<'s, 'a> {
         Ok(())
     }
 
-    /// The static variables of `home` for which this unit has others of the same name. Code that is inlined from
-    /// there must still see its own.
-    pub(super) fn hidden_statics(&self, home: Home) -> Vec<UnitOffset> {
+    /// Adds to the open scope the static variables of `home` for which this unit has others of the same name. Code
+    /// that is inlined from there must still see its own.
+    pub(super) fn add_hidden_statics(&mut self, home: Home<'s, 'a>) -> Result<()> {
         if home.index == self.index || !self.has_variables {
-            return Vec::new();
+            return Ok(());
         }
         let (own, other) = (&self.survey.units[self.index].outline.statics, &home.surveyed.outline.statics);
         let mut hidden: Vec<_> = other.iter().filter(|it| own.contains_key(it.0)).map(|it| *it.1).collect();
         hidden.sort_unstable();
-        hidden
+        for variable in hidden {
+            let (declared, defined) =
+                (home.unit.entry(variable.declaration)?, home.unit.entry(variable.definition)?);
+            self.copy_named(home, &declared, &[DW_AT_name])?;
+            self.copy_named(
+                home,
+                if defined.has_attr(DW_AT_type) { &defined } else { &declared },
+                &[DW_AT_type],
+            )?;
+            self.copy_named(home, &defined, &[DW_AT_location, DW_AT_const_value])?;
+            self.entries.open(DW_TAG_variable);
+            self.entries.close();
+        }
+        Ok(())
     }
 
     /// An entry for a function that only we have inlined. The function's own would lend its addresses to each instance.

@@ -108,7 +108,11 @@ impl<'a> LineTable<'a> {
             for old in rows {
                 let begins = image.begins && old.address >= image.old.start;
                 let (address, file) = (image.place(old.address), self.file(home, old.file.into())?);
-                let row = Row { address, file, ..if begins { old } else { old.continued() } };
+                let mut row = Row { address, file, ..if begins { old } else { old.continued() } };
+                if callee.is_some() {
+                    // A debugger would take these for the caller's, and move its breakpoints past them.
+                    (row.ends_prologue, row.begins_epilogue) = (false, false);
+                }
                 let repeats = self.rows.last().is_some_and(|last| Row { address, ..last.continued() } == row);
                 if row.is_statement || !(repeats || image.new.is_empty()) {
                     self.rows.push(row);
@@ -130,6 +134,34 @@ impl<'a> LineTable<'a> {
         if self.rows.last().is_some_and(|last| !last.ends_sequence) {
             self.rows.push(Row { address, ends_sequence: true, ..Row::default() });
         }
+    }
+
+    /// gdb 13 looks for the end of a prologue among the rows of the function's first file, up to and including the
+    /// address after the function. With none of its own there, a function would get its breakpoints in the next
+    /// copy, which no padding holds off. That copy then tells of its empty prologue the older way, by two rows.
+    ///
+    /// `entered` has the range with which each function starts.
+    pub fn keep_prologues_apart(&mut self, mut entered: Vec<Range<u64>>) {
+        entered.sort_unstable_by_key(|range| range.start);
+        let mut doubled = Vec::new();
+        for range in entered {
+            let [first, next, past] = [range.start, range.end, range.end + 1]
+                .map(|address| self.rows.partition_point(|row| row.address < address));
+            let rows = &self.rows[first..next];
+            let Some(file) = rows.iter().find(|row| !row.ends_sequence).map(|row| row.file) else { continue };
+            // gdb forgets a row when one of another file has the same address.
+            let is_plain = |same: &&[Row]| same.iter().all(|row| row.ends_sequence || row.file == file);
+            let mut groups = rows.chunk_by(|a, b| a.address == b.address).peekable();
+            let has_own = groups.peek().is_some_and(is_plain)
+                && groups.filter(is_plain).flatten().any(|row| row.ends_prologue && row.line != 0);
+            if !has_own {
+                doubled.extend((next..past).filter(|&at| std::mem::take(&mut self.rows[at].ends_prologue)));
+            }
+        }
+        doubled.sort_unstable();
+        let rows = std::mem::take(&mut self.rows).into_iter().enumerate();
+        let counted = rows.map(|(at, row)| (row, 1 + usize::from(doubled.binary_search(&at).is_ok())));
+        self.rows = counted.flat_map(|(row, count)| std::iter::repeat_n(row, count)).collect();
     }
 
     pub fn statements_in(&self, range: &Range<u64>) -> &[Statement] {

@@ -196,6 +196,8 @@ impl<'s, 'a> Describer<'s, 'a> {
             self.entries.open(DW_TAG_lexical_block);
             self.entries.attribute(DW_AT_name, DW_FORM_string).string(STATEMENT_LABEL);
             self.entries.attribute(DW_AT_artificial, DW_FORM_flag_present);
+            // gdb lists a label that has no address among the variables.
+            self.entries.attribute(DW_AT_low_pc, DW_FORM_addr).push(&start.to_le_bytes());
             self.entries.open(DW_TAG_label);
             self.entries.close();
             self.entries.close();

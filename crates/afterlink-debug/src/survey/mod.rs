@@ -10,7 +10,7 @@ use afterlink_binary::AddressSet;
 use gimli::{Unit, UnitHeader, UnitRef, UnitType};
 use rayon::prelude::*;
 
-pub(crate) use self::outline::{Function, Outline};
+pub(crate) use self::outline::{Function, NAMED_TYPES, Outline};
 use self::patches::Patches;
 pub(crate) use self::patches::{Amendment, Field};
 pub(crate) use self::split::SplitFiles;

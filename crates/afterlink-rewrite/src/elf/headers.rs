@@ -265,7 +265,7 @@ impl Image<'_> {
     }
 
     /// Writes the file header and the program headers.
-    pub(super) fn write_headers(&mut self, section_table: u64) {
+    pub(super) fn write_headers(&mut self, section_table: u64, section_names: usize) {
         let count = self.loads.len() + self.others.len();
         for table in self.others.iter_mut().filter(|segment| segment.p_type == elf::PT_PHDR) {
             let (address, size) =
@@ -274,6 +274,7 @@ impl Image<'_> {
                 super::segment(elf::PT_PHDR, table.p_flags.0, FILE_HEADER_SIZE, address, size, table.p_align);
         }
         let mut header = self.binary.header_with_sections(section_table, self.sections.len());
+        header.e_shstrndx.set(LE, elf::SymbolSection(section_names as u16));
         header.e_phoff.set(LE, FILE_HEADER_SIZE);
         header.e_phnum.set(LE, count as u16);
 

@@ -1,10 +1,11 @@
 //! The ELF writer. It keeps the input's code and data at their addresses, and appends segments above.
 //!
 //! `strip` and its kin rebuild a file from its sections, so the layout is conventional: the program headers
-//! follow the file header, and a section accounts for every new byte. Section indices never change.
+//! follow the file header, and a section accounts for every new byte. Loaded sections keep their indices.
 
 mod headers;
 mod notes;
+mod order;
 mod pointers;
 mod symbols;
 
@@ -92,8 +93,17 @@ impl<'a> Image<'a> {
     pub fn start_segment(&mut self, flags: u32) {
         self.bytes.resize(self.bytes.len().next_multiple_of(PAGE as usize), 0);
         let address = self.next_address(PAGE).max(first_new_address(self.binary));
-        let segment = segment(elf::PT_LOAD, flags, self.bytes.len() as u64, address, 0, PAGE);
-        self.loads.push(segment);
+        let offset = self.bytes.len() as u64;
+        let alignment = self.alignment_that_keeps_gap(offset, address).unwrap_or(PAGE);
+        self.loads.push(segment(elf::PT_LOAD, flags, offset, address, 0, alignment));
+    }
+
+    /// `strip` closes a gap in the file, such as the one for profilers, unless the next segment's alignment exceeds it.
+    /// Only a fixed address can have that for free: elsewhere it would leave fewer addresses to choose from at random.
+    fn alignment_that_keeps_gap(&self, offset: u64, address: u64) -> Option<u64> {
+        let end = self.loads.iter().map(|load| load.p_offset + load.p_filesz).max()?;
+        let alignment = (offset.checked_sub(end)? + 1).next_power_of_two().max(PAGE);
+        (self.binary.fixed_address && address % alignment == offset % alignment).then_some(alignment)
     }
 
     /// The address that the next section gets if it has this alignment.
@@ -189,12 +199,12 @@ impl<'a> Image<'a> {
         self.add_symbols(symbols)?;
         self.add_probes(probes);
         self.keep_headroom();
-        let (section_table, unloaded) =
-            write::lay_out(&mut self.sections, self.binary.section_names(), self.bytes.len() as u64)
-                .ok_or(Error::Damaged("the section names are missing"))?;
+        let names = self.put_loaded_sections_first()?;
+        let (section_table, unloaded) = write::lay_out(&mut self.sections, names, self.bytes.len() as u64)
+            .ok_or(Error::Damaged("the section names are missing"))?;
         self.bytes.try_reserve(write::length(&unloaded) as usize).map_err(|_| Error::TooLarge)?;
         unloaded.into_iter().for_each(|part| self.bytes.extend_from_slice(&part));
-        self.write_headers(section_table);
+        self.write_headers(section_table, names);
         self.bytes.extend_from_slice(self.binary.payload());
         self.renew_build_id();
         Ok(self.bytes)
@@ -219,7 +229,14 @@ fn retire_if_stale(NewSection { name, header, contents }: &mut NewSection) {
     let is_unwind_table = [&b".eh_frame"[..], b".eh_frame_hdr", b".sframe"].contains(&&**name);
     // Debug information knows nothing of the patches and the copies. A later step may bring it back, extended.
     let is_debug_info = contents.is_some() && is_debug_section(name);
-    if is_unwind_table || is_debug_info {
+    // Relocations kept from the link no longer describe the code, and their symbols are renumbered.
+    let is_relocations =
+        contents.is_some() && [elf::SHT_RELA, elf::SHT_REL, elf::SHT_CREL].contains(&header.sh_type);
+    if is_relocations {
+        // `eu-strip` refuses a file that has an empty table of them.
+        *header = NewSection::unloaded("", Vec::new()).header;
+    }
+    if is_unwind_table || is_debug_info || is_relocations {
         *name = [RETIRED_PREFIX, name].concat().into();
         header.sh_flags.0 &= !elf::SHF_COMPRESSED.0;
         // Tools find these tables by type as well.
@@ -227,8 +244,7 @@ fn retire_if_stale(NewSection { name, header, contents }: &mut NewSection) {
             header.sh_type = elf::SHT_PROGBITS;
         }
     }
-    // Relocations kept from the link no longer describe the code, and their symbols are renumbered.
-    if is_debug_info || [elf::SHT_RELA, elf::SHT_REL, elf::SHT_CREL].contains(&header.sh_type) {
+    if is_debug_info || is_relocations {
         contents.iter_mut().for_each(Vec::clear);
     }
 }

@@ -1,5 +1,6 @@
 //! Debuggers, symbolizers, profilers and packaging tools on outputs.
 
+mod cpp;
 mod oracles;
 #[path = "../support/mod.rs"]
 #[expect(dead_code, reason = "other tests use the rest")]
@@ -128,6 +129,7 @@ fn a_debug_file_from_before_is_extended() {
     assert_all_agree(&sandbox, "fast");
     assert_eq!(sandbox.run("cmp kept bare.debug && nm fast.debug | grep -c ' [Tt] work$'"), "2\n");
     assert_nothing_new(&sandbox, "eu-elflint --gnu-ld --debuginfo", ".", "bare.debug", "fast.debug");
+    assert_nothing_new(&sandbox, "readelf -lW", "^readelf", "bare.debug", "fast.debug");
     sandbox.run("eu-unstrip fast fast.debug -o whole && rm fast.debug");
     assert_gdb_agrees(&sandbox, "app", "whole");
 
@@ -135,6 +137,19 @@ fn a_debug_file_from_before_is_extended() {
     assert!(tune(&sandbox, "bare").contains("the link to bare.debug, which was not found"));
     assert!(!sandbox.run("readelf -SW fast").contains(" .gnu_debuglink"));
     assert!(tune(&sandbox, "bare --debug-file elsewhere").contains("wrote fast.debug"));
+}
+
+#[test]
+fn what_dwz_has_shared_is_found_from_another_directory() {
+    let sandbox = built("gcc -O2 -g");
+    sandbox.run("cp app twin && mkdir out && dwz -m shared -r app twin");
+    sandbox.run("afterlink tune app -o out/fast -- {}");
+    assert_gdb_agrees(&sandbox, "app", "out/fast");
+    tune(&sandbox, "app");
+    assert_eq!(sandbox.run("readelf -p .gnu_debugaltlink fast | grep -ac ']  shared$'"), "1\n");
+    sandbox.run("objcopy --only-keep-debug app a.debug && objcopy -S app bare");
+    sandbox.run("afterlink tune bare --debug-file a.debug -o out/bare -- {}");
+    assert_gdb_agrees(&sandbox, "app", "out/bare");
 }
 
 #[test]
@@ -225,12 +240,30 @@ fn probes_fire_in_both_bodies() {
 
 #[test]
 fn perf_annotates_copies_with_their_source() {
+    let detach =
+        "objcopy --only-keep-debug fast fast.debug && strip fast && objcopy --add-gnu-debuglink=fast.debug";
+    for (compiler, edit) in [("gcc -O2 -g", "true"), ("gcc -O2 -g -no-pie", detach)] {
+        let sandbox = built(compiler);
+        tune(&sandbox, "app");
+        sandbox.run(&format!("{edit} fast"));
+        sandbox.run("perf record -qN -e cpu-clock:u -o perf.data ./fast 3000000 > /dev/null");
+        let annotated = sandbox.run("perf annotate -i perf.data --stdio -s work 2> /dev/null");
+        let copy = annotated.split(" Percent |").find(|part| part.contains("section .afterlink.text"));
+        assert!(copy.is_some_and(|copy| copy.contains("switch (round % 7)")), "{compiler}: {annotated}");
+    }
+}
+
+#[test]
+fn perf_names_functions_by_a_debug_file_that_was_made_afterwards() {
     let sandbox = built("gcc -O2 -g");
     tune(&sandbox, "app");
+    sandbox.run("objcopy --only-keep-debug fast fast.debug && strip -R .comment fast");
+    sandbox.run("objcopy --add-gnu-debuglink=fast.debug fast");
     sandbox.run("perf record -qN -e cpu-clock:u -o perf.data ./fast 3000000 > /dev/null");
-    let annotated = sandbox.run("perf annotate -i perf.data --stdio -s work 2> /dev/null");
-    let copy = annotated.split(" Percent |").find(|part| part.contains("section .afterlink.text"));
-    assert!(copy.is_some_and(|copy| copy.contains("switch (round % 7)")), "{annotated}");
+    let report = sandbox.run("perf report -i perf.data --stdio --dsos fast --sort sym 2> /dev/null");
+    let unnamed =
+        report.lines().filter_map(|line| line.split_once("%  [.] 0x")?.0.trim().parse::<f64>().ok());
+    assert!(report.contains("[.] main") && unnamed.sum::<f64>() < 3.0, "{report}");
 }
 
 #[test]
@@ -255,7 +288,7 @@ fn a_core_dump_loads_and_names_the_build() {
 #[test]
 fn packaging_tools_accept_outputs() {
     let linkers = ["bfd", "gold", "lld", "mold"].map(|linker| format!("clang-22 -O2 -g -fuse-ld={linker}"));
-    for compiler in linkers.iter().map(String::as_str).chain(["gcc -O2 -g -no-pie"]) {
+    for compiler in linkers.iter().map(String::as_str).chain(["gcc -O2 -g -no-pie -Wl,--emit-relocs"]) {
         let sandbox = built(compiler);
         tune(&sandbox, "app");
         assert_nothing_new(&sandbox, LINT.0, LINT.1, "app", "fast");

@@ -27,6 +27,7 @@ fn lines_with(statement: &str) -> Vec<String> {
 fn stops(sandbox: &Sandbox, file: &str) -> (BTreeSet<Stop>, Vec<usize>) {
     let log = sandbox.run(&format!("timeout 100 gdb -batch -nx -x stops.gdb {file} 2>&1"));
     assert!(log.contains("exited normally"), "{file} does not survive its breakpoints:\n{log}");
+    assert!(!log.contains("afterlink."), "gdb shows a name that is not the program's:\n{log}");
     let frame = Regex::new(r"^#\d+ +(.*?) \((.*)\) at (\S+)$").unwrap();
     let unknown = Regex::new(UNKNOWN).unwrap();
     let filled = lines_with("total += mix(values[at]) & 15;").remove(0);
