@@ -46,6 +46,9 @@ pub(crate) struct Checked<T> {
     pub extra: T,
 }
 
+/// A file that the checker has accepted, with what became of its debug information, or the checker's complaints.
+type Verdict = Result<(Draft, Option<DebugOutcome>), Vec<Fault>>;
+
 /// Rewrites one input.
 pub(crate) struct Rewriter<'a> {
     pub input: &'a Input,
@@ -106,7 +109,7 @@ impl Rewriter<'_> {
         debug: &Wanted,
         options: &RewriteOptions,
         destination: &Destination,
-    ) -> Result<Result<(Draft, Option<DebugOutcome>), Vec<Fault>>, Error> {
+    ) -> Result<Verdict, Error> {
         let (input, mut output) = (self.binary, self.parse_output(&bytes)?);
         let mut outcome = debug.outcome.clone();
         let (Some(source), Some(told)) = (&debug.source, &mut outcome) else {

@@ -46,3 +46,17 @@ fn a_breakpoint_stays_in_its_function() {
         }
     }
 }
+
+#[test]
+fn what_we_inline_sees_the_variables_of_its_own_file() {
+    let sandbox = Sandbox::new();
+    let callee = "namespace { long bias = 5; }\nlong step(long x) {\n bias ^= 256;\n return x + bias;\n}";
+    let caller = "namespace { volatile long bias = 77; }\nlong step(long);\n\
+                  int main() { long sum = 0; for (int at = 0; at < 9999; at++) sum += step(at) + bias; return !sum; }";
+    std::fs::write(sandbox.path("callee.cc"), callee).unwrap();
+    std::fs::write(sandbox.path("caller.cc"), caller).unwrap();
+    sandbox.run("g++ -O2 -g callee.cc caller.cc -o app && afterlink tune app -o fast -- {}");
+    let said = sandbox
+        .run("gdb -batch -nx -ex 'break callee.cc:3' -ex run -ex 'print bias' -ex 'info symbol $pc' fast");
+    assert!(said.contains("$1 = 5\nmain + "), "{said}");
+}

@@ -33,10 +33,14 @@ APART long twig(long value) { return value * 5 + bias; }
 APART long last(const std::vector<long> &values) { return values.back() ^ bias; }
 }
 
+// GCC describes `value` by the variable that it would point to.
+static inline long scaled(const long *value) { return outer::leaf(*value) * *value; }
+
 int main(int count, char **) {
     std::vector<long> values(count + 3, 2);
     long total = 0;
-    for (long at = 0; at < 1000; at++)
+    for (long at = 0; at < 100; at++)
         total += outer::measure(values, at) + outer::first(values) + outer::leaf(at) + outer::last(values) + outer::twig(at);
-    return total == 0;
+    long kept = total + count;
+    return scaled(&kept) == 0;
 }
