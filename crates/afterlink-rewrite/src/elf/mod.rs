@@ -43,7 +43,7 @@ pub(crate) struct Image<'a> {
 
 impl<'a> Image<'a> {
     /// Starts from the input's loaded bytes, with room in the program headers for `new_loads` segments.
-    pub fn new(program: &'a Program<'a>, new_loads: usize) -> Result<Self, Error> {
+    pub fn new(program: &'a Program<'a>, new_loads: usize, is_debuggable: bool) -> Result<Self, Error> {
         let binary = program.binary;
         // Readers find our sections by name, so none may be left from an earlier rewrite.
         if binary.sections.iter().any(|section| section.name.starts_with(b".afterlink.")) {
@@ -73,7 +73,7 @@ impl<'a> Image<'a> {
             .map_err(|_| Error::TooLarge)?;
         bytes.resize(room.shift as usize, 0);
         bytes.extend_from_slice(&binary.bytes[..binary.loaded_size() as usize]);
-        let has_symbols = binary.sections.iter().any(|it| it.name == b".symtab" || is_debug_section(it.name));
+        let has_symbols = is_debuggable || binary.section(".symtab").is_some();
         let wished = room.shift.saturating_add(offset_for_profilers(binary));
         if has_symbols && wished <= bytes.len() as u64 + MAX_GAP {
             bytes.resize(bytes.len().max(wished as usize), 0);

@@ -49,6 +49,7 @@ pub fn instrument(program: &Program, profile: &Path, options: &Options) -> Resul
         order: &order,
         redirected: &[],
         runtime: Some(&runtime),
+        is_debuggable: options.is_debuggable,
     }
     .run()?;
     Ok((Output { bytes, summary }, layout))

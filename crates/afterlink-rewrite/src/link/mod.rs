@@ -36,6 +36,8 @@ pub(crate) struct Link<'a> {
     /// The functions whose pointers are to lead to their copies.
     pub redirected: &'a [u64],
     pub runtime: Option<&'a Runtime>,
+    /// Whether the output will get debug information.
+    pub is_debuggable: bool,
 }
 
 /// The first fragments of all `copies`, then the second ones, and so on. `ranking` orders the copies.
@@ -54,7 +56,8 @@ impl Link<'_> {
     pub fn run(&self) -> Result<Vec<u8>, Error> {
         let _phase = tracing::info_span!("link").entered();
         let binary = self.program.binary;
-        let mut image = Image::new(self.program, 2 + usize::from(self.runtime.is_some()))?;
+        let mut image =
+            Image::new(self.program, 2 + usize::from(self.runtime.is_some()), self.is_debuggable)?;
 
         image.start_segment(elf::PF_R.0 | elf::PF_X.0);
 

@@ -130,9 +130,16 @@ fn run_passes(
         passes: Pass::ALL.iter().map(|&pass| (pass, total(&|it| it.changes[pass]))).collect(),
         ..Summary::new(program, &copies, &pins, |index| evidence.executed(index))?
     };
-    let bytes =
-        Link { program, pins: &pins, copies: &copies, order: &order, redirected: &redirected, runtime: None }
-            .run()?;
+    let bytes = Link {
+        program,
+        pins: &pins,
+        copies: &copies,
+        order: &order,
+        redirected: &redirected,
+        runtime: None,
+        is_debuggable: options.is_debuggable,
+    }
+    .run()?;
     Ok((Output { bytes, summary }, accounts))
 }
 
