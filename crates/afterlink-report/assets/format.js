@@ -3,11 +3,7 @@
 const compactFormat = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const exactFormat = new Intl.NumberFormat("en");
 const percentFormat = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 });
-const changeFormat = new Intl.NumberFormat("en", {
-  style: "percent",
-  signDisplay: "exceptZero",
-  roundingMode: "trunc",
-});
+const changeFormat = new Intl.NumberFormat("en", { style: "percent", signDisplay: "exceptZero" });
 
 export const compact = (number) => compactFormat.format(number);
 export const exact = (number) => exactFormat.format(number);
@@ -21,8 +17,10 @@ export function percent(share) {
   return share < 0.01 ? `${Number((share * 100).toFixed(2))}%` : percentFormat.format(share);
 }
 
+/** Keeps "−100%" for when nothing is left. */
 export function change(before, after) {
-  return before > 0 ? changeFormat.format(after / before - 1).replace("-", "−") : "";
+  const ratio = after > 0 ? Math.max(after / before, 0.01) : 0;
+  return before > 0 ? changeFormat.format(ratio - 1).replace("-", "−") : "";
 }
 
 export function bytes(size) {

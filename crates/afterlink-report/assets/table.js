@@ -1,13 +1,17 @@
 // The table of functions. Only one page of it is ever in the document.
 import { linkTo, overview, rows, whyUnmoved } from "./data.js";
 import { button, html, onKeys, refill } from "./dom.js";
-import { bytes, change, compact, exact, hex, percent, plural } from "./format.js";
+import { brief, bytes, change, compact, exact, hex, percent, plural } from "./format.js";
 
 const PAGE_ROWS = 15;
 
 const passColumns = overview.passes
   .map((pass, index) => ({ title: pass.name, pass, key: (row) => row.changes?.[index] ?? 0, style: "pass" }))
   .filter(({ pass }) => pass.places > 0);
+
+/** Cut at its end, a long C++ name would show only its class's template arguments. */
+const LONGEST_LABEL = 80;
+const tableLabel = (name) => (name.length > LONGEST_LABEL ? brief(name, LONGEST_LABEL) : name);
 
 /** `key` gives what a column is sorted by. All but names start with the largest. */
 const COLUMNS = [
@@ -44,7 +48,7 @@ function tableRow(row) {
   return html(
     "tr",
     {},
-    html("td", { class: "name" }, html("a", { href: linkTo(row), title: row.name }, row.name)),
+    html("td", { class: "name" }, html("a", { href: linkTo(row), title: row.name }, tableLabel(row.name))),
     html("td", { class: "number share", style: `--width: ${width}%` }, row.executed ? percent(row.share) : "unseen"),
     number(row.executed > 0 && compact(row.calls)),
     number(bytes(row.size)),

@@ -9,7 +9,7 @@ pub enum Error {
     #[error("afterlink has already rewritten this file; give the original instead")]
     AlreadyRewritten,
     /// Every candidate is pinned. The reason is the one that holds the most code.
-    #[error("no function can be moved{}", .0.map_or("; the file has no code that ran".into(), |reason| format!(": {reason}")))]
+    #[error("no function can be moved{}", .0.map_or("; the file has no code, or none that ran".into(), |reason| format!(": {reason}")))]
     NothingMovable(Option<Pin>),
     /// The program header table cannot grow.
     #[error("there is no room for more program headers; link the file again with `-z separate-code`")]

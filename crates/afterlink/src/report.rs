@@ -21,7 +21,9 @@ use afterlink_sample::{Events, perf};
 use crate::debug::Wanted;
 use crate::destination::Destination;
 use crate::input::Input;
-use crate::{Error, Match, RewriteOptions, Selector, Stage, TailDuplication, demangle, matching, steps};
+use crate::{
+    DebugInfo, Error, Match, RewriteOptions, Selector, Stage, TailDuplication, demangle, matching, steps,
+};
 
 /// The arguments of [`forecast`] and [`write()`]. They mean what they do for [`optimize`](crate::optimize).
 #[derive(Clone, Debug, Default)]
@@ -171,7 +173,9 @@ fn heading(options: &Options, matches: &[Match]) -> Heading {
     Heading { binary: name(&options.binary), options: flags, sources: sources.collect() }
 }
 
-fn flags(RewriteOptions { selection, disabled, tail_duplication, .. }: &RewriteOptions) -> Vec<String> {
+fn flags(
+    RewriteOptions { selection, disabled, tail_duplication, debug_info, .. }: &RewriteOptions,
+) -> Vec<String> {
     let mut flags: Vec<_> = selection.only.iter().map(|it| format!("--only {}", spelling(it))).collect();
     flags.extend(selection.skip.iter().map(|it| format!("--skip {}", spelling(it))));
     flags.extend(selection.max_functions.map(|most| format!("--max-functions {most}")));
@@ -179,5 +183,6 @@ fn flags(RewriteOptions { selection, disabled, tail_duplication, .. }: &RewriteO
     if *tail_duplication != TailDuplication::default() {
         flags.push(format!("--tail-duplication {tail_duplication:?}").to_lowercase());
     }
+    flags.extend(matches!(debug_info, DebugInfo::Drop).then(|| "--strip-debug".into()));
     flags
 }

@@ -66,6 +66,17 @@ fn a_large_change_of_speed_is_found_in_its_direction() {
 }
 
 #[test]
+fn cpu_time_has_a_verdict_of_its_own() {
+    let sandbox = Sandbox::new();
+    compile(
+        &sandbox,
+        &["sleeps", "spins"],
+        "if (SIDE) for (volatile int i = 0; i < 30000000; i++); else usleep(20000);",
+    );
+    assert_eq!(compare(&sandbox, 0, "spins sleeps -- {}")["cpu_verdict"], "faster");
+}
+
+#[test]
 fn both_sides_have_the_same_path_and_neighbours() {
     let sandbox = Sandbox::new();
     compile(

@@ -56,9 +56,45 @@ impl Names<'_, '_> {
     fn readable(&self, symbol: &str) -> String {
         let mut name = (self.demangle)(symbol).unwrap_or_else(|| symbol.into());
         if name.len() > MAX_LENGTH {
+            name = without_template_arguments(&name);
+        }
+        if name.len() > MAX_LENGTH {
             name.truncate(name.floor_char_boundary(MAX_LENGTH));
             name.push('…');
         }
         name
+    }
+}
+
+/// A method's own name comes after its class's arguments, so cutting the end alone would lose it.
+fn without_template_arguments(name: &str) -> String {
+    let (mut short, mut depth) = (String::new(), 0usize);
+    for (at, character) in name.char_indices() {
+        let before = &name[..at];
+        let follows_name =
+            before.ends_with(|it: char| it.is_alphanumeric() || it == '_') && !before.ends_with("operator");
+        match character {
+            '<' if depth > 0 => depth += 1,
+            '<' if follows_name => {
+                short.push_str("<…>");
+                depth = 1;
+            }
+            '>' if depth > 0 && !before.ends_with('-') => depth -= 1,
+            _ if depth == 0 => short.push(character),
+            _ => {}
+        }
+    }
+    short
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_template_arguments as short;
+
+    #[test]
+    fn a_method_outlasts_its_arguments() {
+        assert_eq!(short("map<pair<a, b>, c>::find(list<a>)"), "map<…>::find(list<…>)");
+        assert_eq!(short("set<a>::operator<<(b)"), "set<…>::operator<<(b)");
+        assert_eq!(short("<Box<fn() -> u8> as Drop>::drop"), "<Box<…> as Drop>::drop");
     }
 }

@@ -129,7 +129,17 @@ pub enum Verdict {
 impl Comparison {
     /// Sums the comparison up.
     pub fn verdict(&self) -> Verdict {
-        match self.time.speedup {
+        self.verdict_by(&self.time)
+    }
+
+    /// The same by CPU time, which other work on the machine disturbs far less. It is blind to waiting, and
+    /// to how well threads overlap.
+    pub fn cpu_verdict(&self) -> Verdict {
+        self.verdict_by(&self.cpu_time)
+    }
+
+    fn verdict_by(&self, timing: &Timing) -> Verdict {
+        match timing.speedup {
             _ if self.behaviour.differs() => Verdict::BehavesDifferently,
             None => Verdict::TooFewRuns,
             Some(speedup) if speedup.low > 1.0 => Verdict::Faster,

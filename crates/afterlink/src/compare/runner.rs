@@ -167,9 +167,9 @@ impl<'a> Runner<'a> {
     /// Words an error that speaks of training.
     fn explain(&self, error: crate::Error, side: Side) -> Error {
         match error {
-            crate::Error::Launch { cause, .. } => {
+            crate::Error::Launch { program, cause } => {
                 let file = self.inputs[0][side as usize].path.clone();
-                Error::Launch { file, program: self.options.command[0].clone().into(), cause }
+                Error::Launch { file, program, cause }
             }
             crate::Error::Namespace(cause) => Error::Namespace(cause),
             other => other.into(),

@@ -77,6 +77,33 @@ fn identical_files_are_seldom_said_to_differ_in_speed() {
     }
 }
 
+/// The share of trials in which `holds`, where waiting for a processor may triple a run's time.
+fn share_when_busy(speedup: f64, holds: impl Fn(&Comparison) -> bool) -> f64 {
+    let trials = (0..TRIALS).map(|seed| {
+        let mut coin = Rng::with_seed(seed);
+        let (mut rng, mut clock) = (coin.fork(), Duration::ZERO);
+        let run = |side| {
+            let seconds = if side == Side::Original { 0.5 } else { 0.5 / speedup };
+            let cpu_time = Duration::from_secs_f64(seconds * (0.03 * bell(&mut rng)).exp());
+            let time = cpu_time.mul_f64(1.0 + 2.0 * rng.f64());
+            clock += time;
+            Ok::<_, Error>(Run { time, cpu_time, clock, observed: Observed::default() })
+        };
+        alternate(&Options::default(), &mut coin, run, |_| {}).unwrap()
+    });
+    trials.filter(holds).count() as f64 / TRIALS as f64
+}
+
+#[test]
+fn cpu_time_finds_what_a_busy_machine_hides_and_adds_few_false_claims() {
+    let by_time = share_when_busy(1.07, |found| found.verdict() == Verdict::Faster);
+    let by_cpu_time = share_when_busy(1.07, |found| found.cpu_verdict() == Verdict::Faster);
+    let claims =
+        share_when_busy(1.0, |it| [it.verdict(), it.cpu_verdict()] != [Verdict::NoMeasurableChange; 2]);
+    println!("busy: {by_time} find 1.07 by time, {by_cpu_time} by CPU time; {claims} false claims by either");
+    assert!(by_time < 0.5 && by_cpu_time >= 0.95 && claims <= 0.05);
+}
+
 #[test]
 fn the_interval_holds_the_true_speedup() {
     for (machine, noise) in MACHINES {

@@ -11,6 +11,7 @@
 //! the directories cannot be listed or written by others, who thus can neither guess nor replace them.
 
 mod mirror;
+mod mistakes;
 mod namespace;
 
 use std::ffi::{OsStr, OsString};
@@ -62,6 +63,8 @@ pub(crate) struct Training {
     directory: Temporary,
     /// The program and its arguments, with `{}` replaced.
     words: Vec<OsString>,
+    /// The first word as it was typed.
+    program: OsString,
     /// The root of the mirror, for a command with `{}`.
     mirror: Option<PathBuf>,
     copies: Vec<StandIn>,
@@ -70,9 +73,8 @@ pub(crate) struct Training {
 impl Training {
     /// `{}` in the command stands for the first of `binaries`.
     pub fn prepare(binaries: &[&Path], command: &[OsString]) -> Result<Self, Error> {
-        if command.is_empty() {
-            return Err(Error::NoCommand);
-        }
+        let program = command.first().ok_or(Error::NoCommand)?.clone();
+        mistakes::require_entry(&program, binaries[0])?;
         let parent = temporary_parent();
         let failed = Error::writing(&parent);
         let directory = Temporary::directory(&parent).map_err(&failed)?;
@@ -90,12 +92,12 @@ impl Training {
             copies.push(StandIn { real, named, path, live_profile: secret_directory()?.join("counters") });
         }
         if !mirrored {
-            return Ok(Self { directory, words: command.to_vec(), mirror: None, copies });
+            return Ok(Self { directory, words: command.to_vec(), program, mirror: None, copies });
         }
         directory.fill(|| mirror::build(&root, &copies)).map_err(&failed)?;
         let alias = mirror::image(&root, &copies[0].named);
         let words = command.iter().map(|word| substitute(word, &alias)).collect();
-        Ok(Self { directory, words, mirror: Some(root), copies })
+        Ok(Self { directory, words, program, mirror: Some(root), copies })
     }
 
     /// One for each of the binaries, in order.
@@ -149,14 +151,15 @@ impl Training {
         if !hidden.is_empty() {
             namespace::bind_privately(&mut command, &hidden).map_err(Error::Namespace)?;
         }
-        match (run_to_end(&mut command), &self.mirror) {
+        let ended = match (run_to_end(&mut command), &self.mirror) {
             // The command has not started, and the loader can still be led to most libraries.
             (Err(Error::Namespace(refusal)), Some(root)) => {
                 let search_path = library_path(root, &hidden).ok_or(Error::Namespace(refusal))?;
                 run_to_end(prepare()?.env(LIBRARY_PATH, search_path))
             }
             (result, _) => result,
-        }
+        };
+        ended.map_err(|error| mistakes::explain(&self.program, error))
     }
 }
 
@@ -168,8 +171,11 @@ pub(crate) fn run_untouched(
 ) -> Result<usize, Error> {
     let _span = tracing::info_span!("train").entered();
     let path = resolve_directory_of(binary).map_err(Error::reading(binary))?;
+    let program = words.first().ok_or(Error::NoCommand)?;
+    mistakes::require_entry(program, binary)?;
     let words: Vec<_> = words.iter().map(|word| substitute(word, &path)).collect();
-    require_success(run_to_end(&mut command(&words, &keep_terminal(output_to_stderr))?)?)
+    let ended = run_to_end(&mut command(&words, &keep_terminal(output_to_stderr))?);
+    require_success(ended.map_err(|error| mistakes::explain(program, error))?)
 }
 
 fn publish(draft: Draft, original: &Metadata) -> Result<(), Error> {

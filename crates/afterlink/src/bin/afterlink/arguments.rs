@@ -72,6 +72,8 @@ pub enum Command {
         profile: PathBuf,
     },
     /// Write an optimized copy, guided by profiles
+    // `--profile` takes all that follows, so the order in clap's own usage line would fail.
+    #[command(override_usage = "afterlink optimize [OPTIONS] <BINARY> --profile <FILE>... --output <OUT>")]
     #[command(after_help = "Examples:\n  \
         afterlink optimize ./server --profile /var/lib/server/live -o server.fast\n  \
         afterlink optimize ./app --profile perf.data --recorded-on app.old -o app.fast")]
@@ -126,7 +128,7 @@ pub struct Sampling {
     #[arg(long, value_name = "HZ")]
     frequency: Option<u32>,
     /// The time to spend on traces, as a percentage of the program's own
-    #[arg(long, value_name = "PERCENT", default_value_t = (SampleOptions::default().overhead * 1000.0).round() / 10.0)]
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, default_value_t = (SampleOptions::default().overhead * 1000.0).round() / 10.0)]
     overhead: f64,
 }
 
@@ -209,6 +211,11 @@ pub fn selector(text: &str) -> Result<Selector, &'static str> {
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
     number.and_then(|it| Duration::try_from_secs_f64(it).ok()).ok_or("not a number of seconds")
+}
+
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("not a percentage from 0 to 100")
 }
 
 fn pass() -> impl TypedValueParser<Value = Pass> {

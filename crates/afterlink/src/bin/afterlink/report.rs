@@ -17,11 +17,13 @@ use crate::text::{self, row};
 #[derive(Subcommand)]
 pub enum Command {
     /// Tell from profiles whether optimizing will help
+    #[command(override_usage = "afterlink forecast [OPTIONS] <BINARY> --profile <FILE>...")]
     #[command(after_help = "Examples:\n  \
         afterlink record ./app -o app.profile -- {} --input typical.dat\n  \
         afterlink forecast ./app --profile app.profile")]
     Forecast(Subject),
     /// Write one HTML page that shows what `optimize` does with the same arguments
+    #[command(override_usage = "afterlink report [OPTIONS] <BINARY> --profile <FILE>... --output <FILE>")]
     #[command(after_help = "Examples:\n  \
         afterlink report ./app --profile app.profile -o report.html\n  \
         afterlink report ./app --profile perf.data --disable inline -o no-inlining.html")]
@@ -138,7 +140,7 @@ fn figures(Outlook { forecast, matches, .. }: &Outlook) -> Value {
         "taken_branches_after": forecast.taken_branches.after,
         "instructions": forecast.instructions,
         "coverage": forecast.coverage,
-    "is_estimate": forecast.is_estimate,
+        "is_estimate": forecast.is_estimate,
     });
     crate::json::add_matches(&mut figures, matches);
     figures

@@ -92,7 +92,8 @@ fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
     if let Some(debug) = &outcome.debug_info {
         let beside: String = debug.written.iter().map(|file| format!("; wrote {}", path(file))).collect();
         if debug.functions > 0 || !beside.is_empty() {
-            row("Debug info", format!("extended to {} copies{beside}", count(debug.functions)))?;
+            let copies = if debug.functions == 1 { "copy" } else { "copies" };
+            row("Debug info", format!("extended to {} {copies}{beside}", count(debug.functions)))?;
         }
         for (index, loss) in debug.losses.iter().enumerate() {
             row(if index == 0 { "Dropped" } else { "" }, printable(&loss.to_string()))?;

@@ -6,13 +6,8 @@ use serde_json::{Value, json};
 pub fn comparison(comparison: &Comparison) -> Value {
     let behaviour = &comparison.behaviour;
     json!({
-        "verdict": match comparison.verdict() {
-            Verdict::Faster => "faster",
-            Verdict::Slower => "slower",
-            Verdict::NoMeasurableChange => "no-measurable-change",
-            Verdict::TooFewRuns => "too-few-runs",
-            Verdict::BehavesDifferently => "behaves-differently",
-        },
+        "verdict": verdict(comparison.verdict()),
+        "cpu_verdict": verdict(comparison.cpu_verdict()),
         "stopped_by": comparison.stop.map(|stop| match stop {
             Stop::Precision => "precision",
             Stop::Budget => "budget",
@@ -29,6 +24,16 @@ pub fn comparison(comparison: &Comparison) -> Value {
         "stderr": agreement(&behaviour.stderr),
         "notes": super::text::notes(comparison),
     })
+}
+
+fn verdict(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Faster => "faster",
+        Verdict::Slower => "slower",
+        Verdict::NoMeasurableChange => "no-measurable-change",
+        Verdict::TooFewRuns => "too-few-runs",
+        Verdict::BehavesDifferently => "behaves-differently",
+    }
 }
 
 fn timing(timing: &Timing) -> Value {

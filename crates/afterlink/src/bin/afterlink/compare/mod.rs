@@ -14,7 +14,7 @@ use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::Value;
 
-use crate::arguments::seconds;
+use crate::arguments::{percentage, seconds};
 use crate::output::{self, Status};
 
 /// What a shell reports for a command that Ctrl-C ended.
@@ -74,11 +74,6 @@ impl Measuring {
         spinner.set_message("Measuring: warming up");
         compare(&options, |so_far| spinner.set_message(text::progress(so_far)))
     }
-}
-
-fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
-    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("not a percentage from 0 to 100")
 }
 
 pub fn run(Command::Compare { binary, output, command, measuring }: &Command, json: bool) -> Status {

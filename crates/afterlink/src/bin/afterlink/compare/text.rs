@@ -29,7 +29,7 @@ pub fn comparison(out: &mut impl Write, comparison: &Comparison, output: &Path) 
     writeln!(out, "{}", headline(comparison, &path(output)))?;
     let behaviour = &comparison.behaviour;
     if !behaviour.differs() {
-        row(out, "Time", medians(&comparison.time))?;
+        row(out, "Time", times(&comparison.time))?;
         row(out, "CPU time", cpu_time(comparison))?;
     }
     row(out, "Runs", runs(comparison))?;
@@ -39,16 +39,20 @@ pub fn comparison(out: &mut impl Write, comparison: &Comparison, output: &Path) 
     notes(comparison).iter().try_for_each(|note| writeln!(out, "{note}"))
 }
 
+/// Where elapsed time shows nothing, what CPU time shows comes first.
 fn headline(comparison: &Comparison, name: &str) -> String {
-    let words = match comparison.verdict() {
-        Verdict::BehavesDifferently => return format!("{name} behaves differently from the original"),
-        Verdict::TooFewRuns => "ran too few times to tell its speed",
-        Verdict::Faster => "is faster",
-        Verdict::Slower => "is slower",
-        Verdict::NoMeasurableChange => "shows no measurable change",
+    let Comparison { time, cpu_time, .. } = comparison;
+    let (words, timing) = match (comparison.verdict(), comparison.cpu_verdict()) {
+        (Verdict::BehavesDifferently, _) => return format!("{name} behaves differently from the original"),
+        (Verdict::TooFewRuns, _) => ("ran too few times to tell its speed", time),
+        (Verdict::Faster, _) => ("is faster", time),
+        (Verdict::Slower, _) => ("is slower", time),
+        (Verdict::NoMeasurableChange, Verdict::Faster) => ("uses less CPU time", cpu_time),
+        (Verdict::NoMeasurableChange, Verdict::Slower) => ("uses more CPU time", cpu_time),
+        (Verdict::NoMeasurableChange, _) => ("shows no measurable change", time),
     };
     let figures = |it| format!(": speed-up {}, with {:.0}% confidence", speedup(it), CONFIDENCE * 100.0);
-    format!("{name} {words}{}", comparison.time.speedup.map(figures).unwrap_or_default())
+    format!("{name} {words}{}", timing.speedup.map(figures).unwrap_or_default())
 }
 
 /// The ends are rounded outwards.
@@ -56,8 +60,9 @@ fn speedup(Speedup { median, low, high }: Speedup) -> String {
     format!("{median:.3}x [{:.3}, {:.3}]", (low * 1e3).floor() / 1e3, (high * 1e3).ceil() / 1e3)
 }
 
-fn medians(timing: &Timing) -> String {
-    format!("{} -> {}", duration(timing.original), duration(timing.optimized))
+fn times(timing: &Timing) -> String {
+    let ratio = timing.speedup.map(|it| format!(", speed-up {}", speedup(it))).unwrap_or_default();
+    format!("{} -> {}{ratio}", duration(timing.original), duration(timing.optimized))
 }
 
 fn duration(time: Duration) -> String {
@@ -70,10 +75,7 @@ fn duration(time: Duration) -> String {
 }
 
 fn cpu_time(comparison: &Comparison) -> String {
-    let mut text = medians(&comparison.cpu_time);
-    if let Some(figures) = comparison.cpu_time.speedup {
-        text += &format!(", speed-up {}", speedup(figures));
-    }
+    let mut text = times(&comparison.cpu_time);
     if comparison.processors_used() > PARALLEL {
         text += &format!(", on {:.1} processors", comparison.processors_used());
     }
@@ -139,7 +141,7 @@ pub fn notes(comparison: &Comparison) -> Vec<String> {
                 && comparison.stop == Some(Stop::Budget) =>
         {
             notes.push(format!(
-                "Noise could hide a change of up to {:.1}%. A larger --budget or a quieter machine helps.",
+                "Noise could hide a change of up to {:.1}% in elapsed time. A larger --budget or a quieter machine helps.",
                 (speedup.high - 1.0).max(1.0 - speedup.low) * 100.0
             ));
         }

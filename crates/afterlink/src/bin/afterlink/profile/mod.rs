@@ -1,14 +1,14 @@
-//! `afterlink profile`: its grammar, and its reports in both forms.
+//! The `profile` commands.
 
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+mod report;
 
-use afterlink::{Difference, Error, Label, Match, MatchOptions, MergeOptions, Overview, ProfileFormat};
+use std::path::PathBuf;
+
+use afterlink::{Error, Match, MatchOptions, MergeOptions, ProfileFormat};
 use clap::{Args, Subcommand, ValueEnum};
-use indicatif::HumanCount;
-use serde_json::{Value, json};
 
-use crate::text::{self, path, percent};
+use self::report::Answer;
+pub use self::report::Report;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -129,9 +129,12 @@ impl Matching {
 }
 
 impl Target {
+    fn is_named_fdata(&self) -> bool {
+        self.output.extension() == Some("fdata".as_ref())
+    }
+
     fn write(&self, profiles: Vec<(PathBuf, u64)>) -> Result<(Answer<'_>, Vec<Match>), Error> {
-        let suggests_fdata =
-            self.matching.binary.is_some() && self.output.extension() == Some("fdata".as_ref());
+        let suggests_fdata = self.matching.binary.is_some() && self.is_named_fdata();
         let format = self.format.or(suggests_fdata.then_some(Format::Fdata)).map(|format| match format {
             Format::Afterlink => ProfileFormat::Stored,
             Format::Fdata => ProfileFormat::Fdata,
@@ -143,19 +146,6 @@ impl Target {
     }
 }
 
-pub struct Report<'a> {
-    answer: Answer<'a>,
-    matches: Vec<Match>,
-}
-
-/// The numbers say how many functions to list.
-enum Answer<'a> {
-    Reset(&'a Path),
-    Wrote(&'a Path),
-    Shown(Overview, usize),
-    Compared(Difference, usize),
-}
-
 pub fn run(command: &Command) -> Result<Report<'_>, Error> {
     let (answer, matches) = match command {
         Command::Show { file, top, matching } => {
@@ -164,6 +154,12 @@ pub fn run(command: &Command) -> Result<Report<'_>, Error> {
         }
         Command::Merge { files, weighted, target } => target
             .write(files.iter().map(|file| (file.clone(), 1)).chain(weighted.iter().cloned()).collect())?,
+        // A mere copy under that name would pass for a conversion.
+        Command::Convert { target: target @ Target { format: None, .. }, .. }
+            if target.is_named_fdata() && target.matching.binary.is_none() =>
+        {
+            return Err(Error::NeedsBinary("converting to .fdata"));
+        }
         Command::Convert { file, target } => target.write(vec![(file.clone(), 1)])?,
         Command::Diff { first, second, top, matching } => {
             let (difference, matches) = afterlink::diff_profiles([first, second], &matching.options())?;
@@ -177,84 +173,4 @@ pub fn run(command: &Command) -> Result<Report<'_>, Error> {
         }
     };
     Ok(Report { answer, matches })
-}
-
-impl Report<'_> {
-    pub fn text(&self, out: &mut impl Write) -> io::Result<()> {
-        match &self.answer {
-            Answer::Reset(profile) => writeln!(out, "Reset {}", path(profile))?,
-            Answer::Wrote(profile) => writeln!(out, "Wrote {}", path(profile))?,
-            Answer::Shown(Overview { format, binary, unit, records, total, functions }, _) => {
-                writeln!(out, "A profile of {} {unit}", HumanCount(*total))?;
-                text::row(out, "Format", format)?;
-                binary.iter().try_for_each(|binary| text::row(out, "Binary", format!("{binary:032x}")))?;
-                text::row(out, "Records", HumanCount(*records))?;
-                if !functions.is_empty() {
-                    text::row(out, "Functions", HumanCount(functions.len() as u64))?;
-                }
-            }
-            Answer::Compared(difference, _) => writeln!(out, "Overlap {}", percent(difference.overlap))?,
-        }
-        text::matches(out, &self.matches)?;
-        match &self.answer {
-            Answer::Shown(overview, top) if overview.functions.len().min(*top) > 0 => {
-                writeln!(out, "\n  {:>7}  {:>18}  function", "share", overview.unit)?;
-                overview.functions.iter().take(*top).try_for_each(|(label, weight)| {
-                    let share = percent(*weight as f64 / overview.total.max(1) as f64);
-                    writeln!(
-                        out,
-                        "  {share:>7}  {:>18}  {}",
-                        HumanCount(*weight).to_string(),
-                        describe(label)
-                    )
-                })
-            }
-            Answer::Compared(difference, top) if difference.functions.len().min(*top) > 0 => {
-                writeln!(out, "\n  {:>7}  {:>7}  {:>7}  function", "apart", "first", "second")?;
-                difference.functions.iter().take(*top).try_for_each(|it| {
-                    let [apart, first, second] = [it.distance, it.shares[0], it.shares[1]].map(percent);
-                    writeln!(out, "  {apart:>7}  {first:>7}  {second:>7}  {}", describe(&it.label))
-                })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub fn json(&self) -> Value {
-        let mut report = match &self.answer {
-            Answer::Reset(profile) | Answer::Wrote(profile) => {
-                json!({ "profile": profile.to_string_lossy() })
-            }
-            Answer::Shown(overview, top) => {
-                let hottest = overview.functions.iter().take(*top);
-                let hottest = hottest
-                    .map(|(it, weight)| json!({ "address": it.address, "name": it.name, "weight": weight }));
-                json!({
-                    "format": overview.format,
-                    "binary": overview.binary.map(|binary| format!("{binary:032x}")),
-                    "unit": overview.unit,
-                    "total": overview.total,
-                    "records": overview.records,
-                    "functions": overview.functions.len(),
-                    "hottest": hottest.collect::<Value>(),
-                })
-            }
-            Answer::Compared(difference, top) => {
-                let differing = difference.functions.iter().take(*top).map(|it| {
-                    let Label { address, name } = &it.label;
-                    json!({ "address": address, "name": name, "apart": it.distance, "shares": it.shares })
-                });
-                json!({ "overlap": difference.overlap, "differing": differing.collect::<Value>() })
-            }
-        };
-        if !self.matches.is_empty() {
-            crate::json::add_matches(&mut report, &self.matches);
-        }
-        report
-    }
-}
-
-fn describe(label: &Label) -> String {
-    let address = label.address.map(|address| format!("{address:#010x}  ")).unwrap_or_default();
-    (address + &text::name(label.name.as_deref())).trim_end().into()
 }

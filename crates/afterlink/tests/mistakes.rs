@@ -1,0 +1,41 @@
+//! Slips that a new user makes. Each gets its remedy, from every command that it can reach.
+
+#[expect(dead_code, reason = "each test program uses a part of it")]
+mod support;
+
+use support::Sandbox;
+
+#[test]
+fn a_command_that_cannot_start_says_why() {
+    let sandbox = Sandbox::new();
+    sandbox.run("echo 'int f(void) { return 1; }' | cc -shared -fPIC -xc - -o lib.so; mkdir sub; cp subject sub/local");
+    for (file, command, remedy) in [
+        ("../subject", "local", "write ./ before"),
+        ("../subject", "'{} input'", "{} input: No such file or directory (os error 2); no shell"),
+        ("../subject", "SEED=1 {}", "set variables with env"),
+        ("../lib.so", "{}", "it is a library"),
+    ] {
+        if command.contains("{}") || sandbox.has_namespaces() {
+            for step in [format!("tune {file} -o ../out"), format!("compare {file} {file}")] {
+                sandbox.refuses(&format!("cd sub; afterlink {step} -- {command}"), remedy);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_copy_does_not_pass_for_a_conversion() {
+    let sandbox = Sandbox::new();
+    sandbox.run("afterlink tune subject -o fast --save-profile profile -- {}");
+    sandbox.refuses("afterlink profile convert profile -o out.fdata", "name it with --binary");
+}
+
+#[test]
+fn usage_lines_put_the_binary_before_the_profiles() {
+    let sandbox = Sandbox::new();
+    for command in ["optimize", "forecast", "report"] {
+        let message =
+            sandbox.run(&format!("afterlink {command} --profile profile subject 2>&1 || test $? = 2"));
+        assert!(message.contains("<BINARY> --profile <FILE>..."), "{message}");
+    }
+}
