@@ -39,3 +39,4 @@ pub use error::Error;
 pub use fdata::Fdata;
 pub use model::{BlockShape, EdgeCount, FunctionProfile, IndirectCount, Profile, Reference, Referent};
 pub use recording::{Fitted, Recording};
+pub use stale::carried_measurements;

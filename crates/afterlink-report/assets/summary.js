@@ -72,6 +72,10 @@ const MEASUREMENTS = {
     "Counters",
     "The share of the counts that had to move for flow to balance. Counters cannot see pinned code, which is in no figure here.",
   ],
+  earlier: [
+    "Counters of another build",
+    "The share of the counts on recognised edges that had to move for flow to balance in this build. New code has only inferred counts.",
+  ],
   branches: [
     "Branch records or traces",
     "The share of the recorded branches that had to move for flow to balance. Inference joins the pieces of a sampled run, and fills in what has no records.",
@@ -82,7 +86,7 @@ const MEASUREMENTS = {
   ],
   none: [
     "Estimates",
-    "The counts were inferred earlier, from samples or from another file, and the measurements behind them cannot be laid over this file. perf.data, .fdata or counters of this very build give the figure.",
+    "The counts were inferred earlier, from samples or from another file, and the measurements behind them cannot be laid over this file. Counters of any one build give the figure, as do perf.data and .fdata of this one.",
   ],
 };
 const MAX_SOURCES = 8;

@@ -51,7 +51,7 @@ impl<'a> Activity<'a> {
         let mut activity = Self {
             program,
             records: attach::by_function(profile, program),
-            gauge: Gauge::new(measurements, profile, program),
+            gauge: Gauge::new(measurements, program),
             functions: Vec::new(),
             ranks: vec![None; program.outlines.len()],
             instructions: 0,

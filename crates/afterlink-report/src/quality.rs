@@ -3,24 +3,29 @@
 use afterlink_binary::{Function, Program};
 use afterlink_flow::Cfg;
 use afterlink_flow::infer::{Observed, Weight};
-use afterlink_profile::Profile;
 use afterlink_profile::events::{Events, Seen};
+use afterlink_profile::{Profile, carried_measurements};
+use rustc_hash::FxHashMap;
 
 use crate::activity::Counted;
 
 /// What a profile's counts were made from.
 pub enum Measurements {
-    /// Files in afterlink's own formats. They hold measurements only if they come from counters.
-    Stored,
+    /// Counters of this build, which the profile holds as they were.
+    Counters,
+    /// Counters of another build.
+    Earlier(Profile),
     /// Samples or branch records, in the program's addresses.
     Events(Events),
-    /// Files of mixed kinds, or of other code, whose measurements cannot be laid over the program.
+    /// Finished estimates, files of mixed kinds, or samples of other code.
     Unavailable,
 }
 
 /// The measurements, ready to be held against counts.
 pub(crate) enum Gauge {
     Counters,
+    /// By the index of each function that has a partner in the other build.
+    Earlier(FxHashMap<usize, Observed>),
     Events(Seen),
     None,
 }
@@ -29,11 +34,12 @@ pub(crate) enum Gauge {
 pub(crate) type Pairs = Vec<[f64; 2]>;
 
 impl Gauge {
-    pub fn new(measurements: Measurements, profile: &Profile, program: &Program) -> Self {
+    pub fn new(measurements: Measurements, program: &Program) -> Self {
         match measurements {
-            Measurements::Stored if !profile.is_estimate => Self::Counters,
+            Measurements::Counters => Self::Counters,
+            Measurements::Earlier(counters) => Self::Earlier(carried_measurements(&counters, program)),
             Measurements::Events(events) => Self::Events(Seen::new(events, program)),
-            Measurements::Stored | Measurements::Unavailable => Self::None,
+            Measurements::Unavailable => Self::None,
         }
     }
 
@@ -41,6 +47,7 @@ impl Gauge {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Counters => "counters",
+            Self::Earlier(_) => "earlier",
             Self::Events(seen) if seen.is_plain() => "samples",
             Self::Events(_) => "branches",
             Self::None => "none",
@@ -52,6 +59,9 @@ impl Gauge {
     pub fn restate(&self, index: usize, function: &Function, cfg: &Cfg, measured: &mut Observed) {
         match self {
             Self::Counters => {}
+            Self::Earlier(carried) => {
+                *measured = carried.get(&index).cloned().unwrap_or_else(|| Observed::unknown(cfg))
+            }
             Self::Events(seen) => *measured = seen.observed(index, function, cfg),
             Self::None => *measured = Observed::unknown(cfg),
         }

@@ -29,7 +29,7 @@ use rayon::prelude::*;
 
 pub use error::Error;
 pub use instrument::instrument;
-pub use optimize::{Account, Changes, Stretch, Successor, explain, optimize};
+pub use optimize::{Account, Changes, PlacedPiece, Successor, explain, optimize};
 pub use options::{DebugInfo, Options, Pass, Selection, Selector, TailDuplication};
 pub use shuffle::shuffle;
 pub use summary::{LeftAlone, Moved, Summary};

@@ -70,6 +70,14 @@ pub enum Error {
         /// What is wrong with it.
         cause: afterlink_binary::Error,
     },
+    /// The input's code has been left out, as by `objcopy --only-keep-debug`.
+    #[error("{0} holds only debug information; give the program or library that it describes")]
+    OnlyDebugInfo(PathBuf),
+    /// The second file given to [`verify`](crate::verify) has no address map.
+    #[error(
+        "{0} has no address map, so it is not as afterlink wrote it; give the original first, and the output second"
+    )]
+    NotAnOutput(PathBuf),
     /// The input was written to while the training command ran.
     #[error("{0} changed during training; finish building it first, or tune a copy")]
     InputChanged(PathBuf),

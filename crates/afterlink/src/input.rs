@@ -31,7 +31,12 @@ impl Input {
     }
 
     pub fn parse(&self) -> Result<Binary<'_>, Error> {
-        Binary::parse(&self.bytes).map_err(|cause| Error::Binary { path: self.path.clone(), cause })
+        let binary =
+            Binary::parse(&self.bytes).map_err(|cause| Error::Binary { path: self.path.clone(), cause })?;
+        if binary.section(".text").is_some_and(|text| text.header.sh_type == object::elf::SHT_NOBITS) {
+            return Err(Error::OnlyDebugInfo(self.path.clone()));
+        }
+        Ok(binary)
     }
 
     /// Fails if the mapped bytes may differ from those that were parsed.

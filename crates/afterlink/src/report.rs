@@ -13,7 +13,7 @@
 use std::path::{Path, PathBuf};
 
 use afterlink_binary::{Binary, Program};
-use afterlink_profile::Recording;
+use afterlink_profile::{Profile, Recording};
 pub use afterlink_report::{Change, Forecast, LINE, PAGE, Reading};
 use afterlink_report::{Heading, Measurements, Source, Study};
 use afterlink_sample::{Events, perf};
@@ -64,7 +64,7 @@ pub struct Written {
 
 /// Tells what optimizing would do to the hot code's footprint and to its taken branches.
 pub fn forecast(options: &Options, progress: impl Fn(Stage)) -> Result<Outlook, Error> {
-    let unneeded = |_: &Binary, _: &[Match]| Ok(Measurements::Unavailable);
+    let unneeded = |_: &Binary, _: &Profile, _: &[Match]| Ok(Measurements::Unavailable);
     study(options, &progress, unneeded, |_, study, matches| {
         Ok(Outlook { forecast: study.forecast(), matches })
     })
@@ -83,7 +83,9 @@ pub fn write(
         std::iter::once(&options.binary).chain(&options.recorded_on).map(|it| ("input", it.as_path()));
     let profiles = options.profiles.iter().map(|profile| ("profile", profile.as_path()));
     let destination = Destination::check(output, &inputs.chain(profiles).collect::<Vec<_>>())?;
-    let measured = |binary: &Binary, matches: &[Match]| measurements(options, binary, matches);
+    let measured = |binary: &Binary, profile: &Profile, matches: &[Match]| {
+        measurements(options, binary, profile, matches)
+    };
     let (page, outlook) = study(options, &progress, measured, |program, study, matches| {
         let favourites = addresses(draw, program).map_err(refusal(options))?;
         let page = study.page(&heading(options, &matches), &favourites, demangle);
@@ -97,7 +99,7 @@ pub fn write(
 fn study<T>(
     options: &Options,
     progress: &dyn Fn(Stage),
-    measurements: impl FnOnce(&Binary, &[Match]) -> Result<Measurements, Error>,
+    measurements: impl FnOnce(&Binary, &Profile, &[Match]) -> Result<Measurements, Error>,
     conclude: impl FnOnce(&Program, &Study, Vec<Match>) -> Result<T, Error>,
 ) -> Result<T, Error> {
     let input = Input::open(&options.binary)?;
@@ -108,7 +110,7 @@ fn study<T>(
     let files: Vec<_> = options.profiles.iter().map(|path| (path.as_path(), 1)).collect();
     let (profile, matches) =
         matching::sum(&files, &program, &options.binary, options.recorded_on.as_deref())?;
-    let measurements = measurements(&binary, &matches)?;
+    let measurements = measurements(&binary, &profile, &matches)?;
     progress(Stage::Optimizing);
     let study = Study::new(&program, &profile, measurements, &rewrite).map_err(refusal(options))?;
     conclude(&program, &study, matches)
@@ -139,11 +141,17 @@ fn spelling(selector: &Selector) -> String {
 }
 
 /// Reads the profiles again for their raw records, which matching has turned into counts.
-fn measurements(options: &Options, binary: &Binary, matches: &[Match]) -> Result<Measurements, Error> {
+fn measurements(
+    options: &Options,
+    binary: &Binary,
+    profile: &Profile,
+    matches: &[Match],
+) -> Result<Measurements, Error> {
     match matches.iter().filter(|it| it.format == "afterlink").count() {
         0 => {}
-        stored if stored == matches.len() => return Ok(Measurements::Stored),
-        _ => return Ok(Measurements::Unavailable),
+        stored if stored < matches.len() => return Ok(Measurements::Unavailable),
+        _ if profile.is_estimate => return Ok(earlier_counters(&options.profiles)),
+        _ => return Ok(Measurements::Counters),
     }
     let other_input = options.recorded_on.as_deref().map(Input::open).transpose()?;
     let other = other_input.as_ref().map(Input::parse).transpose()?;
@@ -161,6 +169,15 @@ fn measurements(options: &Options, binary: &Binary, matches: &[Match]) -> Result
         });
     }
     Ok(Measurements::Events(events))
+}
+
+/// Profiles of several builds or binaries have no sum of their own, and so no measurements to show.
+fn earlier_counters(profiles: &[PathBuf]) -> Measurements {
+    let files: Vec<_> = profiles.iter().map(|path| (path, 1)).collect();
+    match Recording::sum(&files) {
+        Ok(Some(Recording::Shaped(sum))) if !sum.is_estimate => Measurements::Earlier(sum),
+        _ => Measurements::Unavailable,
+    }
 }
 
 /// Reports get passed around, so files go by their names alone.

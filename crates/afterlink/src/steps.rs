@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use afterlink_binary::{Binary, Program};
-use afterlink_profile::Profile;
+use afterlink_profile::{Profile, mapped};
 
 use crate::checked::{Checked, Rewriter};
 use crate::destination::Destination;
@@ -114,7 +114,11 @@ pub fn stress(options: &StressOptions, progress: impl Fn(Stage)) -> Result<Outco
 /// ```
 pub fn verify(input: &Path, output: &Path) -> Result<Report, Error> {
     let (original, rewritten) = (Input::open(input)?, Input::open(output)?);
-    afterlink_verify::verify(&original.parse()?, &rewritten.parse()?).map_err(|faults| Error::Mismatch {
+    let (original, rewritten) = (original.parse()?, rewritten.parse()?);
+    if !mapped::is_output(&rewritten) {
+        return Err(Error::NotAnOutput(output.into()));
+    }
+    afterlink_verify::verify(&original, &rewritten).map_err(|faults| Error::Mismatch {
         input: input.into(),
         output: output.into(),
         faults,

@@ -24,9 +24,19 @@ fn a_command_that_cannot_start_says_why() {
 }
 
 #[test]
-fn a_copy_does_not_pass_for_a_conversion() {
+fn a_file_in_the_wrong_place_is_named_for_what_it_is() {
     let sandbox = Sandbox::new();
-    sandbox.run("afterlink tune subject -o fast --save-profile profile -- {}");
+    sandbox.run("afterlink tune subject -o fast --save-profile profile -- {}; objcopy --only-keep-debug subject debug");
+    for step in [
+        "tune debug -o out -- {}",
+        "stress debug -o out",
+        "optimize debug --profile profile -o out",
+        "forecast debug --profile profile",
+        "cfg debug",
+    ] {
+        sandbox.refuses(&format!("afterlink {step}"), "debug holds only debug information");
+    }
+    sandbox.refuses("afterlink verify fast subject", "give the original first");
     sandbox.refuses("afterlink profile convert profile -o out.fdata", "name it with --binary");
 }
 

@@ -47,7 +47,7 @@ pub(super) fn infer(function: &Function, cfg: &Cfg, old: &Blocks, new: &Blocks, 
     guess::by_weights(cfg, &weights, flow.entries[0].div_ceil(CALLS_PER_EXPLORER), &flow)
 }
 
-fn observe(cfg: &Cfg, old: &Blocks, new: &Blocks, pairing: &Pairing) -> Observed {
+pub(super) fn observe(cfg: &Cfg, old: &Blocks, new: &Blocks, pairing: &Pairing) -> Observed {
     let mut observed = Observed::unknown(cfg);
     for (after, before) in cfg.blocks().filter_map(|after| Some((after, pairing.old_of(after)?))) {
         if pairing.is_recognised(before) {

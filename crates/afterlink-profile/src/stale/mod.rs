@@ -9,11 +9,13 @@ mod digest;
 mod functions;
 
 use afterlink_binary::{Function, Program};
+use afterlink_flow::infer::Observed;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use self::blocks::{Blocks, Pairing};
 use self::digest::Digest;
+use self::functions::Partner;
 use crate::merge::sum_indirect;
 use crate::recording::Share;
 use crate::{Fitted, FunctionProfile, IndirectCount, Profile, Referent, guess};
@@ -24,22 +26,9 @@ const NEW_CALLEE_DEPTH: usize = 3;
 /// The profile that `program` would have had. What matched is the share of executed instructions whose block
 /// was recognised by its content.
 pub(crate) fn carry_over(profile: &Profile, program: &Program) -> Fitted {
-    let recover = |index: usize| Function::recover(program, &program.outlines[index]).ok();
-    let old: Vec<Digest> = profile.functions.par_iter().map(Digest::of).collect();
-    let new = program.outlines.par_iter().enumerate().map(|(index, outline)| {
-        let shape = recover(index).map(|function| FunctionProfile::shape_of(&function, &function.cfg()));
-        Digest::of(&shape.unwrap_or(FunctionProfile { address: outline.address, ..Default::default() }))
-    });
-    let partners = functions::pair(&old, &new.collect::<Vec<_>>());
-    let pairs =
-        || profile.functions.iter().zip(&partners).filter_map(|(old, new)| Some((old, (*new)?.index)));
-    let moves = Moves {
-        forward: pairs().map(|(old, new)| (old.address, program.outlines[new].address)).collect(),
-        backward: pairs().map(|(old, new)| (program.outlines[new].address, old.address)).collect(),
-    };
-
+    let (partners, moves) = pair_functions(profile, program);
     let carried = profile.functions.par_iter().zip(&partners).map(|(old, partner)| {
-        let (carried, recognised) = carry_function(old, &recover((*partner)?.index)?, &moves);
+        let (carried, recognised) = carry_function(old, &recover(program, (*partner)?.index)?, &moves);
         Some((carried, if (*partner)?.is_alike { recognised } else { 0 }))
     });
     let (mut functions, mut matched) = (Vec::new(), Share::default());
@@ -57,19 +46,68 @@ pub(crate) fn carry_over(profile: &Profile, program: &Program) -> Fitted {
     }
 }
 
+/// The counts of `profile` on the blocks and edges of `program` that are recognised, before inference makes
+/// them add up. The keys are indices of functions.
+pub fn carried_measurements(profile: &Profile, program: &Program) -> FxHashMap<usize, Observed> {
+    let (partners, moves) = pair_functions(profile, program);
+    let observed = profile.functions.par_iter().zip(&partners).filter_map(|(old, partner)| {
+        let index = (*partner)?.index;
+        let function = recover(program, index)?;
+        let cfg = function.cfg();
+        let new = FunctionProfile::shape_of(&function, &cfg);
+        let (before, after, pairing) = moves.pair_blocks(old, &new);
+        Some((index, counts::observe(&cfg, &before, &after, &pairing)))
+    });
+    observed.collect()
+}
+
+fn recover<'a>(program: &'a Program<'a>, index: usize) -> Option<Function<'a>> {
+    Function::recover(program, &program.outlines[index]).ok()
+}
+
+/// The partner in `program` of each function of `profile`.
+fn pair_functions(profile: &Profile, program: &Program) -> (Vec<Option<Partner>>, Moves) {
+    let old: Vec<Digest> = profile.functions.par_iter().map(Digest::of).collect();
+    let new = program.outlines.par_iter().enumerate().map(|(index, outline)| {
+        let shape =
+            recover(program, index).map(|function| FunctionProfile::shape_of(&function, &function.cfg()));
+        Digest::of(&shape.unwrap_or(FunctionProfile { address: outline.address, ..Default::default() }))
+    });
+    let partners = functions::pair(&old, &new.collect::<Vec<_>>());
+    let pairs =
+        || profile.functions.iter().zip(&partners).filter_map(|(old, new)| Some((old, (*new)?.index)));
+    let moves = Moves {
+        forward: pairs().map(|(old, new)| (old.address, program.outlines[new].address)).collect(),
+        backward: pairs().map(|(old, new)| (program.outlines[new].address, old.address)).collect(),
+    };
+    (partners, moves)
+}
+
 /// The addresses of the paired functions.
 struct Moves {
     forward: FxHashMap<u64, u64>,
     backward: FxHashMap<u64, u64>,
 }
 
+impl Moves {
+    /// The blocks of two builds of a function, and which are the same.
+    fn pair_blocks<'p>(
+        &self,
+        old: &'p FunctionProfile,
+        new: &'p FunctionProfile,
+    ) -> (Blocks<'p>, Blocks<'p>, Pairing) {
+        let before = Blocks::new(old, |callee| self.forward.get(&callee).copied());
+        let after = Blocks::new(new, |callee| self.backward.contains_key(&callee).then_some(callee));
+        let pairing = Pairing::new(&before, &after);
+        (before, after, pairing)
+    }
+}
+
 /// Also returns how many of the executed instructions lie in blocks that were recognised.
 fn carry_function(old: &FunctionProfile, function: &Function, moves: &Moves) -> (FunctionProfile, u64) {
     let cfg = function.cfg();
     let new = FunctionProfile::shape_of(function, &cfg);
-    let before = Blocks::new(old, |callee| moves.forward.get(&callee).copied());
-    let after = Blocks::new(&new, |callee| moves.backward.contains_key(&callee).then_some(callee));
-    let pairing = Pairing::new(&before, &after);
+    let (before, after, pairing) = moves.pair_blocks(old, &new);
     let flow = counts::infer(function, &cfg, &before, &after, &pairing);
     let recognised = (0..).zip(&old.blocks).filter(|&(block, _)| pairing.is_recognised(block));
     let executed =

@@ -6,7 +6,7 @@ use afterlink_binary::function::{BlockId, End};
 use afterlink_binary::x86;
 use afterlink_flow::Cfg;
 use afterlink_flow::loops::LoopForest;
-use afterlink_rewrite::{Account, Stretch, Successor};
+use afterlink_rewrite::{Account, PlacedPiece, Successor};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -153,7 +153,7 @@ impl CopyGraph<'_, '_> {
         function.block_containing(address.wrapping_sub(self.account.address).wrapping_add(function.address()))
     }
 
-    fn node(&self, piece: &Stretch, lister: &mut Lister) -> Node {
+    fn node(&self, piece: &PlacedPiece, lister: &mut Lister) -> Node {
         let copies = self.copies;
         let mapped = copies.map[piece.in_map];
         let bytes = &copies.code[(mapped.start - copies.start) as usize..][..piece.size as usize];

@@ -43,7 +43,7 @@ pub struct Account {
     /// The callee and the count of each test for the target of an indirect call.
     pub promoted: Vec<(u64, u64)>,
     /// The copy's pieces, by rising address. The entry's comes first.
-    pub pieces: Vec<Stretch>,
+    pub pieces: Vec<PlacedPiece>,
     /// For each block of the original, the position in `pieces` at which its copy starts, if it has one.
     pub starts: Vec<Option<u32>>,
     /// Each piece that was extended, with the origin of a tail that it got.
@@ -52,7 +52,7 @@ pub struct Account {
 
 /// A piece of a copy: straight-line code with the jumps that end it.
 #[derive(Clone, Debug, Default)]
-pub struct Stretch {
+pub struct PlacedPiece {
     /// Its position in the output's address map, which gives its address and its origin.
     pub in_map: usize,
     /// Its size in bytes.
@@ -69,7 +69,7 @@ pub struct Stretch {
     pub stops: bool,
 }
 
-/// Where a [`Stretch`] leads.
+/// Where a [`PlacedPiece`] leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Successor {
     /// To the one at this position in [`Account::pieces`].
@@ -79,7 +79,7 @@ pub enum Successor {
 }
 
 /// The pieces of a draft in their final order, kept until assembling has given them sizes.
-pub(super) struct Sketch(Vec<(PieceId, Stretch)>);
+pub(super) struct Sketch(Vec<(PieceId, PlacedPiece)>);
 
 impl Sketch {
     pub fn new(draft: &Draft, sequences: &[Sequence], account: &Account) -> Self {
@@ -99,14 +99,14 @@ impl Sketch {
                 }
                 _ => None,
             });
-            let stretch = Stretch {
+            let placed = PlacedPiece {
                 count: piece.count,
                 tails: std::mem::take(&mut tails[id as usize]),
                 exits: exits.chain(early).collect(),
                 stops: matches!(piece.exit, Exit::Stop),
-                ..Stretch::default()
+                ..PlacedPiece::default()
             };
-            (id, stretch)
+            (id, placed)
         };
         Self(sequences.iter().flat_map(|sequence| &sequence.pieces).map(describe).collect())
     }
@@ -117,14 +117,14 @@ impl Sketch {
         let place = |id: PieceId| copy.places[id as usize];
         let following: Vec<_> = self.0.iter().skip(1).map(|&(id, _)| Some(place(id))).chain([None]).collect();
         let (mut pieces, mut positions) = (Vec::with_capacity(self.0.len()), vec![None; copy.places.len()]);
-        for ((id, stretch), next) in self.0.into_iter().zip(following) {
+        for ((id, placed), next) in self.0.into_iter().zip(following) {
             let (fragment, start) = (place(id).fragment, place(id).offset);
             let end = next
                 .filter(|next| next.fragment == fragment)
                 .map_or(copy.fragments[fragment as usize].bytes.len() as u32, |next| next.offset);
             positions[id as usize] = Some(pieces.len() as u32);
             if end > start {
-                pieces.push(Stretch { size: end - start, is_cold: fragment > 0, ..stretch });
+                pieces.push(PlacedPiece { size: end - start, is_cold: fragment > 0, ..placed });
             }
         }
         for (successor, _) in pieces.iter_mut().flat_map(|piece| &mut piece.exits) {

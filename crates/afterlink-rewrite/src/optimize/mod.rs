@@ -22,7 +22,7 @@ use afterlink_profile::Profile;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::account::Sketch;
-pub use self::account::{Account, Changes, Stretch, Successor};
+pub use self::account::{Account, Changes, PlacedPiece, Successor};
 use self::evidence::Measured;
 pub(crate) use self::evidence::{Evidence, Weighted};
 use self::fold::Folding;

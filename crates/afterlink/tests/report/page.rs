@@ -214,7 +214,9 @@ impl Reader<'_> {
             "afterlink profile convert machine.profile --binary machine -o exact.fdata
              afterlink profile convert machine.profile --binary machine -o samples.fdata --format fdata-samples
              awk 'NR % 2 { $NF *= 3 } 1' exact.fdata > skewed.fdata
-             c++ -O1 machine.cpp -o rebuilt",
+             c++ -Os machine.cpp -o rebuilt
+             c++ -O2 -falign-functions=256 machine.cpp -o moved
+             afterlink profile convert machine.profile --binary rebuilt -o carried.profile",
         );
         let mut quality = |arguments| {
             self.open(arguments);
@@ -222,7 +224,13 @@ impl Reader<'_> {
             (figures[0].clone(), figures[3].trim_matches(['<', '%']).parse::<f64>().ok())
         };
         assert_eq!(quality("machine --profile machine.profile"), ("Counters".into(), Some(0.0)));
-        assert_eq!(quality("rebuilt --profile machine.profile"), ("Estimates".into(), None));
+        let (kind, moved) = quality("moved --profile machine.profile");
+        let (_, rebuilt) = quality("rebuilt --profile machine.profile");
+        assert!(
+            kind == "Counters of another build" && moved == Some(0.0) && rebuilt > moved,
+            "{kind} {moved:?} {rebuilt:?}"
+        );
+        assert_eq!(quality("rebuilt --profile carried.profile"), ("Estimates".into(), None));
         let (kind, exact) = quality("stripped --profile exact.fdata --recorded-on machine");
         let (_, skewed) = quality("machine --profile skewed.fdata");
         assert!(
