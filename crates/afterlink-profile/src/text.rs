@@ -44,6 +44,11 @@ pub(crate) fn for_each_line(
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', &buffer[filled..filled + added]).map(|end| filled + end) {
             let mut fields = Fields(buffer[start..end].trim_ascii());
+            // Such a file is all one line, which a header would swallow whole.
+            if line == 1 && fields.0.contains(&b'\r') {
+                let problem = "lines end in a carriage return alone; save the file with LF or CRLF".into();
+                return Err(Error::Line { line, problem });
+            }
             if !fields.0.is_empty() {
                 let parsed = parse(&mut fields).and_then(|()| fields.finish());
                 parsed.map_err(|problem| Error::Line { line, problem })?;
@@ -139,4 +144,18 @@ pub(crate) fn expected(what: &str, found: &[u8]) -> Problem {
         return format!("expected {what}, but the line ends");
     }
     format!("expected {what}, but found `{}`", found[..found.len().min(QUOTED)].escape_ascii())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn bare_carriage_returns_are_named() {
+        let swallow = |fields: &mut super::Fields| {
+            fields.0 = &[];
+            Ok(())
+        };
+        let error = super::for_each_line(&b"E cycles\rS 10 1\r"[..], swallow).unwrap_err();
+        assert!(error.to_string().contains("carriage return"), "{error}");
+        super::for_each_line(&b"E cycles\r\nS 10 1\r\n"[..], swallow).unwrap();
+    }
 }
