@@ -1,5 +1,6 @@
 //! What the user asks of a rewrite, and which functions that leaves.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -151,7 +152,22 @@ impl FromStr for Pass {
     }
 }
 
+impl fmt::Display for Selector {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => formatter.write_str(name),
+            Self::Address(address) => write!(formatter, "{address:#x}"),
+        }
+    }
+}
+
 impl Selector {
+    /// Like [`outlines`](Self::outlines), but naming nothing is an error.
+    pub fn resolve(&self, program: &Program) -> Result<Vec<usize>, Error> {
+        let named = self.outlines(program);
+        if named.is_empty() { Err(Error::NoSuchFunction(self.to_string())) } else { Ok(named) }
+    }
+
     /// The indices of the functions of `program` that this names.
     pub fn outlines(&self, program: &Program) -> Vec<usize> {
         match self {
@@ -181,13 +197,7 @@ impl Options {
         let Selection { only, skip, max_functions } = &self.selection;
         let mut excluded = vec![!only.is_empty(); program.outlines.len()];
         for (selector, exclude) in only.iter().map(|it| (it, false)).chain(skip.iter().map(|it| (it, true))) {
-            let named = selector.outlines(program);
-            if named.is_empty() {
-                return Err(Error::NoSuchFunction(match selector {
-                    Selector::Name(name) => name.clone(),
-                    Selector::Address(address) => format!("{address:#x}"),
-                }));
-            }
+            let named = selector.resolve(program)?;
             named.into_iter().for_each(|index| excluded[index] = exclude);
         }
         let mut pins: Vec<Option<Pin>> = program.outlines.iter().map(|outline| outline.pin).collect();

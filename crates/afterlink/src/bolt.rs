@@ -4,7 +4,7 @@
 //! those of a program and of its libraries into one file. [`optimize`](crate::optimize) reads all that is written
 //! here.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, path};
 
@@ -147,10 +147,6 @@ impl Merged {
 
     /// Writes it to a file, which may be one of those that it was read from.
     pub fn store(&self, output: &Path) -> Result<(), Error> {
-        let write = |file: &mut fs::File| {
-            let mut out = BufWriter::new(file);
-            self.write(&mut out).and_then(|()| out.flush())
-        };
-        Destination::check(output, &[])?.draft_with(0o666, write)?.publish()
+        Destination::check(output, &[])?.draft_with(0o666, |out| self.write(out))?.publish()
     }
 }

@@ -1,6 +1,6 @@
 //! Rewriting under the checker's eye: the only way for a binary to reach the disk.
 
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
 use afterlink_binary::Binary;
@@ -167,10 +167,7 @@ fn write<'f>(
     destination: &Destination,
 ) -> Result<Draft, Error> {
     let draft = |destination: &Destination, contents: Rope| {
-        destination.draft_with(0o600, |file| {
-            let mut file = BufWriter::with_capacity(1 << 16, file);
-            contents.iter().try_for_each(|part| file.write_all(part)).and_then(|()| file.flush())
-        })
+        destination.draft_with(0o600, |out| contents.iter().try_for_each(|part| out.write_all(part)))
     };
     sections.extend(options.marker_section.map(|name| NewSection::unloaded(name, Rope::new())));
     let contents = output.with_sections(sections).expect("the rewriter has named its sections");

@@ -1,7 +1,7 @@
 //! Writing a file so that its path holds either the old contents or all of the new ones.
 
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -85,11 +85,13 @@ impl Destination {
     pub fn draft_with(
         &self,
         mode: u32,
-        write: impl FnOnce(&mut File) -> io::Result<()>,
+        write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
     ) -> Result<Draft, Error> {
         let _span = tracing::info_span!("write").entered();
-        let (mut file, temporary) = self.create_temporary(mode)?;
-        write(&mut file).map_err(Error::writing(&self.given))?;
+        let (file, temporary) = self.create_temporary(mode)?;
+        let mut out = BufWriter::with_capacity(1 << 18, &file);
+        write(&mut out).and_then(|()| out.flush()).map_err(Error::writing(&self.given))?;
+        drop(out);
         Ok(Draft { destination: self.clone(), file, temporary, companions: Vec::new() })
     }
 

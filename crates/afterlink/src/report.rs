@@ -79,10 +79,8 @@ pub fn write(
     draw: &[Selector],
     progress: impl Fn(Stage),
 ) -> Result<Written, Error> {
-    let inputs =
-        std::iter::once(&options.binary).chain(&options.recorded_on).map(|it| ("input", it.as_path()));
-    let profiles = options.profiles.iter().map(|profile| ("profile", profile.as_path()));
-    let destination = Destination::check(output, &inputs.chain(profiles).collect::<Vec<_>>())?;
+    let protected = steps::profiled_inputs(&options.binary, &options.recorded_on, &options.profiles);
+    let destination = Destination::check(output, &protected)?;
     let measured = |binary: &Binary, profile: &Profile, matches: &[Match]| {
         measurements(options, binary, profile, matches)
     };
@@ -124,20 +122,10 @@ fn refusal(options: &Options) -> impl Fn(afterlink_rewrite::Error) -> Error {
 fn addresses(selectors: &[Selector], program: &Program) -> Result<Vec<u64>, afterlink_rewrite::Error> {
     let mut addresses = Vec::new();
     for selector in selectors {
-        let named = selector.outlines(program);
-        if named.is_empty() {
-            return Err(afterlink_rewrite::Error::NoSuchFunction(spelling(selector)));
-        }
+        let named = selector.resolve(program)?;
         addresses.extend(named.into_iter().map(|index| program.outlines[index].address));
     }
     Ok(addresses)
-}
-
-fn spelling(selector: &Selector) -> String {
-    match selector {
-        Selector::Name(name) => name.clone(),
-        Selector::Address(address) => format!("{address:#x}"),
-    }
 }
 
 /// Reads the profiles again for their raw records, which matching has turned into counts.
@@ -193,8 +181,8 @@ fn heading(options: &Options, matches: &[Match]) -> Heading {
 fn flags(
     RewriteOptions { selection, disabled, tail_duplication, debug_info, .. }: &RewriteOptions,
 ) -> Vec<String> {
-    let mut flags: Vec<_> = selection.only.iter().map(|it| format!("--only {}", spelling(it))).collect();
-    flags.extend(selection.skip.iter().map(|it| format!("--skip {}", spelling(it))));
+    let mut flags: Vec<_> = selection.only.iter().map(|it| format!("--only {it}")).collect();
+    flags.extend(selection.skip.iter().map(|it| format!("--skip {it}")));
     flags.extend(selection.max_functions.map(|most| format!("--max-functions {most}")));
     flags.extend(disabled.iter().map(|pass| format!("--disable {}", pass.name())));
     if *tail_duplication != TailDuplication::default() {

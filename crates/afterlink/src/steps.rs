@@ -1,6 +1,6 @@
 //! The steps that a user can ask for. Each checks its paths first, so that slow work is never wasted.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use afterlink_binary::{Binary, Program};
 use afterlink_profile::{Profile, mapped};
@@ -75,9 +75,7 @@ pub fn instrument(options: &InstrumentOptions, progress: impl Fn(Stage)) -> Resu
 /// ```
 pub fn optimize(options: &OptimizeOptions, progress: impl Fn(Stage)) -> Result<Outcome, Error> {
     let input = Input::open(&options.binary)?;
-    let inputs = std::iter::once(&options.binary).chain(&options.recorded_on);
-    let mut protected: Vec<_> = inputs.map(|input| ("input", input.as_path())).collect();
-    protected.extend(options.profiles.iter().map(|profile| ("profile", profile.as_path())));
+    let protected = profiled_inputs(&options.binary, &options.recorded_on, &options.profiles);
     let destination = Destination::check(&options.output, &protected)?;
     let binary = input.parse()?;
     let program = scan(&binary, &progress);
@@ -123,6 +121,16 @@ pub fn verify(input: &Path, output: &Path) -> Result<Report, Error> {
         output: output.into(),
         faults,
     })
+}
+
+/// What a step that reads profiles must not replace, each with its role.
+pub(crate) fn profiled_inputs<'a>(
+    binary: &'a Path,
+    recorded_on: &'a Option<PathBuf>,
+    profiles: &'a [PathBuf],
+) -> Vec<(&'static str, &'a Path)> {
+    let inputs = std::iter::once(binary).chain(recorded_on.as_deref()).map(|input| ("input", input));
+    inputs.chain(profiles.iter().map(|profile| ("profile", profile.as_path()))).collect()
 }
 
 pub(crate) fn scan<'a>(binary: &'a Binary<'a>, progress: &dyn Fn(Stage)) -> Program<'a> {

@@ -1,6 +1,5 @@
 //! Showing, merging, converting and comparing profiles.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use afterlink_binary::Program;
@@ -87,12 +86,7 @@ pub fn diff_profiles(
 }
 
 pub(crate) fn store(recording: &Recording, destination: &Destination) -> Result<(), Error> {
-    destination
-        .draft_with(0o666, |file| {
-            let mut out = std::io::BufWriter::with_capacity(1 << 18, file);
-            recording.write(&mut out).and_then(|()| out.flush())
-        })?
-        .publish()
+    destination.draft_with(0o666, |out| recording.write(out))?.publish()
 }
 
 struct Reader<'a> {

@@ -202,7 +202,6 @@ impl<'a> Surveyor<'a, '_> {
             // The missing file may have an inlined function that starts at any row.
             amendment.unsafe_patches.extend(rows.iter().filter_map(|row| self.patches.around(row.address)));
         }
-        amendment.move_rows_out_of_patches(self.dwarf, program.header(), &rows, self.patches)?;
 
         for sequence in rows.split_inclusive(|row| row.ends_sequence).filter(|rows| rows[0].address > 1) {
             let mut groups = sequence.chunk_by(|a, b| a.address == b.address).peekable();
@@ -215,6 +214,6 @@ impl<'a> Surveyor<'a, '_> {
         }
         surveyed.rows.sort_by_key(|(row, _)| row.address);
         surveyed.rows.shrink_to_fit();
-        Ok(())
+        amendment.move_rows_out_of_patches(self.dwarf, program.header(), rows, self.patches)
     }
 }

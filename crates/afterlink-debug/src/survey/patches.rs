@@ -174,10 +174,10 @@ impl Amendment {
         &mut self,
         dwarf: &Dwarf,
         header: &LineProgramHeader<Slice>,
-        rows: &[Row],
+        mut rows: Vec<Row>,
         patches: Patches,
     ) -> Result<()> {
-        let (mut rows, mut is_changed) = (rows.to_vec(), false);
+        let mut is_changed = false;
         for sequence in rows.split_inclusive_mut(|row| row.ends_sequence).filter(|rows| rows[0].address > 1) {
             let end = sequence[sequence.len() - 1].address;
             for &site in patches.within(&(sequence[0].address..end)) {

@@ -16,7 +16,7 @@ mod namespace;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -124,8 +124,11 @@ impl Training {
         // Renaming over the last copy would make ext4 start writing the new one to disk.
         copy.discard();
         let destination = Destination::waiting(copy.path.clone(), copy.path.clone());
-        let write =
-            |file: &mut File| file.write_all(bytes).and_then(|()| file.set_modified(original.modified()?));
+        let write = |out: &mut BufWriter<&File>| {
+            out.write_all(bytes)?;
+            out.flush()?;
+            out.get_ref().set_modified(original.modified()?)
+        };
         publish(destination.draft_with(0o600, write)?, original)
     }
 
