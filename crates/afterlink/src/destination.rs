@@ -19,6 +19,8 @@ pub(crate) struct Destination {
     given: PathBuf,
     /// The absolute path, with symbolic links resolved so that we write through them.
     resolved: PathBuf,
+    /// The step's other files, which companions must spare too.
+    protected: Vec<(&'static str, PathBuf)>,
 }
 
 impl Destination {
@@ -30,7 +32,8 @@ impl Destination {
             return Err(Error::NotRegularFile(path.into()));
         }
         let resolved = resolve(path).map_err(Error::writing(path))?;
-        let destination = Self { given: path.into(), resolved };
+        let kept = protected.iter().map(|&(role, other)| (role, other.into())).collect();
+        let destination = Self { given: path.into(), resolved, protected: kept };
         destination.spare(protected.iter().copied())?;
         destination.create_temporary(0o600)?;
         Ok(destination)
@@ -64,12 +67,14 @@ impl Destination {
         if given.exists() {
             Self::check(&given, protected)?;
         }
-        Ok(Self::waiting(given, self.resolved.with_added_extension(extension)))
+        let companion = Self::waiting(given, self.resolved.with_added_extension(extension));
+        companion.spare(self.protected.iter().map(|(role, other)| (*role, other.as_path())))?;
+        Ok(companion)
     }
 
     /// A file that is known to the user as `given`, but waits at `resolved` for others to be finished.
     pub fn waiting(given: PathBuf, resolved: PathBuf) -> Self {
-        Self { given, resolved }
+        Self { given, resolved, protected: Vec::new() }
     }
 
     pub fn absolute_path(&self) -> &Path {

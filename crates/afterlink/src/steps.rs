@@ -20,8 +20,9 @@ use crate::{
 pub fn tune(options: &TuneOptions, progress: impl Fn(Stage)) -> Result<Outcome, Error> {
     let input = Input::open(&options.binary)?;
     let protected = [("input", options.binary.as_path()), ("output", &options.output)];
-    let destination = Destination::check(&options.output, &protected[..1])?;
     let saved = options.save_profile.as_ref().map(|path| Destination::check(path, &protected)).transpose()?;
+    let others = profiled_inputs(&options.binary, &None, options.save_profile.as_slice());
+    let destination = Destination::check(&options.output, &others)?;
     let binary = input.parse()?;
     let job = Job { input: &input, binary: &binary, output: destination, saved_profile: saved };
     let result = tuning::run(&[job], options, &progress)?.remove(0);

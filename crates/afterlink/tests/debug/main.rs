@@ -161,6 +161,11 @@ fn a_debug_file_is_never_mistaken_or_replaced() {
     sandbox.refuses(&tune("-o fast --debug-file other"), "of another build");
     sandbox.refuses(&tune("-o fast --debug-file bare"), "has no DWARF");
     sandbox.refuses(&tune("-o fast --debug-file subject.h"), "not a sound 64-bit ELF file");
+    sandbox.refuses(&tune("-o fast --save-profile fast.debug"), "same file as the profile");
+    sandbox.refuses("afterlink instrument bare -o fast --profile fast.debug", "same file as the profile");
+    sandbox.run("afterlink tune bare -o first --save-profile fast.debug -- {}");
+    sandbox.refuses("afterlink optimize bare --profile fast.debug -o fast", "same file as the profile");
+    sandbox.run("afterlink profile show fast.debug && rm fast.debug");
     sandbox.refuses(&tune("-o out"), "same file as the debug file");
     sandbox.refuses(&tune("-o out.debug"), "same file as the debug file");
 }
