@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use afterlink_binary::function::Part;
-use afterlink_binary::unwind::{Cfa, FrameRule, PointerField, STACK_POINTER, Saved, TypeTable};
+use afterlink_binary::unwind::{Cfa, FrameRule, PointerField, STACK_POINTER, Saved, TableFormat};
 use gimli::constants::*;
 use gimli::leb128::write::Leb128;
 
@@ -22,10 +22,13 @@ pub(crate) struct Frame {
 
 /// What becomes one exception table.
 pub(crate) struct Handlers {
+    /// The original's, which its personality routine is known to read.
+    pub format: TableFormat,
     pub sites: Vec<Site>,
     /// The original's actions and types, with the pointers in them; empty if no site needs them.
     pub tail: Vec<u8>,
-    pub types: Option<TypeTable>,
+    /// Where in the tail the types end.
+    pub type_base: usize,
     pub pointers: Vec<PointerField>,
 }
 
@@ -84,14 +87,7 @@ fn handlers(draft: &Draft, part: &Part, spans: &[Span], end: u32) -> Option<Box<
         let Some(original) = span.context.call_site.map(|index| &table.sites[index as usize]) else {
             continue;
         };
-        let landing_pad = original.landing_pad.map(|address| {
-            let pads = &draft.landing_pads;
-            let found = draft
-                .function
-                .block_at(address)
-                .and_then(|block| pads.binary_search_by_key(&block, |pad| pad.0).ok());
-            found.map_or(Target::Original(address), |index| pads[index].1)
-        });
+        let landing_pad = original.landing_pad.map(|pad| draft.landing_pad(pad));
         let site = Site { code: span.offset - start..end - start, landing_pad, action: original.action };
         match sites.last_mut() {
             Some(last)
@@ -103,16 +99,14 @@ fn handlers(draft: &Draft, part: &Part, spans: &[Span], end: u32) -> Option<Box<
             _ => sites.push(site),
         }
     }
-    Some(Box::new(if sites.iter().any(|site| site.action != 0) {
-        Handlers {
-            sites,
-            tail: table.tail.to_vec(),
-            types: table.types,
-            pointers: table.pointers().collect(),
-        }
-    } else {
-        Handlers { sites, tail: Vec::new(), types: None, pointers: Vec::new() }
-    }))
+    let mut handlers =
+        Handlers { format: table.format, sites, tail: Vec::new(), type_base: 0, pointers: Vec::new() };
+    if handlers.sites.iter().any(|site| site.action != 0) {
+        handlers.tail = table.tail.to_vec();
+        handlers.type_base = table.types.map_or(0, |types| types.base);
+        handlers.pointers = table.pointers().collect();
+    }
+    Some(Box::new(handlers))
 }
 
 /// A rule, with its frame address adjusted for added code.

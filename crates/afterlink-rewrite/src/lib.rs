@@ -17,6 +17,7 @@ mod elf;
 mod error;
 mod frames;
 mod instrument;
+mod landing_pads;
 mod link;
 mod optimize;
 mod options;

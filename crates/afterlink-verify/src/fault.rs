@@ -53,6 +53,8 @@ pub(crate) enum Problem {
     OldRecords,
     #[error("a new unwind record overlaps another or covers old code")]
     NewRecord,
+    #[error("a new unwind record is not in one of the input's formats")]
+    NewCie,
     #[error("an unwind or exception table of a position-independent file holds an absolute address")]
     Absolute,
     #[error("the unwind search table does not match the records")]

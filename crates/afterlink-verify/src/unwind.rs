@@ -4,7 +4,7 @@
 
 use afterlink_binary::Binary;
 use afterlink_binary::unwind::{Encoding, ExceptionTable, Fde, PointerField};
-use gimli::{DW_EH_PE_datarel, DW_EH_PE_pcrel, DW_EH_PE_sdata4, DW_EH_PE_udata4, DwEhPe};
+use gimli::{DW_EH_PE_datarel, DW_EH_PE_pcrel, DW_EH_PE_sdata4, DW_EH_PE_udata4};
 use object::elf;
 
 use crate::fault::{Fault, Problem, require};
@@ -19,6 +19,9 @@ pub fn check(input: &Binary, output: &Binary) -> Result<(), Fault> {
     let mut floor = input.image().end;
     for fde in output.unwind.fdes.iter().filter(|fde| fde.offset as usize >= input.unwind.records.len()) {
         require(fde.range.start >= floor, Problem::NewRecord.at(fde.range.start))?;
+        // The input's CIEs hold the only encodings that its unwinder is known to read.
+        let cie = output.unwind.cie(fde).offset as usize;
+        require(cie < input.unwind.records.len(), Problem::NewCie.at(fde.range.start))?;
         require(
             output.fixed_address || has_movable_table(output, fde),
             Problem::Absolute.at(fde.range.start),
@@ -35,9 +38,8 @@ fn is_movable(field: PointerField) -> bool {
 }
 
 fn has_movable_table(output: &Binary, fde: &Fde) -> bool {
-    fde.exceptions.zip(ExceptionTable::read(output, fde)).is_none_or(|(field, table)| {
-        let pad_base = output.bytes_from(field.target).first().and_then(|&byte| Encoding::new(DwEhPe(byte)));
-        pad_base.is_none_or(Encoding::is_relative) && table.pointers().all(is_movable)
+    ExceptionTable::read(output, fde).is_none_or(|table| {
+        table.format.pad_base.is_none_or(Encoding::is_relative) && table.pointers().all(is_movable)
     })
 }
 

@@ -77,11 +77,7 @@ pub(super) fn decode<'a>(program: &'a Program<'a>, outline: &Outline) -> Result<
             return Err(Pin::OddUnwindEntry);
         }
         let exceptions = match fde {
-            Some(fde) if fde.exceptions.is_some() => {
-                // Each copy repeats the tail, which many functions may share.
-                let is_modest = |table: &ExceptionTable| table.tail.len() <= 4096 + 16 * bytes.len();
-                Some(ExceptionTable::read(binary, fde).filter(is_modest).ok_or(Pin::OddExceptionTable)?)
-            }
+            Some(fde) if fde.exceptions.is_some() => Some(movable_table(binary, fde)?),
             _ => None,
         };
         parts.push(Part {
@@ -105,6 +101,21 @@ pub(super) fn decode<'a>(program: &'a Program<'a>, outline: &Outline) -> Result<
     };
     function.check_unwind_boundaries()?;
     Ok(function)
+}
+
+/// The exception table of `fde`, if a copy can have one that means the same.
+fn movable_table<'a>(binary: &Binary<'a>, fde: &Fde) -> Result<ExceptionTable<'a>, Pin> {
+    let table = ExceptionTable::read(binary, fde).ok_or(Pin::OddExceptionTable)?;
+    // Each copy repeats the tail, which many functions may share.
+    let is_modest = table.tail.len() as u64 <= 4096 + 16 * (fde.range.end - fde.range.start);
+    let mut pads = table.sites.iter().filter_map(|site| site.landing_pad);
+    if !is_modest || (table.format.pad_base.is_none() && pads.any(|pad| !fde.range.contains(&pad))) {
+        return Err(Pin::OddExceptionTable);
+    }
+    if binary.compares_exception_tables(fde) && table.may_catch() {
+        return Err(Pin::ComparedExceptionTable);
+    }
+    Ok(table)
 }
 
 /// glibc's allocator jumps over a `lock` prefix while the process has one thread. The instruction without

@@ -38,6 +38,7 @@ reasons! {
     OverlappingInstructions "overlapping-instructions" "is entered in the middle of an instruction",
     OddUnwindEntry "odd-unwind-entry" "its unwind entry is malformed, overlaps another or reads the program counter",
     OddExceptionTable "odd-exception-table" "its exception table is not understood",
+    ComparedExceptionTable "compared-exception-table" "catches exceptions, and its runtime knows it by its table's address (D)",
     SignalFrame "signal-frame" "returns from signal handlers, and unwinders know it by its bytes",
     UsesReturnAddress "uses-return-address" "computes with the return address of one of its calls",
     PrivateConvention "private-convention" "passes values in the flags across a call",

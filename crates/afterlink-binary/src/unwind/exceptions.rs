@@ -1,4 +1,4 @@
-//! Exception tables in the GCC format, which C, C++ and Rust share.
+//! Exception tables in the GCC format, which the compilers built on GCC and LLVM share.
 //!
 //! ```text
 //! header | call sites | action chains | types, growing downwards | exception specifications
@@ -7,10 +7,9 @@
 //!
 //! Only the call sites name code. The rest has no stated length: it extends as far as they lead.
 
-use std::ops::Range;
-
 use gimli::{DwEhPe, LittleEndian, Reader};
 
+use super::call_sites::{self, CallSite, SiteEncoding};
 use super::{Encoding, Fde, PointerField, Slice};
 use crate::Binary;
 use crate::limits::Budget;
@@ -21,16 +20,18 @@ const MAX_CHAIN: usize = 1024;
 const STEPS_PER_BYTE: usize = 16;
 /// The most bytes of actions and types that one table may have.
 const MAX_TAIL: usize = 1 << 20;
+/// The most zeros between two tables.
+const MAX_PADDING: usize = 3;
 
-/// What happens when an exception passes through a range of code. Outside all ranges, C++ terminates.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CallSite {
-    /// The code.
-    pub range: Range<u64>,
-    /// Where execution resumes; with `None` the exception passes by.
-    pub landing_pad: Option<u64>,
-    /// One more than the offset of the first action; zero for a plain clean-up.
-    pub action: u64,
+/// The choices that a table's header makes. A personality routine may read only what its own compiler writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TableFormat {
+    /// How the base of the landing pads is stored. Without one, they count from the start of the FDE.
+    pub pad_base: Option<Encoding>,
+    /// How types are stored, if there is a table of them.
+    pub types: Option<Encoding>,
+    /// How call sites are stored.
+    pub sites: SiteEncoding,
 }
 
 /// One step of an action chain. A type is the target of its table entry; zero stands for any.
@@ -67,6 +68,11 @@ pub struct TypeTable {
 /// The exception table of one FDE.
 #[derive(Debug)]
 pub struct ExceptionTable<'a> {
+    /// Its encodings.
+    pub format: TableFormat,
+    /// Whether the stated length of its call sites runs on over other tables. The fragments of a function that clang
+    /// has split share their actions in this way.
+    pub runs_on: bool,
     /// The call sites, by rising address.
     pub sites: Vec<CallSite>,
     /// Everything after the call sites that they lead to.
@@ -92,14 +98,16 @@ impl Reach {
 impl<'a> ExceptionTable<'a> {
     /// Reads the table of `fde`. Returns `None` if it has none, or one that is not understood.
     pub fn read(binary: &Binary<'a>, fde: &Fde) -> Option<Self> {
+        // Without a personality routine the data is some runtime's own, as in .NET.
+        binary.unwind.cie(fde).personality?;
         let address = fde.exceptions.filter(|field| !DwEhPe(field.encoding.byte()).is_indirect())?.target;
         let whole = Slice::new(binary.bytes_from(address), LittleEndian);
         let mut reader = whole;
-        let pad_base = match DwEhPe(reader.read_u8().ok()?) {
-            gimli::DW_EH_PE_omit => fde.range.start,
+        let (pad_encoding, pad_base) = match DwEhPe(reader.read_u8().ok()?) {
+            gimli::DW_EH_PE_omit => (None, fde.range.start),
             encoding => {
                 let encoding = Encoding::new(encoding).filter(|_| !encoding.is_indirect())?;
-                encoding.read(reader.split(encoding.size()).ok()?.slice(), address + 1)?
+                (Some(encoding), encoding.read(reader.split(encoding.size()).ok()?.slice(), address + 1)?)
             }
         };
         let type_base = match DwEhPe(reader.read_u8().ok()?) {
@@ -109,21 +117,19 @@ impl<'a> ExceptionTable<'a> {
                 Some((Encoding::new(encoding)?, distance.checked_add(reader.offset_from(whole))?))
             }
         };
-        let site_encoding = DwEhPe(reader.read_u8().ok()?);
+        let format = TableFormat {
+            pad_base: pad_encoding,
+            types: type_base.map(|(encoding, _)| encoding),
+            sites: SiteEncoding::new(DwEhPe(reader.read_u8().ok()?))?,
+        };
         let length = reader.read_uleb128().ok()? as usize;
         let code_size = binary.bytes_in(fde.range.clone())?.len();
-        let mut sites = read_sites(reader.split(length).ok()?, site_encoding, &fde.range, pad_base)?;
-        // The header of the next fragment's table can pass for a call site, but its "pad" and "action" are noise.
-        if whole.first() != Some(&gimli::DW_EH_PE_omit.0) {
-            let actions =
-                type_base.map_or(0, |(_, base)| base.saturating_sub(reader.offset_from(whole))) as u64;
-            let is_real = |site: &&CallSite| {
-                !site.range.is_empty()
-                    && site.action <= actions
-                    && site.landing_pad.is_none_or(|pad| binary.file_offset(pad).is_some())
-            };
-            sites.truncate(sites.iter().take_while(is_real).count());
-        }
+        let first_site = address + reader.offset_from(whole) as u64;
+        let room = binary.unwind.table_after(address).checked_sub(first_site)? as usize;
+        let runs_on = length > room;
+        let own = reader.split(length).ok()?.range_to(..length.min(room));
+        let padding = if runs_on { MAX_PADDING } else { 0 };
+        let sites = call_sites::read(own, padding, format.sites, &fde.range, pad_base)?;
 
         let start = reader.offset_from(whole);
         let types = match type_base {
@@ -131,7 +137,7 @@ impl<'a> ExceptionTable<'a> {
             None => None,
         };
         let tail = &reader.slice()[..reader.len().min(MAX_TAIL)];
-        let mut table = Self { sites, tail, types, tail_address: address + start as u64 };
+        let mut table = Self { format, runs_on, sites, tail, types, tail_address: address + start as u64 };
         let mut reach = Reach { bytes: types.map_or(0, |types| types.base), ..Reach::new(code_size) };
         table.sites.iter().try_for_each(|site| table.walk(site.action, &mut reach).map(drop))?;
         table.tail = tail.get(..reach.bytes)?;
@@ -144,6 +150,12 @@ impl<'a> ExceptionTable<'a> {
     pub fn site_at(&self, address: u64) -> Option<&CallSite> {
         let index = self.sites.partition_point(|site| site.range.end <= address);
         self.sites.get(index).filter(|site| site.range.contains(&address))
+    }
+
+    /// Whether any call site may catch an exception, rather than only clean up.
+    pub fn may_catch(&self) -> bool {
+        let only_cleans_up = |chain: Vec<Action>| chain.iter().all(|action| *action == Action::CleanUp);
+        !self.sites.iter().all(|site| self.actions(site.action).is_some_and(only_cleans_up))
     }
 
     /// The chain that the action of one of this table's call sites names.
@@ -202,42 +214,4 @@ impl<'a> ExceptionTable<'a> {
         reach.bytes = reach.bytes.max(self.tail.len() - reader.len());
         Some(types)
     }
-}
-
-fn read_sites(
-    mut reader: Slice,
-    encoding: DwEhPe,
-    code: &Range<u64>,
-    pad_base: u64,
-) -> Option<Vec<CallSite>> {
-    let number = |reader: &mut Slice| match encoding {
-        gimli::DW_EH_PE_uleb128 => reader.read_uleb128().ok(),
-        gimli::DW_EH_PE_udata4 | gimli::DW_EH_PE_sdata4 => reader.read_u32().ok().map(u64::from),
-        _ => None,
-    };
-    if !reader.is_empty() {
-        number(&mut reader.clone())?;
-    }
-    let next_site = |reader: &mut Slice| {
-        let start = code.start.checked_add(number(reader)?)?;
-        let range = start..start.checked_add(number(reader)?)?;
-        let landing_pad = Some(number(reader)?).filter(|&pad| pad != 0).map(|pad| pad_base.wrapping_add(pad));
-        Some(CallSite { range, landing_pad, action: reader.read_uleb128().ok()? })
-    };
-    // The fragments of a function that clang has split share their actions, so the stated length of each
-    // fragment's call sites runs on over the tables of those that follow.
-    let mut sites: Vec<CallSite> = Vec::new();
-    while let Some(site) = next_site(&mut reader)
-        && site.range.start >= sites.last().map_or(code.start, |last| last.range.end)
-        && site.range.end <= code.end
-    {
-        // Empty sites are legal, but not without end.
-        if sites.len() as u64 > code.end - code.start {
-            return None;
-        }
-        sites.push(site);
-    }
-    // The padding before such a table reads as an empty site with a wild action.
-    sites.retain(|site| !site.range.is_empty());
-    Some(sites)
 }

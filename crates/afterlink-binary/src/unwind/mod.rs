@@ -1,15 +1,18 @@
 //! Unwind tables: the records of `.eh_frame`, the frame rules that they give, and exception tables.
 
+mod call_sites;
 mod exceptions;
 mod pointer;
 mod rules;
+mod runtimes;
 
 use std::ops::Range;
 
 use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, Reader, UnwindSection};
 use object::elf;
 
-pub use self::exceptions::{Action, CallSite, ExceptionTable, TypeTable};
+pub use self::call_sites::{CallSite, SiteEncoding};
+pub use self::exceptions::{Action, ExceptionTable, TableFormat, TypeTable};
 pub use self::pointer::{Encoding, PointerField};
 pub use self::rules::{Cfa, FrameRule, Row, STACK_POINTER, Saved};
 use crate::limits::Budget;
@@ -19,9 +22,6 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// The length and id fields that open each record.
 pub const RECORD_HEADER_SIZE: usize = 8;
-
-/// The longest CIE that is accepted. Its program runs again for each of its FDEs.
-const MAX_CIE_SIZE: usize = 256;
 
 /// A common information entry: what a group of [`Fde`]s shares.
 pub struct Cie<'a> {
@@ -61,6 +61,9 @@ pub struct UnwindTable<'a> {
     pub cies: Vec<Cie<'a>>,
     /// The FDEs, by rising address. Empty and overlapping ones are kept.
     pub fdes: Vec<Fde>,
+    /// Where exception tables start, by rising address.
+    tables: Vec<u64>,
+    evidence: runtimes::Evidence,
 }
 
 impl<'a> UnwindTable<'a> {
@@ -94,6 +97,8 @@ impl<'a> UnwindTable<'a> {
         }
         table.records = &table.records[..end];
         table.fdes.sort_by_key(|fde| (fde.range.start, fde.range.end));
+        table.tables = table.fdes.iter().filter_map(|fde| Some(fde.exceptions?.target)).collect();
+        table.tables.sort_unstable();
         // Records of discarded code are left to overlap at address zero.
         let code =
             binary.code_sections().first().map_or(0, |section| section.header.sh_addr)..binary.contents().end;
@@ -136,7 +141,7 @@ impl<'a> UnwindTable<'a> {
 
     /// Moving the table takes the position of each pointer, which gimli does not report.
     fn read_cie(&self, entry: gimli::CommonInformationEntry<Slice<'a>, usize>) -> Option<Cie<'a>> {
-        let mut reader = self.body(entry.offset()).filter(|body| body.len() <= MAX_CIE_SIZE)?;
+        let mut reader = self.body(entry.offset())?;
         reader.skip(1).ok()?;
         let augmentation = reader.read_null_terminated_slice().ok()?;
         let mut personality = None;
@@ -176,6 +181,11 @@ impl<'a> UnwindTable<'a> {
             cie: index as u32,
             exceptions,
         })
+    }
+
+    /// Where the next exception table after the one at `address` starts.
+    fn table_after(&self, address: u64) -> u64 {
+        self.tables.get(self.tables.partition_point(|&start| start <= address)).copied().unwrap_or(u64::MAX)
     }
 
     /// The CIE that `fde` belongs to.

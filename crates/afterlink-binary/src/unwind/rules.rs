@@ -18,6 +18,8 @@ const MAX_REGISTERS: usize = 40;
 const MAX_EXPRESSION: usize = 64;
 /// The most instructions that may come before a program's first row. That row is looked up for each jump.
 const MAX_PRELUDE: usize = 256;
+/// The longest CIE whose program is run, since that happens again for each of its FDEs. Zig pads with longer ones.
+const MAX_CIE_SIZE: usize = 260;
 /// The most memory that the rows of one FDE may take.
 const MAX_ROW_BYTES: usize = 128 << 20;
 
@@ -117,6 +119,9 @@ impl<'a> UnwindTable<'a> {
     }
 
     fn leading_rows(&self, fde: &Fde, limit: usize) -> Option<Vec<Row<'a>>> {
+        if self.cie(fde).entry.entry_len() > MAX_CIE_SIZE {
+            return None;
+        }
         let (section, bases) = self.section();
         let offset = EhFrameOffset(fde.offset as usize);
         let entry =

@@ -53,16 +53,17 @@ pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Re
         })
     };
 
-    // An offset of zero means no landing pad, so the base lies below all code.
-    let pad_base = link.program.regions.first().map_or(0, |region| region.range.start).saturating_sub(1);
+    // An offset of zero means no landing pad, so a base that is stated lies below all code.
+    let below_code = link.program.regions.first().map_or(0, |region| region.range.start).saturating_sub(1);
     let mut exceptions = Section { address: image.next_address(4), bytes: Vec::new() };
     let mut tables = Vec::new();
-    for (copy, frame, _) in frames() {
+    for (copy, frame, fragment) in frames() {
         let resolve = |target| addresses.resolve(copy, target);
-        let table = frame
-            .handlers
-            .as_ref()
-            .map(|handlers| push_exception_table(&mut exceptions, handlers, pad_base, resolve));
+        let table = frame.handlers.as_ref().map(|handlers| {
+            let start = fragment + u64::from(frame.code.start);
+            let pad_base = if handlers.format.pad_base.is_some() { below_code } else { start };
+            push_exception_table(&mut exceptions, handlers, pad_base, resolve)
+        });
         tables.push(table.transpose()?.unwrap_or(0));
     }
     image.add(map::EXCEPTION_SECTION, 4, &exceptions.bytes);
@@ -113,28 +114,28 @@ fn push_exception_table(
     pad_base: u64,
     resolve: impl Fn(Target) -> u64,
 ) -> Result<u64, Error> {
+    let format = handlers.format;
     let mut sites = Vec::<u8>::new();
     for site in &handlers.sites {
         let pad = site.landing_pad.map_or(0, |pad| resolve(pad).wrapping_sub(pad_base));
-        for number in [site.code.start.into(), site.code.len() as u64, pad, site.action] {
-            sites.extend(Leb128::unsigned(number).bytes());
+        for offset in [site.code.start.into(), site.code.len() as u64, pad] {
+            format.sites.write(&mut sites, offset).ok_or(Error::OutOfReach)?;
         }
+        sites.extend(Leb128::unsigned(site.action).bytes());
     }
     let sites_length = Leb128::unsigned(sites.len() as u64);
 
     let address = section.end();
-    section.bytes.push(Encoding::RELATIVE.byte());
-    section.push_pointer(Encoding::RELATIVE, pad_base)?;
-    match handlers.types {
-        Some(types) => {
-            section.bytes.push(types.encoding.byte());
-            section
-                .bytes
-                .extend(Leb128::unsigned((1 + sites_length.len() + sites.len() + types.base) as u64).bytes());
-        }
-        None => section.bytes.push(gimli::DW_EH_PE_omit.0),
+    section.bytes.push(format.pad_base.map_or(gimli::DW_EH_PE_omit.0, Encoding::byte));
+    if let Some(encoding) = format.pad_base {
+        section.push_pointer(encoding, pad_base)?;
     }
-    section.bytes.push(gimli::DW_EH_PE_uleb128.0);
+    section.bytes.push(format.types.map_or(gimli::DW_EH_PE_omit.0, Encoding::byte));
+    if format.types.is_some() {
+        let distance = 1 + sites_length.len() + sites.len() + handlers.type_base;
+        section.bytes.extend(Leb128::unsigned(distance as u64).bytes());
+    }
+    section.bytes.push(format.sites.byte());
     section.bytes.extend(sites_length.bytes());
     section.bytes.extend(sites);
     let tail = section.bytes.len();

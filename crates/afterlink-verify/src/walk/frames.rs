@@ -19,6 +19,8 @@ struct Record<'a> {
     /// Empty if they cannot be read.
     rows: Vec<Row<'a>>,
     table: Option<ExceptionTable<'a>>,
+    /// Whether the runtime would take a second table for another function's.
+    is_known_by_table: bool,
 }
 
 /// The unwind information of one file, positioned at one address.
@@ -72,7 +74,10 @@ impl<'a> Cursor<'a> {
     fn decode(&mut self, fde: &'a Fde) -> usize {
         *self.indices.entry(fde.offset).or_insert_with(|| {
             let rows = self.binary.unwind.rows(fde).unwrap_or_default();
-            self.records.push(Record { fde, rows, table: ExceptionTable::read(self.binary, fde) });
+            let table = ExceptionTable::read(self.binary, fde);
+            let is_known_by_table =
+                table.as_ref().is_some_and(|it| self.binary.compares_exception_tables(fde) && it.may_catch());
+            self.records.push(Record { fde, rows, table, is_known_by_table });
             self.records.len() - 1
         })
     }
@@ -209,13 +214,12 @@ impl<'a> Frames<'a> {
             return Some(());
         }
         let (new_table, old_table) = (self.new.table()?, self.old.table()?);
+        same(new_table.format == old_table.format && !new_table.runs_on)?;
+        same(!self.old.record()?.is_known_by_table)?;
         let Some((new, old)) = self.new.site.as_ref().zip(self.old.site.as_ref()) else {
             return same(self.new.site.is_none() && self.old.site.is_none());
         };
         same(new_table.actions(new.action)? == old_table.actions(old.action)?)?;
-        let is_indirect =
-            |table: &ExceptionTable| table.types.map(|it| DwEhPe(it.encoding.byte()).is_indirect());
-        same(is_indirect(new_table).zip(is_indirect(old_table)).is_none_or(|(new, old)| new == old))?;
         let Some((pad, old_pad)) = new.landing_pad.zip(old.landing_pad) else {
             return same(new.landing_pad == old.landing_pad);
         };

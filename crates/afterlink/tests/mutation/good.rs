@@ -147,7 +147,7 @@ impl<'a> Good<'a> {
     }
 
     /// The copied calls, without those of probes.
-    fn calls(&self) -> impl Iterator<Item = &Instruction> {
+    pub fn calls(&self) -> impl Iterator<Item = &Instruction> {
         let calls = self.code.iter().filter(|it| it.mnemonic() == Mnemonic::Call);
         calls.filter(|call| !self.calls_runtime(call))
     }
