@@ -9,6 +9,7 @@
 //!    demand, since most functions never run.
 
 mod address_set;
+mod calls;
 pub mod elf;
 mod error;
 pub mod function;

@@ -224,6 +224,19 @@ impl Effect {
         effect
     }
 
+    /// Like [`Self::on_registers`], without the reads of `sbb r, r`, `or r, -1` and `and r, 0`, which set a
+    /// register whatever it held.
+    pub fn on_values(instruction: &Instruction) -> Self {
+        let (effect, register) = (Self::on_registers(instruction), instruction.op0_register());
+        let ignores_value = match instruction.mnemonic() {
+            Mnemonic::Sbb => register == instruction.op1_register(),
+            Mnemonic::Or => instruction.try_immediate(1).is_ok_and(|it| it == u64::MAX),
+            Mnemonic::And => instruction.try_immediate(1).is_ok_and(|it| it == 0),
+            _ => false,
+        };
+        if ignores_value { Self { reads: effect.reads & !mask(register), ..effect } } else { effect }
+    }
+
     /// The effect on status flags.
     #[inline]
     pub fn on_flags(instruction: &Instruction) -> Self {

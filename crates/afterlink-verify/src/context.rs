@@ -1,10 +1,12 @@
 //! What all checks share.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use afterlink_binary::{AddressSet, Binary};
 use iced_x86::{Code, Instruction};
 
+use crate::calls::Callers;
 use crate::decode::Shape;
 use crate::old::Patch;
 use crate::original::Position;
@@ -24,6 +26,8 @@ pub struct Context<'a> {
     /// Where the input's FDEs start.
     pub fde_starts: AddressSet,
     pub twins: Twins,
+    /// Set by the check of the old code.
+    pub callers: OnceLock<Callers>,
     inside_patches: AddressSet,
     old_code: Vec<Range<u64>>,
 }
@@ -42,9 +46,14 @@ impl<'a> Context<'a> {
             pieces,
             fde_starts,
             twins: Twins::default(),
+            callers: OnceLock::new(),
             inside_patches,
             old_code: input.code_sections().iter().map(|section| section.range()).collect(),
         }
+    }
+
+    pub fn callers(&self) -> &Callers {
+        self.callers.get().expect("the old code is checked before the new")
     }
 
     /// Whether `address` lies in a code section of the input.

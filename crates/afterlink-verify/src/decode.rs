@@ -9,6 +9,8 @@ use iced_x86::{
 };
 use object::elf;
 
+use crate::liveness::ALL_FLAGS;
+
 /// Decodes the executable segments of one file.
 pub struct Reader<'a> {
     segments: Vec<(u64, &'a [u8])>,
@@ -86,6 +88,8 @@ pub trait Shape {
     fn compares_with_immediate(&self) -> bool;
     /// The address that it puts in its first operand. Only at a fixed address is an immediate one.
     fn loaded_address(&self, fixed_address: bool) -> Option<u64>;
+    /// Whether it is `sbb r, r`, `or r, -1` or `and r, 0`, which set the 64-bit `register` whatever it held.
+    fn ignores_value_of(&self, register: Register) -> bool;
     /// The addresses of its bytes.
     fn extent(&self) -> Range<u64>;
 }
@@ -166,6 +170,17 @@ impl Shape for Instruction {
         }
     }
 
+    fn ignores_value_of(&self, register: Register) -> bool {
+        let source = (self.op1_register(), self.try_immediate(1).ok());
+        self.op0_register().full_register() == register
+            && match self.mnemonic() {
+                Mnemonic::Sbb => source.0 == self.op0_register(),
+                Mnemonic::Or => source.1 == Some(u64::MAX),
+                Mnemonic::And => source.1 == Some(0),
+                _ => false,
+            }
+    }
+
     #[inline]
     fn extent(&self) -> Range<u64> {
         self.ip()..self.next_ip()
@@ -182,10 +197,43 @@ pub fn is_wide(register: Register) -> bool {
     register.is_gpr32() || register.is_gpr64()
 }
 
+/// Whether the ABI passes arguments in the 64-bit `register`.
+pub fn is_argument(register: Register) -> bool {
+    use Register::*;
+    matches!(register, RDI | RSI | RDX | RCX | R8 | R9)
+}
+
 /// Whether a call keeps the 64-bit `register`.
 pub fn is_callee_saved(register: Register) -> bool {
     use Register::*;
     matches!(register, RBX | RBP | R12 | R13 | R14 | R15)
+}
+
+/// The kernel only saves and restores the flags.
+fn enters_kernel(instruction: &Instruction) -> bool {
+    instruction.code() == Code::Syscall || instruction.flow_control() == FlowControl::Interrupt
+}
+
+/// The flags that `instruction` may read.
+#[inline]
+pub fn flags_read(instruction: &Instruction) -> u32 {
+    if enters_kernel(instruction) { 0 } else { instruction.rflags_read() & ALL_FLAGS }
+}
+
+/// The flags that `instruction` overwrites whatever its operands hold.
+#[inline]
+pub fn flags_written(instruction: &Instruction) -> u32 {
+    use Mnemonic::*;
+    let shifts_by_register =
+        matches!(instruction.mnemonic(), Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd)
+            && instruction.op_kind(instruction.op_count() - 1) == OpKind::Register;
+    let repeats = instruction.is_string_instruction()
+        && (instruction.has_rep_prefix() || instruction.has_repne_prefix());
+    if shifts_by_register || repeats || enters_kernel(instruction) {
+        0
+    } else {
+        instruction.rflags_modified()
+    }
 }
 
 /// How an instruction uses any part of a register.
@@ -220,7 +268,8 @@ impl Usage {
     }
 }
 
-/// Whether `register` may hold another value after `instruction`, or after the call that it makes.
+/// Whether `register` may hold another value after `instruction`, or after the call that it makes if the
+/// callee follows the ABI.
 pub fn clobbers(factory: &mut InstructionInfoFactory, instruction: &Instruction, register: Register) -> bool {
     let is_lost = match instruction.code() {
         Code::Syscall => matches!(register, Register::RAX | Register::RCX | Register::R11),

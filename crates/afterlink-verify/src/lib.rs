@@ -5,6 +5,7 @@
 //! checked on the premise that the claim holds for the pieces that it leads to, which proves it for all of
 //! them by induction. `docs/checker.md` lists what is proved and what is assumed.
 
+mod calls;
 mod context;
 mod decode;
 mod facts;

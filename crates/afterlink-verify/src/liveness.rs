@@ -1,14 +1,11 @@
 //! Whether the original can read the flags, or a register, before it writes them.
 
-use std::collections::VecDeque;
-
 use afterlink_binary::unwind::ExceptionTable;
-use iced_x86::{
-    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register, RflagsBits,
-};
+use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, Register, RflagsBits};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::decode::{Shape, Usage, is_callee_saved};
+use crate::calls::{Callees, Destination, Held, return_address};
+use crate::decode::{Shape, Usage, flags_read, flags_written, is_argument, is_callee_saved};
 use crate::original::Original;
 
 /// The status flags.
@@ -43,12 +40,13 @@ pub struct Liveness {
     /// What long searches found, so that the next one in a giant function stops early.
     settled: FxHashMap<(u64, u32), Flags>,
     pub factory: InstructionInfoFactory,
+    pub callees: Callees,
 }
 
 impl Liveness {
     pub fn new() -> Self {
         let (pending, seen, settled) = Default::default();
-        Self { pending, seen, settled, factory: InstructionInfoFactory::new() }
+        Self { pending, seen, settled, factory: InstructionInfoFactory::new(), callees: Callees::new() }
     }
 
     fn restart(&mut self) {
@@ -68,6 +66,7 @@ impl Liveness {
     pub fn flags(&mut self, original: &mut Original, tables: &KnownTables, start: u64, flags: u32) -> Flags {
         self.restart();
         self.pending.push((start, flags));
+        let (input, callers) = (original.context.input, original.context.callers());
         let mut verdict = Flags::Dead;
         while let Some((mut address, mut flags)) = self.pending.pop() {
             match self.settled.get(&(address, flags)) {
@@ -80,24 +79,33 @@ impl Liveness {
             }
             loop {
                 let instruction = original.code.at(address);
-                if instruction.is_call_like() && instruction.code() != Code::Syscall {
-                    break;
+                if flags_read(&instruction) & flags != 0 || self.seen.len() > MAX_VISITS {
+                    return Flags::Live;
                 }
-                // A system call keeps the flags.
-                if instruction.code() != Code::Syscall {
-                    if instruction.rflags_read() & flags != 0 || self.seen.len() > MAX_VISITS {
-                        return Flags::Live;
-                    }
-                    flags &= !flags_written(&instruction);
-                }
+                flags &= !flags_written(&instruction);
                 if flags == 0 {
                     break;
                 }
-                if let Some(target) = instruction.direct_target() {
-                    if !is_tail_call(original, address, target) {
-                        self.follow(target, flags);
+                if instruction.is_near_call() || instruction.slot().is_some() {
+                    let callee = self.callees.of_call(original, &instruction, Held::Flags(flags));
+                    let is_unknown = || Destination::of(input, &instruction) == Destination::Unknown;
+                    if callee.is_seen() || (callers.pointers_take_flags && is_unknown()) {
+                        return Flags::Live;
                     }
-                } else if instruction.code() == Code::Jmp_rm64 && instruction.slot().is_none() {
+                    if callee.kept != 0
+                        && instruction.is_near_call()
+                        && let Some(next) = return_address(input, &instruction)
+                    {
+                        self.follow(next, callee.kept);
+                    }
+                    break;
+                }
+                if instruction.flow_control() == FlowControl::Return && callers.read_flags_after(address) {
+                    return Flags::Live;
+                }
+                if let Some(target) = instruction.direct_target() {
+                    self.follow(target, flags);
+                } else if instruction.code() == Code::Jmp_rm64 {
                     match tables.get(&address) {
                         Some(targets) => targets.iter().for_each(|&target| self.follow(target, flags)),
                         None => verdict = Flags::DeadUpToUnknownJump,
@@ -119,22 +127,21 @@ impl Liveness {
         verdict
     }
 
-    /// Whether anything that `call` leads to writes `register`. A compiler that can see that nothing does may
-    /// keep a value there.
-    fn may_overwrite(&mut self, original: &mut Original, call: &Instruction, register: Register) -> bool {
-        let Some(callee) = call.direct_target() else { return true };
-        let (mut pending, mut seen) = (VecDeque::from([callee]), FxHashSet::default());
-        while let Some(address) = pending.pop_front().filter(|_| seen.len() < MAX_VISITS) {
-            let instruction = original.code.at(address);
-            if instruction.code() == Code::Call_rm64
-                || instruction.slot().is_some()
-                || Usage::of(&mut self.factory, &instruction, register).may_write
-                || (instruction.code() == Code::Syscall && register == Register::RAX)
-            {
-                return true;
+    /// Whether a direct caller may read `register` after the return at `address`, or hands it on to one that does.
+    fn is_read_by_callers(&mut self, original: &mut Original, address: u64, register: Register) -> bool {
+        let callers = original.context.callers();
+        let mut pending: Vec<u64> = callers.return_addresses(original, address).collect();
+        let mut seen = FxHashSet::default();
+        while let Some(next) = pending.pop() {
+            if seen.insert(next) {
+                let caller = self.callees.at(original, next, Held::Register(register));
+                if caller.is_read {
+                    return true;
+                }
+                if caller.kept != 0 {
+                    pending.extend(callers.return_addresses(original, next));
+                }
             }
-            let next = Some(instruction.next_ip()).filter(|_| !instruction.is_final());
-            pending.extend(next.into_iter().chain(instruction.direct_target()).filter(|&it| seen.insert(it)));
         }
         false
     }
@@ -142,7 +149,6 @@ impl Liveness {
     /// Whether every path from `starts` writes some part of the 64-bit `register` before it reads any.
     pub fn is_register_dead(&mut self, original: &mut Original, starts: &[u64], register: Register) -> bool {
         use Register::*;
-        let is_argument = matches!(register, RDI | RSI | RDX | RCX | R8 | R9);
         self.restart();
         starts.iter().for_each(|&start| self.follow(start, 0));
         while let Some((mut address, _)) = self.pending.pop() {
@@ -153,8 +159,12 @@ impl Liveness {
                     _ if instruction.code() == Code::Syscall => {
                         matches!(register, RAX | RDI | RSI | RDX | R10 | R8 | R9)
                     }
-                    FlowControl::Return => matches!(register, RAX | RDX),
-                    _ => is_argument && (instruction.is_call_like() || instruction.slot().is_some()),
+                    FlowControl::Return => {
+                        matches!(register, RAX | RDX) || self.is_read_by_callers(original, address, register)
+                    }
+                    _ => {
+                        is_argument(register) && (instruction.is_call_like() || instruction.slot().is_some())
+                    }
                 };
                 if usage.may_read || passed_on || self.seen.len() > MAX_VISITS {
                     return false;
@@ -162,16 +172,20 @@ impl Liveness {
                 if usage.always_writes {
                     break;
                 }
-                if instruction.is_near_call() {
-                    if is_callee_saved(register) || !self.may_overwrite(original, &instruction, register) {
-                        after_call(original, &instruction).for_each(|next| self.follow(next, 0));
+                if instruction.is_near_call() || instruction.slot().is_some() {
+                    let callee = self.callees.of_call(original, &instruction, Held::Register(register));
+                    if callee.is_read {
+                        return false;
+                    }
+                    // A caller that reads another register relies on the callee to keep or set it.
+                    if instruction.is_near_call() && (register != RAX || callee.kept != 0) {
+                        let pad = landing_pad(original, &instruction).filter(|_| is_callee_saved(register));
+                        let next = return_address(original.context.input, &instruction);
+                        pad.into_iter().chain(next).for_each(|next| self.follow(next, 0));
                     }
                     break;
                 }
-                // Following an argument into a tail-called function is exact, and so no less safe.
-                if let Some(target) = instruction.direct_target()
-                    && (is_argument || !is_tail_call(original, address, target))
-                {
+                if let Some(target) = instruction.direct_target() {
                     self.follow(target, 0);
                 }
                 if instruction.is_final() {
@@ -184,32 +198,7 @@ impl Liveness {
     }
 }
 
-/// The flags that `instruction` overwrites whatever its operands hold.
-fn flags_written(instruction: &Instruction) -> u32 {
-    use Mnemonic::*;
-    let shifts_by_register =
-        matches!(instruction.mnemonic(), Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd)
-            && instruction.op_kind(instruction.op_count() - 1) == OpKind::Register;
-    let repeats = instruction.is_string_instruction()
-        && (instruction.has_rep_prefix() || instruction.has_repne_prefix());
-    if shifts_by_register || repeats { 0 } else { instruction.rflags_modified() }
-}
-
-/// Whether a jump at `site` leaves for the frameless start of another FDE.
-fn is_tail_call(original: &Original, site: u64, target: u64) -> bool {
-    let unwind = &original.context.input.unwind;
-    original.context.fde_starts.contains(target)
-        && unwind.fde_at(target).is_some_and(|fde| {
-            !fde.range.contains(&site) && unwind.first_rule(fde).is_some_and(|rule| rule.is_frameless())
-        })
-}
-
-/// Where the caller goes on after `call`: its landing pad, and the next instruction unless the FDE ends.
-fn after_call(original: &Original, call: &Instruction) -> impl Iterator<Item = u64> + use<> {
+fn landing_pad(original: &Original, call: &Instruction) -> Option<u64> {
     let input = original.context.input;
-    let fde = input.unwind.fde_at(call.ip());
-    let table = fde.and_then(|fde| ExceptionTable::read(input, fde));
-    let pad = table.and_then(|table| table.site_at(call.next_ip() - 1)?.landing_pad);
-    let next = Some(call.next_ip()).filter(|next| fde.is_none_or(|fde| fde.range.contains(next)));
-    pad.into_iter().chain(next)
+    ExceptionTable::read(input, input.unwind.fde_at(call.ip())?)?.site_at(call.next_ip() - 1)?.landing_pad
 }

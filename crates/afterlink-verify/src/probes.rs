@@ -12,7 +12,7 @@ use crate::decode::{Reader, Shape};
 
 /// The bytes below the stack pointer that a function may use.
 pub const RED_ZONE: i64 = 128;
-const MAX_STEPS: usize = 7;
+const MAX_STEPS: usize = 8;
 
 /// The parts of an instrumented file that probes may touch.
 pub struct ProbeSections {
@@ -76,11 +76,24 @@ impl ProbeSections {
         let effect = match first.code() {
             Code::Inc_rm64 if self.counter(first).is_some() => Effect::ClobbersFlags,
             Code::Lea_r64_m if adds(first, Register::RSP, -RED_ZONE) => Effect::None,
+            Code::Push_rm64 if first.op0_kind() == OpKind::Memory => return self.after_trial(code, first),
             _ => return None,
         };
         let mut probe = Probe { effect, end: 0, steps: Default::default(), length: 0 };
         probe.push(first, 0);
         (first.code() == Code::Inc_rm64 || self.below_red_zone(code, &mut probe)).then_some(probe)
+    }
+
+    /// Matches a probe that reads its operand once before it lowers the stack pointer, so that a fault there can
+    /// be thrown to a landing pad.
+    fn after_trial(&self, code: &mut Reader, trial: &Instruction) -> Option<Probe> {
+        let mut probe = Probe { effect: Effect::None, end: 0, steps: Default::default(), length: 0 };
+        probe.push(trial, 0);
+        let matches = adds(&probe.take(code, 8), Register::RSP, 8 - RED_ZONE)
+            && self.below_red_zone(code, &mut probe)
+            && trial.memory_base() != Register::RSP
+            && matches!(&probe.effect, Effect::Reads(push) if push.has_operand_of(0, trial));
+        matches.then_some(probe)
     }
 
     /// Matches the rest of a probe that has stepped over the red zone.

@@ -4,6 +4,7 @@ use iced_x86::Register;
 use rustc_hash::FxHashMap;
 
 use super::{BlockId, Function, Table};
+use crate::Program;
 use crate::x86::{self, Control, Effect, Instruction, Mask};
 
 /// The address in each general register; zero if it is unknown.
@@ -29,13 +30,19 @@ impl Registers {
         state.replace(met) != Some(met)
     }
 
-    fn step(&mut self, instruction: &Instruction, fixed_address: bool) {
+    fn step(&mut self, instruction: &Instruction, program: &Program) {
+        let fixed_address = program.binary.fixed_address;
         let moved = || x86::register_move(instruction).map(|(to, from)| (to, self.0[from.number()]));
         if let Some((register, value)) = x86::loaded_address(instruction, fixed_address).or_else(moved) {
             self.0[register.number()] = value;
         } else if *self != Self::default() {
-            let clobbered = if Control::of(instruction).is_call() { !x86::CALLEE_SAVED } else { 0 };
-            self.forget(Effect::on_registers(instruction).writes | clobbered);
+            self.forget(Effect::on_registers(instruction).writes);
+            if Control::of(instruction).is_call() {
+                self.forget(!x86::CALLEE_SAVED);
+                if *self != Self::default() {
+                    self.forget(program.crossing_registers.changed_by(program, instruction));
+                }
+            }
         }
     }
 
@@ -75,14 +82,13 @@ impl Bases {
         open_tables: impl Iterator<Item = &'t Table>,
         table_of: impl Fn(BlockId, Option<u64>) -> Option<&'t Table>,
     ) -> Self {
-        let fixed_address = function.program.binary.fixed_address;
         let mut bases = FxHashMap::default();
         let mut all_local = true;
         for &(block, load) in loads {
             let mut registers = Registers::default();
             let before =
                 &function.instructions[function.block(block).instructions.start as usize..load as usize];
-            before.iter().for_each(|instruction| registers.step(instruction, fixed_address));
+            before.iter().for_each(|instruction| registers.step(instruction, function.program));
             let load = &function.instructions[load as usize];
             bases.insert(block, registers.base_of(load));
             all_local &= load.memory_base() == Register::None || registers.base_of(load).is_some();
@@ -113,7 +119,7 @@ impl Bases {
                     restored.forget(!x86::CALLEE_SAVED);
                     work.arrive(pad, &restored);
                 }
-                registers.step(instruction, fixed_address);
+                registers.step(instruction, function.program);
             }
             if let Some(table) = load.and_then(|_| table_of(id, bases[&id])) {
                 if registers.meet_into(sent.entry(table.address).or_default()) {

@@ -11,16 +11,20 @@
 //! can lead back to the copy. Such jumps share the open junction.
 
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use rustc_hash::FxHashMap;
 
 use super::bases::Bases;
 use super::tables::Labels;
 use super::{Block, BlockId, End, Function, Liveness, Table, TableKind};
+use crate::calls::{Search, Subject};
 use crate::x86::{self, Control, Effect, Mask};
 
 /// After this many rounds that each open more tables, all are opened.
 const MAX_ROUNDS: usize = 8;
 /// The most entries, summed over the jumps of a function, that get private forms. The checker reads them all.
 const MAX_PRIVATE_ENTRIES: usize = 1 << 22;
+/// How many instructions of a callee are read to see whether it uses the target of a jump.
+const HELPER_LOOK_AHEAD: usize = 16;
 
 /// An indirect jump within a function.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,6 +87,31 @@ pub(super) fn resolve(function: &mut Function, labels: &Labels) {
             return;
         }
         open = now_open;
+    }
+}
+
+impl Function<'_> {
+    /// Whether `block` ends in an indirect jump that is not tied to one table.
+    pub(super) fn jumps_openly(&self, block: &Block) -> bool {
+        match &block.end {
+            End::Dispatch(dispatch) => Some(dispatch.junction) == self.open_junction,
+            End::Exit => self.body(block).last().is_some_and(x86::may_dispatch),
+            _ => false,
+        }
+    }
+
+    /// The blocks of code that no edge leads to, but such a jump may.
+    pub(super) fn unexplained_blocks(&self) -> impl Iterator<Item = &Block> {
+        let mut is_reached = vec![false; self.blocks.len()];
+        let entries = self.entries.iter().map(|entry| entry.block);
+        for block in self.blocks.iter().flat_map(Block::successors).chain(entries) {
+            is_reached[block as usize] = true;
+        }
+        self.blocks
+            .iter()
+            .zip(is_reached)
+            .filter(|(block, is_reached)| block.is_code() && !is_reached)
+            .map(|it| it.0)
     }
 }
 
@@ -198,10 +227,9 @@ fn link(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open:
 fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open: &mut [bool]) {
     let binary = function.program.binary;
     let (mut flags, mut values, mut operands) = (None, None, None);
-    let sum_of = |function: &Function, jump: &Jump| {
-        function.body(function.block(jump.block)).last().map_or(0, |it| x86::mask(it.op0_register()))
-    };
-    let sums = jumps.iter().fold(0, |set, jump| set | sum_of(function, jump));
+    let holders = jumps.iter().fold(0, |set, jump| set | holders_of(function, jump));
+    let mut search = Search::new(function.program, Subject::Registers, HELPER_LOOK_AHEAD);
+    let mut passed_to_helpers = FxHashMap::default();
     for (jump, table) in jumps.iter().zip(tables) {
         let (Some(index), Some((load, kind))) = (*table, jump.load) else { continue };
         let (table, instruction) = (&function.tables[index], &function.instructions[load as usize]);
@@ -213,15 +241,19 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
                 // Hand-written code may go on to compute another label from the sum.
                 (TableKind::Relative, _) => {
                     let used = operands
-                        .get_or_insert_with(|| Liveness::of_operands(function, sums))
+                        .get_or_insert_with(|| Liveness::of_operands(function, holders))
                         .at_start(dispatch.junction);
-                    used & sum_of(function, jump) == 0 && binary.relocations_in(bytes).is_empty()
+                    let own = holders_of(function, jump);
+                    let passed = *passed_to_helpers
+                        .entry((dispatch.junction, own))
+                        .or_insert_with(|| read_by_helpers(function, &mut search, dispatch.junction, own));
+                    (used | passed) & own == 0 && binary.relocations_in(bytes).is_empty()
                 }
                 (TableKind::Absolute, Mnemonic::Jmp) => binary.fixed_address,
                 // A label is a value that the program can see. The copy's must not stand in for it.
                 (TableKind::Absolute, _) => {
                     let seen = values
-                        .get_or_insert_with(|| Liveness::of_values(function, sums))
+                        .get_or_insert_with(|| Liveness::of_values(function, holders))
                         .at_start(dispatch.junction);
                     (seen | x86::CALLEE_SAVED) & x86::mask(instruction.op0_register()) == 0
                         && (binary.fixed_address || instruction.memory_displacement64() == 0)
@@ -245,6 +277,34 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
             dispatch.private = Some(PrivateForm { table: index as u32, load, is_bounded });
         }
     }
+}
+
+/// The registers that a private table leaves with other values: that of the jump, and that of the entry if
+/// nothing overwrites it.
+fn holders_of(function: &Function, jump: &Jump) -> Mask {
+    let block = function.block(jump.block);
+    let target = function.body(block).last().map_or(0, |it| x86::mask(it.op0_register()));
+    let Some((load, TableKind::Relative)) = jump.load else { return target };
+    target | x86::mask(function.instructions[load as usize].op0_register())
+}
+
+/// Those of `set` that a case of `junction` passes to the first function that it calls, and that this reads at once.
+fn read_by_helpers(function: &Function, search: &mut Search, junction: BlockId, set: Mask) -> Mask {
+    let mut read = 0;
+    for case in function.block(junction).successors() {
+        let mut intact = set;
+        for instruction in function.body(function.block(case)) {
+            if let Control::Call(helper) = Control::of(instruction) {
+                read |= search.in_callee(helper, intact).read;
+                break;
+            }
+            intact &= !Effect::on_registers(instruction).writes;
+            if intact == 0 {
+                break;
+            }
+        }
+    }
+    read
 }
 
 /// Whether flags are live where a private table changes them: at the guard before `load`, or at the sum of

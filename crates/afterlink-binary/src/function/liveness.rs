@@ -1,72 +1,112 @@
 //! Which flags or registers hold a value that may still be read.
 
-use iced_x86::Mnemonic;
+use std::cell::RefCell;
 
-use super::{BlockId, End, Function};
+use iced_x86::{Mnemonic, Register};
+
+use super::{Block, BlockId, End, Function};
+use crate::Program;
+use crate::calls::{self, Callee, Search, Subject};
 use crate::x86::{self, Control, Effect, Instruction, Mask};
 
 /// How many instructions of other functions are read to see what a jump to them needs.
 const LOOK_AHEAD: usize = 96;
-/// How many are read to see what a callee overwrites.
-const CALLEE_LOOK_AHEAD: usize = 512;
+/// How many are read to see what a callee does with a register.
+const CALLEE_LOOK_AHEAD: usize = 4096;
 
 /// The live set at the start of each block.
 pub struct Liveness {
     live_in: Vec<Mask>,
+    /// What is live at the end of each block for the sake of code that is not among its successors.
+    beyond: Vec<Mask>,
 }
 
 impl Liveness {
-    /// Status flags. By the calling convention, none is live across a call, a return or an indirect tail call.
+    /// Status flags, those that callees and callers read included.
     pub fn of_flags(function: &Function) -> Self {
-        Self::solve(function, x86::STATUS_FLAGS, 0, &flag_effect)
+        let program = function.program;
+        let effect = |instruction: &Instruction| flag_effect(program, instruction);
+        let returned = program.crossing_flags.read_by_callers(program, function.address());
+        let passed = program.crossing_flags.read_through_pointers;
+        // The carry of an unrolled addition crosses a jump into its middle.
+        let mut at_labels = if function.computes_with_labels { x86::STATUS_FLAGS } else { 0 };
+        if function.blocks.iter().any(|block| function.jumps_openly(block)) {
+            for label in function.unexplained_blocks() {
+                at_labels |= live_outside(function, label.address, x86::STATUS_FLAGS, passed, &effect);
+            }
+        }
+        let leaving = |block: &Block| match block.end {
+            _ if function.jumps_openly(block) => returned | passed | at_labels,
+            End::Exit => returned,
+            _ => 0,
+        };
+        Self::solve(function, x86::STATUS_FLAGS, passed, &effect, &leaving)
     }
 
-    /// Those of the caller-saved registers in `set` whose whole value may be seen, going by the calling
-    /// convention. That is too weak a reason to overwrite one, so this must not pick scratch registers.
+    /// Those of the caller-saved registers in `set` whose whole value may be seen. Where a callee or a caller is
+    /// not known this goes by the calling convention, so it must not pick scratch registers.
     pub(super) fn of_values(function: &Function, set: Mask) -> Self {
-        Self::solve(function, set & !x86::CALLEE_SAVED, x86::ARGUMENTS, &|instruction| {
+        let (program, set) = (function.program, set & !x86::CALLEE_SAVED);
+        let search = RefCell::new(Search::new(program, Subject::Registers, CALLEE_LOOK_AHEAD));
+        let results = match set & !x86::RESULTS {
+            0 => x86::RESULTS,
+            others => {
+                x86::RESULTS | program.crossing_registers.read_by_callers(program, function.address(), others)
+            }
+        };
+        let effect = |instruction: &Instruction| {
             let mut effect = Effect::on_registers(instruction);
             match Control::of(instruction) {
-                control if control.is_call() => {
-                    effect.reads |= x86::ARGUMENTS;
-                    effect.always_writes =
-                        x86::ARGUMENTS | clobbered_by(function, instruction, set & !x86::ARGUMENTS);
+                Control::Call(_) | Control::IndirectCall | Control::IndirectJump => {
+                    let callee = callee_effect(program, &mut search.borrow_mut(), instruction, set);
+                    effect.reads |= callee.reads;
+                    effect.always_writes = callee.always_writes;
                 }
-                Control::Return => effect.reads |= x86::RESULTS,
+                Control::Return => effect.reads |= results,
                 _ => {}
             }
             effect
-        })
+        };
+        let leaving = |block: &Block| match function.body(block).last().map(Control::of) {
+            Some(Control::IndirectJump) if block.end == End::Exit => x86::ARGUMENTS,
+            _ => 0,
+        };
+        Self::solve(function, set, x86::ARGUMENTS, &effect, &leaving)
     }
 
     /// Those of the registers in `set` that an instruction computes with, other than to jump.
     ///
     /// Compilers push a dead register to align the stack, and leave one in place across a call or a return.
     pub(super) fn of_operands(function: &Function, set: Mask) -> Self {
-        Self::solve(function, set, 0, &|instruction| {
-            let effect = Effect::on_registers(instruction);
+        let effect = |instruction: &Instruction| {
+            let effect = Effect::on_values(instruction);
             match Control::of(instruction) {
                 control if control.is_call() => Effect { always_writes: !x86::CALLEE_SAVED, ..effect },
                 Control::IndirectJump if instruction.op0_register().is_gpr() => Effect::default(),
-                // `sbb r, r` and `or r, -1` set a register whatever it held.
-                _ => match instruction.mnemonic() {
-                    Mnemonic::Push | Mnemonic::Syscall => Effect { reads: 0, ..effect },
-                    Mnemonic::Sbb | Mnemonic::Or | Mnemonic::And => {
-                        Effect { reads: effect.reads & !effect.always_writes, ..effect }
-                    }
-                    _ => effect,
-                },
+                _ if matches!(instruction.mnemonic(), Mnemonic::Push | Mnemonic::Syscall) => {
+                    Effect { reads: 0, ..effect }
+                }
+                _ => effect,
             }
-        })
+        };
+        Self::solve(function, set, 0, &effect, &|_| 0)
     }
 
+    /// `leaving` gives what is live after a block besides what its successors need, and `at_tail_call` what is
+    /// at an indirect jump of another function.
     fn solve(
         function: &Function,
         all: Mask,
         at_tail_call: Mask,
         effect: &dyn Fn(&Instruction) -> Effect,
+        leaving: &dyn Fn(&Block) -> Mask,
     ) -> Self {
-        let summaries = function.blocks.iter().map(|block| {
+        let beyond = function.blocks.iter().map(|block| {
+            let outside = |address| live_outside(function, address, all, at_tail_call, effect);
+            leaving(block) | unlisted_successor(function, block).map_or(0, outside)
+        });
+        let beyond: Vec<Mask> = beyond.collect();
+        let summaries = function.blocks.iter().zip(&beyond).map(|(block, beyond)| {
             let (mut reads, mut writes) = (0, 0);
             for instruction in function.body(block) {
                 let effect = effect(instruction);
@@ -76,14 +116,7 @@ impl Liveness {
                     break;
                 }
             }
-            let leaving = match block.end {
-                End::Outside => live_outside(function, block.address, all, at_tail_call, effect),
-                End::Exit if function.body(block).last().map(Control::of) == Some(Control::IndirectJump) => {
-                    at_tail_call
-                }
-                _ => 0,
-            };
-            ((reads | leaving & !writes) & all, writes)
+            ((reads | beyond & !writes) & all, writes)
         });
         let (mut live_in, writes): (Vec<Mask>, Vec<Mask>) = summaries.unzip();
 
@@ -101,7 +134,7 @@ impl Liveness {
                 }
             }
         }
-        Self { live_in }
+        Self { live_in, beyond }
     }
 
     /// What is live at the start of `block`.
@@ -111,10 +144,29 @@ impl Liveness {
 
     /// For flags: those that are live before the instruction with index `instruction`, which lies in `block`.
     pub fn before(&self, function: &Function, block: BlockId, instruction: u32) -> Mask {
-        let block = function.block(block);
-        let at_end = block.successors().fold(0, |live, next| live | self.at_start(next));
+        let (beyond, block) = (self.beyond[block as usize], function.block(block));
+        let at_end = block.successors().fold(beyond, |live, next| live | self.at_start(next));
         let rest = &function.instructions[instruction as usize..block.instructions.end as usize];
-        rest.iter().map(flag_effect).rfold(at_end, |live, effect| live & !effect.always_writes | effect.reads)
+        let effects = rest.iter().map(|it| flag_effect(function.program, it));
+        effects.rfold(at_end, |live, effect| live & !effect.always_writes | effect.reads)
+    }
+}
+
+/// Where control may go from `block` with no edge: to another function, on after a call that only seemed not to
+/// return, or on after a trap that a signal handler has dealt with.
+fn unlisted_successor(function: &Function, block: &Block) -> Option<u64> {
+    match (&block.end, function.body(block).last()) {
+        (End::Outside, _) => Some(block.address),
+        (End::Abort, Some(call)) => calls::sequel(function.program.binary, call),
+        (End::Exit, Some(trap)) if Control::of(trap) == Control::Trap => {
+            // Compilers put any block after a trap. It is the sequel if nothing leads there, or a branch round the trap.
+            let next = function.block_at(trap.next_ip())?;
+            let before =
+                function.block_containing(block.address.wrapping_sub(1)).map(|it| &function.block(it).end);
+            let is_skipped = matches!(before, Some(&End::Branch { taken, .. }) if taken == next);
+            (is_skipped || !function.block(next).is_target).then_some(trap.next_ip())
+        }
+        _ => None,
     }
 }
 
@@ -136,7 +188,12 @@ fn live_outside(
             live |= effect.reads & open;
             (open, budget) = (open & !effect.always_writes, left);
             match Control::of(&instruction) {
-                Control::Next | Control::Call(_) | Control::IndirectCall => {}
+                Control::Next => {}
+                Control::Call(_) | Control::IndirectCall => {
+                    if open != 0 && calls::sequel(function.program.binary, &instruction).is_none() {
+                        open = 0;
+                    }
+                }
                 Control::Branch(target) => paths.push((target, open)),
                 Control::Jump(target) => paths.push((target, std::mem::take(&mut open))),
                 Control::IndirectJump => live |= at_tail_call & std::mem::take(&mut open),
@@ -149,43 +206,39 @@ fn live_outside(
     live
 }
 
-fn flag_effect(instruction: &Instruction) -> Effect {
-    let effect = Effect::on_flags(instruction);
-    if Control::of(instruction).is_call() {
-        Effect { always_writes: x86::STATUS_FLAGS, ..effect }
-    } else {
-        effect
-    }
+/// A callee is not taken to overwrite the flags. Code that reads them after a call either relies on that, or
+/// takes them as a result.
+fn flag_effect(program: &Program, instruction: &Instruction) -> Effect {
+    let reads = match Control::of(instruction) {
+        Control::IndirectJump if x86::may_dispatch(instruction) => 0,
+        Control::Call(_) | Control::IndirectCall | Control::IndirectJump => {
+            program.crossing_flags.read_by_callee(program, instruction)
+        }
+        Control::Return => program.crossing_flags.read_by_callers(program, instruction.ip()),
+        _ => return Effect::on_flags(instruction),
+    };
+    Effect { reads, ..Effect::default() }
 }
 
-/// Those of `set` that `call` is seen to overwrite on some path. GCC keeps values in the others, if it knows
-/// the callee.
-fn clobbered_by(function: &Function, call: &Instruction, set: Mask) -> Mask {
-    let (mut clobbered, mut budget) = (0, CALLEE_LOOK_AHEAD);
-    let mut starts: Vec<u64> = match Control::of(call) {
-        Control::Call(callee) => vec![callee],
-        _ => return set,
-    };
-    let mut next = 0;
-    while let Some(&start) = starts.get(next) {
-        next += 1;
-        for instruction in x86::instructions_at(function.program.binary, start).take(budget) {
-            let control = Control::of(&instruction);
-            clobbered |= Effect::on_registers(&instruction).writes;
-            budget -= 1;
-            match control {
-                _ if clobbered & set == set => return set,
-                Control::IndirectCall => return set,
-                Control::IndirectJump if x86::branch_slot(&instruction).is_some() => return set,
-                Control::Call(to) | Control::Jump(to) | Control::Branch(to) if !starts.contains(&to) => {
-                    starts.push(to)
-                }
-                _ => {}
-            }
-            if !control.continues() {
-                break;
+/// What the function that `branch` calls, or jumps to, does with the registers in `set`.
+///
+/// Code that reads `r10` or `r11` after a call knows that the callee keeps or sets it. For `rax` that shows
+/// nothing, so a callee that cannot be seen is taken to return a value.
+fn callee_effect(program: &Program, search: &mut Search, branch: &Instruction, set: Mask) -> Effect {
+    let mut effect = Effect::default();
+    if Control::of(branch).is_call() {
+        effect.reads = x86::ARGUMENTS;
+        effect.always_writes = x86::mask(Register::RAX);
+    }
+    if let Callee::Local(callee) = Callee::of(program.binary, branch) {
+        // One at a time, since a register that is seldom written can use up the allowance.
+        for register in [Register::RAX, Register::R10, Register::R11].map(x86::mask) {
+            if register & set != 0 {
+                let fate = search.in_callee(callee, register);
+                effect.reads |= fate.may_be_read();
+                effect.always_writes &= !fate.returned;
             }
         }
     }
-    clobbered & set
+    effect
 }

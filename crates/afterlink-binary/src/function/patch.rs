@@ -12,6 +12,10 @@ impl Function<'_> {
         let part = &self.parts[block.part as usize];
         let rest = &self.instructions[block.instructions.start as usize..part.instructions.end as usize];
         let rest = &rest[usize::from(x86::is_landing_marker(rest.first()?))..];
+        // Two labels in a row. Control runs on into the second, which has its own patch.
+        if x86::is_landing_marker(rest.first()?) {
+            return None;
+        }
         let (site, end) = (rest.first()?.ip(), rest.first()?.ip() + JUMP_SIZE);
         let covered = &rest[..rest.iter().take_while(|instruction| instruction.ip() < end).count()];
 

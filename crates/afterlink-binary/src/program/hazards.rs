@@ -61,13 +61,6 @@ pub(super) fn pin_regions(
         }
     }
 
-    // Flags read after a call come from the callee, unless it never returns and a label follows.
-    for &(site, callee) in &found.calls_before_flag_reads {
-        if regions::containing(regions, callee).is_some_and(|it| found.facts[it].last_return >= callee) {
-            ranges.extend([site, callee].map(|address| at(address, Pin::PrivateConvention)));
-        }
-    }
-
     let site_lists =
         ["__patchable_function_entries", "__mcount_loc"].map(|name| binary.section(name).map(Section::range));
     for (index, &Pointer { site, target, .. }) in pointers.iter().enumerate() {

@@ -24,6 +24,7 @@ pub use self::outlines::Outline;
 pub use self::pin::Pin;
 pub use self::regions::Region;
 use self::scan::{Findings, Scanner};
+use crate::calls::{CrossingFlags, CrossingRegisters};
 use crate::{AddressSet, Binary, x86};
 
 /// A direct call, or a direct jump that leaves its region.
@@ -130,6 +131,8 @@ pub struct Program<'a> {
     /// Data that instructions name. A table ends where the next such address is.
     pub(crate) data_references: AddressSet,
     pub(crate) probes: AddressSet,
+    pub(crate) crossing_flags: CrossingFlags,
+    pub(crate) crossing_registers: CrossingRegisters,
     owners: Vec<u32>,
     behaviours: FxHashMap<u64, Behaviour>,
 }
@@ -208,7 +211,7 @@ impl<'a> Program<'a> {
         let Findings { branches, uses_gs, uses_got_offsets, .. } = found;
         let imports = |(&slot, &behaviour)| behaviour == Behaviour::SetsSegment && !code.contains(slot);
         let uses_gs = uses_gs || behaviours.iter().any(imports);
-        Self {
+        let mut program = Self {
             binary,
             regions,
             outlines,
@@ -219,9 +222,15 @@ impl<'a> Program<'a> {
             targets,
             data_references,
             probes,
+            crossing_flags: CrossingFlags::default(),
+            crossing_registers: CrossingRegisters::default(),
             owners,
             behaviours,
-        }
+        };
+        let in_code = found.code_addresses.iter().chain(&found.code_guesses).map(|it| it.target);
+        let pointed_to = in_code.chain(pointers.iter().map(|it| it.target));
+        program.crossing_flags = CrossingFlags::find(&program, &found.calls_before_flag_reads, pointed_to);
+        program
     }
 
     /// The index of the function that holds `address`.
@@ -247,6 +256,11 @@ impl<'a> Program<'a> {
     /// The function that a call or jump through a slot reaches for the whole run, if that is certain.
     pub fn constant_callee(&self, branch: &x86::Instruction) -> Option<u64> {
         self.binary.constant_pointer(x86::branch_slot(branch)?).filter(|&callee| self.code.contains(callee))
+    }
+
+    /// Whether the function at `entry` reads flags that its caller has set.
+    pub fn takes_flags(&self, entry: u64) -> bool {
+        self.crossing_flags.read_at(entry) != 0
     }
 
     /// Whether `address` is in a linker stub.

@@ -41,7 +41,6 @@ reasons! {
     ComparedExceptionTable "compared-exception-table" "catches exceptions, and its runtime knows it by its table's address (D)",
     SignalFrame "signal-frame" "returns from signal handlers, and unwinders know it by its bytes",
     UsesReturnAddress "uses-return-address" "computes with the return address of one of its calls",
-    PrivateConvention "private-convention" "passes values in the flags across a call",
     ReadAsData "read-as-data" "the program reads its bytes or computes with its address",
     InteriorAddress "interior-address" "an address inside it, or its end, is taken for more than a jump",
     SectionBounds "section-bounds" "the program uses the bounds of its section",

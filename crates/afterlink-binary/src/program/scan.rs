@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, Register};
+use iced_x86::{Code, Instruction, Mnemonic, Register};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -12,7 +12,8 @@ use super::regions::Region;
 use super::self_reading::Tracker;
 use super::sweep::Sweep;
 use super::{DirectBranch, Pin};
-use crate::x86::{self, Control, Effect};
+use crate::calls::CallWatcher;
+use crate::x86::{self, Control};
 use crate::{AddressSet, Binary};
 
 /// Regions per task: enough to make the per-task lists cheap.
@@ -31,8 +32,6 @@ pub(super) struct Facts {
     pub pin: Option<Pin>,
     /// Control may leave by a return, an indirect jump or the end of the region.
     pub leaves: bool,
-    /// The address of its last return instruction; zero if it has none.
-    pub last_return: u64,
     pub has_indirect_jump: bool,
     pub has_system_call: bool,
     /// Its first instructions fetch the return address, for the caller to compute with.
@@ -60,8 +59,8 @@ pub(super) struct Findings {
     pub table_guesses: Vec<Reference>,
     /// Code that the program treats as data.
     pub pinned_ranges: Vec<(Range<u64>, Pin)>,
-    /// Each instruction that reads the flags that a direct call has left, and the callee.
-    pub calls_before_flag_reads: Vec<(u64, u64)>,
+    /// The calls whose flags may be read.
+    pub calls_before_flag_reads: Vec<u64>,
     pub uses_gs: bool,
     pub uses_got_offsets: bool,
 }
@@ -107,26 +106,11 @@ impl Scanner<'_> {
         let mut decoder = Sweep::new(self.binary, region, bytes);
         let mut instruction = Instruction::default();
         let mut previous = Control::Next;
-        // The callee whose flags no instruction has changed yet.
-        let mut flags_from = None;
+        let mut calls = CallWatcher::default();
         let (mut names_set_gs, mut names_arch_prctl) = (false, false);
         while decoder.next_into(&mut instruction) {
             let control = Control::of(&instruction);
-            if let Some(callee) = flags_from {
-                let flags = Effect::on_flags(&instruction);
-                // The kernel only saves and restores them.
-                if flags.reads != 0
-                    && instruction.flow_control() != FlowControl::Interrupt
-                    && instruction.code() != Code::Syscall
-                {
-                    found.calls_before_flag_reads.push((instruction.ip(), callee));
-                }
-                flags_from =
-                    flags_from.filter(|_| control == Control::Next && !flags.touches(x86::STATUS_FLAGS));
-            }
-            if let Control::Call(callee) = control {
-                flags_from = Some(callee);
-            }
+            calls.step(&instruction, control, &mut found.calls_before_flag_reads);
             if instruction.code() == Code::Mov_r32_imm32 {
                 names_set_gs |= instruction.immediate32() == ARCH_SET_GS;
                 names_arch_prctl |= instruction.immediate32() == ARCH_PRCTL;
@@ -143,6 +127,7 @@ impl Scanner<'_> {
             }
             previous = control;
         }
+        calls.finish(&mut found.calls_before_flag_reads);
         found.uses_gs |= names_set_gs && names_arch_prctl;
         facts.leaves |= previous.continues() && !previous.is_call();
         facts
@@ -179,7 +164,7 @@ impl Scanner<'_> {
                 facts.leaves = true;
                 facts.has_indirect_jump |= x86::may_dispatch(it);
             }
-            Control::Return => (facts.leaves, facts.last_return) = (true, it.ip()),
+            Control::Return => facts.leaves = true,
             Control::Next => {
                 facts.has_system_call = true;
                 pin = (self.system_call_number(it) == Some(RT_SIGRETURN)).then_some(Pin::SignalFrame);

@@ -62,7 +62,9 @@ impl<'f, 'a> Draft<'f, 'a> {
     pub fn add_label_doors(&mut self, route: impl Fn(&Self, BlockId) -> Target) {
         let entries = self.doors.len();
         for block in patchable_labels(self.function) {
-            if let Target::Piece(from_original) = route(self, block)
+            // A piece that only leads back to the original would meet its own patch there.
+            if self.copied[block as usize]
+                && let Target::Piece(from_original) = route(self, block)
                 && self.doors[..entries].binary_search_by_key(&block, |door| door.block).is_err()
             {
                 self.doors.push(Door { block, from_original, from_copy: None, is_patched: true });
@@ -80,7 +82,7 @@ impl<'f, 'a> Draft<'f, 'a> {
     /// Copies the instructions of `block`, closes the open piece, and ends it with `edges`, which are in the
     /// order of the block's successors.
     ///
-    /// `visit` sees each instruction but a closing direct jump, and must have it or an equivalent emitted.
+    /// `visit` sees each instruction but a closing direct jump or trap, and must have it or an equivalent emitted.
     pub fn copy_block(
         &mut self,
         id: BlockId,
@@ -103,6 +105,11 @@ impl<'f, 'a> Draft<'f, 'a> {
                 }
                 Control::IndirectJump if let Some(target) = self.constant_target(instruction) => {
                     exit = Exit::Jump(Edge { target, count: self.current().count });
+                }
+                // A signal handler may look the trap up by its address, or resume after it.
+                Control::Trap => {
+                    self.bail_outs.push(instruction.ip());
+                    exit = Exit::Jump(Target::Original(instruction.ip()).into());
                 }
                 // Only direct branches lead to the copy of an entry.
                 _ if index == 0

@@ -93,7 +93,7 @@ impl From<Target> for Edge {
 /// What follows a piece's code.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Exit {
-    /// Nothing: the code ends in a return, a trap or an indirect jump.
+    /// Nothing: the code ends in a return or an indirect jump.
     #[default]
     Stop,
     Jump(Edge),

@@ -85,8 +85,11 @@ fn instrument_one(function: &Function) -> (Assembled, Record, usize) {
         }
         indirect_sites += counting.copy_block(block, edges);
     }
-    let junctions = cfg.blocks().filter(|&block| matches!(function.block(block).end, End::Junction(_)));
-    for edge in junctions.flat_map(|junction| cfg.out_edges(junction)) {
+    // The targets of a junction that no entry leads to may have no copy.
+    let mut junctions = cfg.reverse_postorder();
+    junctions.retain(|&block| matches!(function.block(block).end, End::Junction(_)));
+    junctions.sort_unstable();
+    for edge in junctions.into_iter().flat_map(|junction| cfg.out_edges(junction)) {
         routes[edge as usize] = Some(counting.route(edge, &mut out_of_line));
     }
 

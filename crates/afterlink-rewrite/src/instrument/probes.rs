@@ -2,7 +2,7 @@
 //! red zone, so none needs to know a calling convention.
 
 use afterlink_binary::x86::{self, Instruction, Mask};
-use iced_x86::{Code, Register};
+use iced_x86::{Code, OpKind, Register};
 
 use crate::draft::{CALL, Draft, Target};
 
@@ -49,6 +49,16 @@ pub(super) fn enter(draft: &mut Draft) {
     restore_stack(draft);
 }
 
+/// Whether `branch` is a call whose operand may fault, with a landing pad for a signal handler to throw to. The
+/// word below the stack pointer is then free: the call is about to put its return address there.
+fn may_throw(draft: &Draft, branch: &Instruction) -> bool {
+    let sites = draft.function.parts[draft.context.part as usize].call_sites();
+    branch.code() == Code::Call_rm64
+        && branch.op0_kind() == OpKind::Memory
+        && !matches!(branch.memory_base(), Register::RSP | Register::RIP)
+        && draft.context.call_site.is_some_and(|site| sites[site as usize].landing_pad.is_some())
+}
+
 /// Records where the indirect call or jump `branch` is about to go.
 pub(super) fn record(draft: &mut Draft, branch: &Instruction) {
     let mut push = *branch;
@@ -62,7 +72,15 @@ pub(super) fn record(draft: &mut Draft, branch: &Instruction) {
         push.set_memory_displ_size(8);
     }
     let site = (branch.ip() - draft.function.program.binary.image().start) as u32;
-    step_over_red_zone(draft);
+    if may_throw(draft, branch) {
+        // A landing pad needs the stack pointer of the call, so the operand must fault before that changes.
+        draft.emit_new(Ok(push));
+        draft.context.pushed = 8;
+        draft.emit(&[0x48, 0x8d, 0x64, 0x24, 0x88]); // lea rsp, [rsp - 120]
+        draft.context.pushed = RED_ZONE;
+    } else {
+        step_over_red_zone(draft);
+    }
     draft.emit_new(Ok(push));
     draft.context.pushed += 8;
     draft.emit(&[&[0x68][..], &site.to_le_bytes()].concat()); // push site

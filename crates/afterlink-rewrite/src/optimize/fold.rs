@@ -81,7 +81,11 @@ fn meaning(program: &Program, region: &Region) -> Option<Vec<u8>> {
     let mut decoder = x86::decoder(bytes, region.range.start);
     while decoder.can_decode() {
         let (offset, instruction) = (decoder.position(), decoder.decode());
-        control = Control::of(&instruction);
+        let previous = std::mem::replace(&mut control, Control::of(&instruction));
+        // A signal handler may tell traps apart by their addresses. One after a call is only a compiler's guard.
+        if control == Control::Trap && !previous.is_call() {
+            return None;
+        }
         let (target, start, size) = match (control, x86::rip_target(&instruction)) {
             (Control::Call(to) | Control::Jump(to) | Control::Branch(to), _)
                 if !region.range.contains(&to) =>

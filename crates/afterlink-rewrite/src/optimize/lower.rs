@@ -1,7 +1,7 @@
 //! Chooses the blocks of a function to copy, and drafts them with their counts. Calls and dispatches are
 //! inlined or promoted on the way.
 
-use afterlink_binary::function::{BlockId, End};
+use afterlink_binary::function::{BlockId, End, Liveness};
 use afterlink_binary::x86::{Control, Instruction};
 use afterlink_flow::components::Components;
 
@@ -25,7 +25,7 @@ pub(super) fn draft<'f, 'a>(plan: &Plan, weighted: &'f Weighted<'a>, account: &m
     };
     draft.direct_calls = plan.runs(Pass::DirectCalls).then_some(0);
     draft.is_pointed_to = plan.redirected.contains(&function.address());
-    let mut calls = Calls { plan, weighted, account };
+    let mut calls = Calls { plan, weighted, account, flags: None };
     for block in draft.copied_blocks() {
         let mut edges = [Edge::from(draft.target(block)); 2];
         for (edge, id) in edges.iter_mut().zip(cfg.out_edges(block)) {
@@ -90,6 +90,8 @@ struct Calls<'p, 'a> {
     plan: &'p Plan<'p>,
     weighted: &'p Weighted<'a>,
     account: &'p mut Account,
+    /// Found when the first call is to be promoted.
+    flags: Option<Liveness>,
 }
 
 impl<'p> Calls<'p, '_> {
@@ -102,6 +104,14 @@ impl<'p> Calls<'p, '_> {
         self.account.inlined.push((template.callee(), count));
         self.account.changes[Pass::Inline] += 1;
         Some(template)
+    }
+
+    fn passes_flags(&mut self, block: BlockId, call: &Instruction) -> bool {
+        let function = &self.weighted.function;
+        let flags = self.flags.get_or_insert_with(|| Liveness::of_flags(function));
+        function
+            .instruction_at(call.ip())
+            .is_none_or(|index| flags.before(function, block, index as u32) != 0)
     }
 
     fn lower(&mut self, draft: &mut Draft, block: BlockId, call: &Instruction) {
@@ -123,7 +133,7 @@ impl<'p> Calls<'p, '_> {
         } else {
             Vec::new()
         };
-        if template.is_none() && usual.is_empty() {
+        if template.is_none() && (usual.is_empty() || self.passes_flags(block, call)) {
             return draft.copy_own(call);
         }
 

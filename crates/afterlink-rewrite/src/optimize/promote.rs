@@ -27,6 +27,8 @@ const SAVE_R11: [u8; 5] = [0x4c, 0x89, 0x5c, 0x24, 0xf8];
 const RESTORE_R11: [u8; 5] = [0x4c, 0x8b, 0x5c, 0x24, 0xf8];
 
 /// The targets to test for at the indirect `call` in `block`, with their counts, likeliest first.
+///
+/// A test changes the flags, so the caller must see to it that they are dead.
 pub(super) fn usual_callees(
     plan: &Plan,
     weighted: &Weighted,
@@ -47,12 +49,13 @@ pub(super) fn usual_callees(
         let index = plan.program.outline_starting_at(target)?;
         let dominates = count as f64 >= rest as f64 * MIN_CALLEE_SHARE;
         rest -= count;
-        (plan.moves[index] && dominates && plan.is_hot(count, CALL_HEAT)).then_some((target, count))
+        (plan.moves[index] && !plan.program.takes_flags(target) && dominates && plan.is_hot(count, CALL_HEAT))
+            .then_some((target, count))
     });
     usual.collect()
 }
 
-/// The test changes the flags, which no calling convention keeps across a call, and borrows `r11`.
+/// The test borrows `r11`.
 fn may_test(call: &Instruction) -> bool {
     !matches!(call.segment_prefix(), Register::FS | Register::GS)
         && !Effect::on_registers(call).touches(x86::mask(Register::R11))

@@ -12,6 +12,7 @@ use rayon::prelude::*;
 pub use self::edits::Patch;
 pub use self::references::References;
 pub use self::scan::Scan;
+use crate::calls::Callers;
 use crate::context::Context;
 use crate::decode::{Reader, Shape};
 use crate::fault::{Fault, Problem, require};
@@ -22,9 +23,12 @@ use crate::pointers::Pointers;
 /// `overwritten` holds the sections that are no longer at their old addresses.
 pub fn check(context: &Context, scan: Scan, pointers: &Pointers, overwritten: &[Range<u64>]) -> Vec<Fault> {
     let _phase = tracing::info_span!("verify old code").entered();
-    let Scan { edits, references } = scan;
+    let Scan { edits, references, calls } = scan;
     let mut faults = edits.faults;
     references.add_data(context);
+    let is_taken =
+        |it| references.taken.contains(it) || context.input.fixed_address && references.guessed.contains(it);
+    context.callers.get_or_init(|| Callers::find(context, calls, is_taken));
     faults.extend(pointers.check(context, &references));
     let patches = edits.patches.par_iter().map_init(
         || Reader::new(context.input),

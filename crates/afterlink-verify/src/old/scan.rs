@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::edits::{Comparison, Edits};
 use super::references::References;
+use crate::calls::CallSites;
 use crate::decode::Shape;
 use crate::fault::Problem;
 
@@ -17,6 +18,7 @@ const TASK_BYTES: u64 = 1 << 18;
 pub struct Scan {
     pub edits: Edits,
     pub(super) references: References,
+    pub(super) calls: CallSites,
 }
 
 /// An address where decoding starts afresh.
@@ -31,11 +33,12 @@ impl Scan {
     pub fn run(input: &Binary, output: &Binary) -> Self {
         let _phase = tracing::info_span!("verify scan").entered();
         let references = References::new(input);
+        let calls = CallSites::new(input);
         let restarts = restarts(input);
         let sections = input.code_sections();
         let tasks: Vec<_> = sections.iter().flat_map(|section| divide(section, &restarts)).collect();
-        let edits = tasks.par_iter().map(|stops| decode(input, output, stops, &references));
-        Self { edits: edits.reduce(Edits::default, Edits::join), references }
+        let edits = tasks.par_iter().map(|stops| decode(input, output, stops, &references, &calls));
+        Self { edits: edits.reduce(Edits::default, Edits::join), references, calls }
     }
 }
 
@@ -66,7 +69,13 @@ fn divide(section: &Section, restarts: &[Restart]) -> Vec<Vec<u64>> {
     tasks
 }
 
-fn decode(input: &Binary, output: &Binary, stops: &[u64], references: &References) -> Edits {
+fn decode(
+    input: &Binary,
+    output: &Binary,
+    stops: &[u64],
+    references: &References,
+    calls: &CallSites,
+) -> Edits {
     let (start, end) = (stops[0], stops[stops.len() - 1]);
     let Some((old, new)) = input.bytes_in(start..end).zip(output.bytes_in(start..end)) else {
         return Edits { faults: vec![Problem::ChangedByte.at(start)], ..Edits::default() };
@@ -75,6 +84,7 @@ fn decode(input: &Binary, output: &Binary, stops: &[u64], references: &Reference
     let mut instruction = Instruction::default();
     // Most branches stay within their function, and their targets matter only if that has a patch.
     let mut inner_targets = Vec::new();
+    let mut last_call = None;
     for &[from, to] in stops.array_windows() {
         let bytes = &old[(from - start) as usize..(to - start) as usize];
         let mut decoder = Decoder::with_ip(64, bytes, from, DecoderOptions::NONE);
@@ -90,6 +100,7 @@ fn decode(input: &Binary, output: &Binary, stops: &[u64], references: &Reference
             } else {
                 references.add_instruction(&instruction);
             }
+            calls.add(&instruction, &mut last_call);
             comparison.visit(&instruction);
         }
         if comparison.has_patch_past(from) {

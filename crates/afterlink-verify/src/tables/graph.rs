@@ -9,8 +9,10 @@ use iced_x86::{Code, Instruction, InstructionInfoFactory, OpKind, Register};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::calls::{Callees, Destination};
 use crate::context::Context;
 use crate::decode::{Reader, Shape, clobbers, is_callee_saved};
+use crate::original::Original;
 use crate::pieces::Pieces;
 use crate::probes::without_probes;
 
@@ -54,6 +56,8 @@ pub enum Source {
 pub struct Graph<'a> {
     context: &'a Context<'a>,
     copy: Reader<'a>,
+    original: Original<'a>,
+    callees: Callees,
     factory: InstructionInfoFactory,
     /// Sorted on first use: most bases are set just before the load.
     edges: Vec<Edge>,
@@ -71,6 +75,8 @@ impl<'a> Graph<'a> {
         Self {
             context,
             copy: Reader::new(context.output),
+            original: Original::new(context),
+            callees: Callees::new(),
             factory: InstructionInfoFactory::new(),
             edges,
             is_sorted: false,
@@ -131,7 +137,9 @@ impl<'a> Graph<'a> {
         let start = self.context.pieces.get(piece).start;
         if end > start {
             for instruction in self.instructions(start..end).iter().rev() {
-                if clobbers(&mut self.factory, instruction, register) {
+                if clobbers(&mut self.factory, instruction, register)
+                    || self.callee_sets(instruction, register)
+                {
                     match copied_register(instruction) {
                         Some(other) => register = other,
                         None => {
@@ -162,6 +170,18 @@ impl<'a> Graph<'a> {
         );
         sites.into_iter().for_each(|covered| self.add_throwers(covered, register, pending));
         None
+    }
+
+    /// Whether the copy's `call` leads to a function that changes `register` against the ABI.
+    fn callee_sets(&mut self, call: &Instruction, register: Register) -> bool {
+        if !call.is_near_call() {
+            return false;
+        }
+        let callee = match Destination::of(self.context.input, call) {
+            Destination::Local(target) => self.context.position_of(target),
+            _ => None,
+        };
+        callee.is_some_and(|callee| self.callees.sets(&mut self.original, callee.address, register))
     }
 
     fn jumps_to(&mut self, target: u64) -> Vec<u64> {

@@ -1,6 +1,6 @@
 //! Instructions that may stand anywhere, since the program cannot see their effect.
 
-use iced_x86::Instruction;
+use iced_x86::{Code, Instruction};
 
 use super::{Outcome, Step, Walker};
 use crate::decode::Shape;
@@ -26,13 +26,16 @@ impl Walker<'_> {
         };
         match &probe.effect {
             Effect::None => {}
-            Effect::ClobbersFlags => self.clobber(first.ip(), self.state.old.address, ALL_BUT_CARRY)?,
+            Effect::ClobbersFlags => self.clobber_at(first.ip(), self.state.old, ALL_BUT_CARRY)?,
             // Any other operand might fault.
-            Effect::Reads(push) => require(
-                reads_operand_of(push, &self.copy.at(probe.end))
-                    || reads_operand_of(push, &*self.expected()?),
-                Problem::ProbeOperand,
-            )?,
+            Effect::Reads(push) => {
+                let branches = [self.copy.at(probe.end), *self.expected()?];
+                // Only a call leaves the word below the stack pointer free.
+                let fits = |it: &Instruction| {
+                    reads_operand_of(push, it) && (first.code() != Code::Push_rm64 || it.is_near_call())
+                };
+                require(branches.iter().any(fits), Problem::ProbeOperand)?;
+            }
         }
         probe.steps().iter().try_for_each(|step| self.added(step.address, step.depth))?;
         self.state.new = probe.end;

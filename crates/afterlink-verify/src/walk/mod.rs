@@ -24,6 +24,7 @@ use self::frames::Frames;
 pub use self::promotion::is_spill;
 use self::propagation::Stale;
 use self::trail::Trailer;
+use crate::calls::{Held, return_address};
 use crate::context::Context;
 use crate::decode::{Reader, Shape};
 use crate::facts::Facts;
@@ -300,6 +301,18 @@ impl<'a> Walker<'a> {
     fn check_progress(&mut self, new: u64, old: Position) -> Result<(), Problem> {
         let works = first_work(self.context, &mut self.copy, new).is_some();
         require(works || self.original.settle(old).is_none(), Problem::NoProgress)
+    }
+
+    /// Like [`Self::clobber`], at a position whose return address may be known.
+    fn clobber_at(&mut self, address: u64, position: Position, flags: u32) -> Result<(), Problem> {
+        let Some(call) = position.call else { return self.clobber(address, position.address, flags) };
+        let callee = self.liveness.callees.at(&mut self.original, position.address, Held::Flags(flags));
+        require(!callee.is_seen(), Problem::LiveFlags)?;
+        let call = self.original.code.at(call.get());
+        match return_address(self.context.input, &call) {
+            Some(next) if callee.kept != 0 => self.clobber(address, next, callee.kept),
+            _ => Ok(()),
+        }
     }
 
     /// Checks that the new code at `address` may get `flags` wrong when the original is at `point`.

@@ -50,6 +50,8 @@ impl Walker<'_> {
         let branch = self.copy.at(last.next_ip());
         steps.iter().try_for_each(|step| self.added(step.ip(), 0))?;
         self.added_test(first, &branch)?;
+        self.clobber(first.ip(), call.ip(), ALL_FLAGS)?;
+        self.clobber_at(first.ip(), inside, ALL_FLAGS)?;
         self.ran(call.extent())?;
         let (taken, next) = match branch.condition_code() {
             ConditionCode::e => (inside, call.position()),

@@ -60,7 +60,7 @@ impl Walker<'_> {
                 self.state.stale.0 |= Stale::bit(register);
             }
             if old.mnemonic() == Mnemonic::Xor {
-                self.clobber(self.state.new, next, ALL_FLAGS)?;
+                self.clobber_at(self.state.new, old.going_to(next), ALL_FLAGS)?;
             }
         } else {
             match self.facts().decide(&old) {

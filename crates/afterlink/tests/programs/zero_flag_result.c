@@ -1,5 +1,6 @@
 // A hand-written helper answers in the zero flag, and its caller reads that one instruction later.
 //@ build gcc: gcc
+//@ moved: work is_even
 //@ seeds: 2
 #include "support/fixture.h"
 

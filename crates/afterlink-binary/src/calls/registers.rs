@@ -1,0 +1,115 @@
+//! The registers that a callee changes or hands back against the ABI. Few functions ask, so answers are found
+//! on demand and kept.
+
+use std::sync::OnceLock;
+
+use iced_x86::{Code, OpKind, Register};
+use rustc_hash::FxHashSet;
+
+use super::{Callee, Search, Subject};
+use crate::Program;
+use crate::program::DirectBranch;
+use crate::x86::{self, Control, Effect, Instruction, Mask};
+
+/// How many instructions of a callee are read to see what it changes, and through how many helpers.
+const CALLEE_LOOK_AHEAD: usize = 512;
+const MAX_HELPER_DEPTH: usize = 2;
+/// How many instructions are read after each call, and after how many calls.
+const CALLER_LOOK_AHEAD: usize = 4096;
+const MAX_CALLS: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct CrossingRegisters {
+    /// For each region, the callee-saved registers that a call of its start changes.
+    changed: OnceLock<Box<[OnceLock<Mask>]>>,
+    /// The program's branches, by target.
+    arrivals: OnceLock<Vec<DirectBranch>>,
+}
+
+impl CrossingRegisters {
+    /// The registers that may hold another value after `call`.
+    ///
+    /// Outlined code and helpers in assembly set callee-saved registers for their callers.
+    pub fn changed_by(&self, program: &Program, call: &Instruction) -> Mask {
+        let Callee::Local(callee) = Callee::of(program.binary, call) else { return !x86::CALLEE_SAVED };
+        let index = program.regions.partition_point(|region| region.range.end <= callee);
+        let Some(start) = program.regions.get(index).map(|region| region.range.start) else {
+            return !x86::CALLEE_SAVED;
+        };
+        let known = self.changed.get_or_init(|| program.regions.iter().map(|_| OnceLock::new()).collect());
+        let from_start = *known[index].get_or_init(|| unsaved_writes(program, start, 0));
+        !x86::CALLEE_SAVED | from_start | if callee == start { 0 } else { unsaved_writes(program, callee, 0) }
+    }
+
+    /// Those of `set` that a direct caller of the function at `address` may read after the return.
+    pub fn read_by_callers(&self, program: &Program, address: u64, set: Mask) -> Mask {
+        // A parallel sort would let this thread take up other work, which may wait for the same cell.
+        let arrivals = self.arrivals.get_or_init(|| {
+            let mut branches = program.branches.clone();
+            branches.sort_unstable_by_key(|branch| (branch.target, branch.site));
+            branches
+        });
+        let mut search = Search::new(program, Subject::Registers, CALLER_LOOK_AHEAD);
+        let (mut pending, mut done) = (vec![(address, set)], FxHashSet::default());
+        let (mut read, mut calls) = (0, 0);
+        while let Some((address, set)) = pending.pop() {
+            let Some(function) = program.outline_at(address).filter(|&it| done.insert((it, set))) else {
+                continue;
+            };
+            for &region in &program.outlines[function].regions {
+                let range = &program.regions[region as usize].range;
+                let rest = &arrivals[arrivals.partition_point(|branch| branch.target < range.start)..];
+                for branch in rest.iter().take_while(|branch| branch.target < range.end) {
+                    calls += 1;
+                    if calls > MAX_CALLS {
+                        return read | set;
+                    }
+                    let mut handed_on = set;
+                    if branch.is_call {
+                        let fate = search.at(branch.site + u64::from(branch.length), set);
+                        read |= fate.may_be_read();
+                        handed_on = fate.returned;
+                    }
+                    if handed_on != 0 {
+                        pending.push((branch.site, handed_on));
+                    }
+                }
+            }
+        }
+        read
+    }
+}
+
+/// The callee-saved registers that the code from `start` to the end of its region writes before it stores them.
+/// Code that leaves the stack alone cannot save any, so what it calls or jumps to counts as well.
+fn unsaved_writes(program: &Program, start: u64, depth: usize) -> Mask {
+    let end = program.region_at(start).map_or(start, |region| region.range.end);
+    let stack = x86::mask(Register::RSP);
+    let (mut saved, mut changed, mut has_frame, mut helpers) = (stack, 0, false, Vec::new());
+    let body = x86::instructions_at(program.binary, start).take(CALLEE_LOOK_AHEAD);
+    for instruction in body.take_while(|it| it.ip() < end) {
+        let [first, second] = [instruction.op0_register(), instruction.op1_register()].map(x86::mask);
+        has_frame |= instruction.code() == Code::Push_r64 || first == stack;
+        match (instruction.code(), Control::of(&instruction)) {
+            (Code::Push_r64, _) => saved |= first,
+            (Code::Mov_rm64_r64, _) if instruction.op0_kind() == OpKind::Memory => saved |= second,
+            (_, Control::Call(to) | Control::Jump(to) | Control::Branch(to))
+                if !(start..end).contains(&to) =>
+            {
+                helpers.push(to);
+            }
+            _ if (first | second) & x86::CALLEE_SAVED & !saved != 0 => {
+                changed |= Effect::on_registers(&instruction).writes & !saved;
+            }
+            _ => {}
+        }
+    }
+    if !has_frame && depth < MAX_HELPER_DEPTH {
+        helpers.sort_unstable();
+        helpers.dedup();
+        for helper in helpers {
+            changed |= unsaved_writes(program, helper, depth + 1) & !saved;
+        }
+    }
+    changed & x86::CALLEE_SAVED
+}
