@@ -138,8 +138,9 @@ fn detached_file<'a>(
     }
 
     let mut header = output.header_with_sections(0, sections.len());
-    let start =
-        header.e_phoff.get(LE) + (output.segments.len() * size_of::<elf::ProgramHeader64<LE>>()) as u64;
+    let first_header = size_of_val(&header) as u64;
+    header.e_phoff.set(LE, first_header);
+    let start = first_header + (output.segments.len() * size_of::<elf::ProgramHeader64<LE>>()) as u64;
     let (table, rest) = write::lay_out(&mut sections, output.section_names(), start)?;
     header.e_shoff.set(LE, table);
     let mut head = pod::bytes_of(&header).to_vec();
@@ -149,7 +150,7 @@ fn detached_file<'a>(
             .find(|it| it.header.sh_addr == segment.p_vaddr && it.header.sh_type == elf::SHT_NOTE);
         match first.filter(|_| [elf::PT_NOTE, elf::PT_GNU_PROPERTY].contains(&segment.p_type)) {
             Some(note) => segment.p_offset = note.header.sh_offset,
-            None if segment.p_type == elf::PT_PHDR => {}
+            None if segment.p_type == elf::PT_PHDR && segment.p_offset == first_header => {}
             None if segment.p_type == elf::PT_LOAD && segment.p_offset == 0 => segment.p_filesz = start,
             None => (segment.p_offset, segment.p_filesz) = (segment.p_vaddr % segment.p_align.max(1), 0),
         }

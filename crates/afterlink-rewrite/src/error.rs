@@ -12,8 +12,13 @@ pub enum Error {
     #[error("no function can be moved{}", .0.map_or("; the file has no code, or none that ran".into(), |reason| format!(": {reason}")))]
     NothingMovable(Option<Pin>),
     /// The program header table cannot grow.
-    #[error("there is no room for more program headers; link the file again with `-z separate-code`")]
+    #[error(
+        "there is no room for more program headers; link the file again with the default linker script, or allocate its largest arrays at run time"
+    )]
     NoRoomForHeaders,
+    /// The file may serve as a program's interpreter, whose zero-filled data must be stored in the output.
+    #[error("a dynamic loader may have at most 256 MiB of data; allocate its largest arrays at run time")]
+    TooManyZeros,
     /// The output would have more headers than an input may.
     #[error("the file has too many segments or sections to add any; link it with fewer")]
     TooManyHeaders,

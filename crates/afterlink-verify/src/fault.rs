@@ -43,8 +43,12 @@ pub(crate) enum Problem {
     MovedSection,
     #[error("a dynamic entry has the wrong value")]
     DynamicEntry,
-    #[error("the appended payload differs")]
+    #[error("the appended payload is not both at its old offset and at the end of the file")]
     Payload,
+    #[error("bytes that no header explains are not at their old offset")]
+    Unexplained,
+    #[error("Linux before 6.7 would not give an interpreter its zero-filled data")]
+    ZeroFill,
     #[error("a byte of the input changed")]
     ChangedByte,
     #[error("the address map is missing, unreadable or outside the new code")]

@@ -1,5 +1,9 @@
 //! The file as the loader sees it: headers, segments, and every byte that is not code.
 
+mod interpreter;
+mod notes;
+mod unexplained;
+
 use std::ops::Range;
 
 use afterlink_binary::Binary;
@@ -20,7 +24,7 @@ const WRITE: u32 = elf::PF_W.0;
 const EXECUTE: u32 = elf::PF_X.0;
 
 /// Checks all but the contents of code sections. Returns the addresses of the sections that the program
-/// headers grew over, which no code may refer to.
+/// headers grew over and of the notes that moved, which no code may refer to.
 pub fn check(input: &Binary, output: &Binary, pointers: &Pointers) -> Result<Vec<Range<u64>>, Fault> {
     check_header(input, output)?;
     check_loads(input, output)?;
@@ -28,25 +32,29 @@ pub fn check(input: &Binary, output: &Binary, pointers: &Pointers) -> Result<Vec
     let moves = Moves::find(input, output, pointers)?;
     check_other_segments(input, output, &moves)?;
     let dynamic = check_dynamic(input, output, &moves)?;
-    require(input.payload() == output.payload(), Problem::Payload.in_file())?;
+    interpreter::check(input, output)?;
 
     let headers = reserved_range(input, output);
+    unexplained::check(input, output, &headers)?;
     let is_covered = |range: &Range<u64>| range.start < headers.end && headers.start < range.end;
-    let mut overwritten = Vec::new();
+    let mut gone = Vec::new();
     for section in input.sections.iter().filter(|it| it.is_loaded() && !it.data.is_empty()) {
         let range = section.range();
         if is_covered(&range) {
             let is_replaced = moves.apply(range.start) != range.start || is_unwind_table(section);
             require(is_replaced, Problem::MovedSection.at(range.start))?;
-            overwritten.push(range);
+            gone.push(range);
+        } else if section.is_note_or_interpreter() && moves.apply(range.start) != range.start {
+            gone.push(range);
         }
     }
+    notes::check_unnamed(input, &gone)?;
     let mut exempt: Vec<_> = input.code_sections().iter().map(|section| section.range()).collect();
     exempt.extend(moves.0.iter().map(|(range, _)| range.clone()));
-    exempt.extend(overwritten.iter().cloned());
-    exempt.extend([headers, header_range(input), dynamic, build_id_range(input)]);
+    exempt.extend(gone.iter().cloned());
+    exempt.extend([headers, header_range(input), header_range(output), dynamic, build_id_range(input)]);
     check_bytes(input, output, pointers, exempt)?;
-    Ok(overwritten)
+    Ok(gone)
 }
 
 /// The offset of the first byte in which two slices of one length differ.
@@ -80,15 +88,42 @@ fn header_range(binary: &Binary) -> Range<u64> {
     if first.p_offset == 0 { first.p_vaddr..first.p_vaddr + header + table } else { 0..0 }
 }
 
-/// The headers, the spare room for more that may follow them, and the sections that have slid up behind that.
+/// Where the program headers are loaded, if they lie as far from the ELF header as they do in the file. Linux before
+/// 5.18 takes that for granted, as do programs that read their own headers.
+fn table_range(binary: &Binary) -> Option<Range<u64>> {
+    let (first, offset) = (&binary.loads()[0], binary.header.e_phoff.get(LE));
+    let start = first.p_vaddr.checked_sub(first.p_offset)?.checked_add(offset)?;
+    let range = start..start.checked_add(table_size(binary))?;
+    (binary.file_offset(start) == Some(offset as usize) && binary.bytes_in(range.clone()).is_some())
+        .then_some(range)
+}
+
+/// The program headers, the spare room for more that may follow them, and the sections that have slid up behind that.
 fn reserved_range(input: &Binary, output: &Binary) -> Range<u64> {
-    let (headers, first) = (header_range(output), &output.loads()[0]);
-    let spare = output.section(HEADROOM_SECTION).map(Section::range).filter(|it| it.start == headers.end);
+    let (table, first) = (table_range(output).unwrap_or(0..0), &output.loads()[0]);
+    let spare = output.section(HEADROOM_SECTION).map(Section::range).filter(|it| it.start == table.end);
     let pairs = input.sections.iter().zip(&output.sections);
     let moved = pairs
         .filter(|(old, new)| old.is_loaded() && new.is_loaded() && old.header.sh_addr != new.header.sh_addr);
     let slid = moved.map(|(_, new)| new.range()).filter(|it| it.end <= first.p_vaddr + first.p_filesz);
-    headers.start..spare.into_iter().chain(slid).map(|it| it.end).fold(headers.end, u64::max)
+    table.start..spare.into_iter().chain(slid).map(|it| it.end).fold(table.end, u64::max)
+}
+
+/// The output's loaded segments. The first may be cut in two where the program headers start, and counts as one.
+fn joined_loads(input: &Binary, output: &Binary) -> Vec<ProgramHeader> {
+    let mut loads = output.loads().to_vec();
+    if let [first, second, ..] = &mut loads[..]
+        && second.p_offset == output.header.e_phoff.get(LE)
+        && second.p_vaddr < input.loads()[0].p_vaddr + input.loads()[0].p_filesz
+        && second.p_vaddr.is_multiple_of(PAGE)
+        && (first.p_offset + first.p_filesz, first.p_vaddr + first.p_filesz)
+            == (second.p_offset, second.p_vaddr)
+        && (first.p_flags, first.p_align) == (second.p_flags, second.p_align)
+    {
+        (first.p_filesz, first.p_memsz) = (first.p_filesz + second.p_filesz, first.p_memsz + second.p_memsz);
+        loads.remove(1);
+    }
+    loads
 }
 
 /// New unwind tables replace the old ones, so nothing follows those when they move.
@@ -113,22 +148,25 @@ fn check_header(input: &Binary, output: &Binary) -> Result<(), Fault> {
         && old.e_flags == new.e_flags
         && old.e_ehsize == new.e_ehsize;
     // The loader and the unwinder read the program headers from memory.
-    let loaded = header_range(input).is_empty()
-        || header_range(output).end == output.loads()[0].p_vaddr + new.e_phoff.get(LE) + table_size(output);
+    let loaded = header_range(input).is_empty() || table_range(output).is_some();
     require(same && loaded, Problem::Header.in_file())
 }
 
 fn check_loads(input: &Binary, output: &Binary) -> Result<(), Fault> {
-    let (kept, added) =
-        output.loads().split_at_checked(input.loads().len()).ok_or(Problem::OldSegment.in_file())?;
+    let (loads, reserved) = (joined_loads(input, output), reserved_range(input, output));
+    let (kept, added) = loads.split_at_checked(input.loads().len()).ok_or(Problem::OldSegment.in_file())?;
     let is_mappable = |load: &ProgramHeader| load.p_offset % PAGE == load.p_vaddr % PAGE;
     for (index, (old, new)) in input.loads().iter().zip(kept).enumerate() {
         let grew_down = index == 0 && input.fixed_address && new.p_vaddr + PAGE == old.p_vaddr;
         let ends = |load: &ProgramHeader| (load.p_vaddr + load.p_filesz, load.p_vaddr + load.p_memsz);
         // A short first segment grows to hold the program headers.
-        let least = if index == 0 { reserved_range(input, output).end.min(ends(new).0) } else { 0 };
+        let grows = index == 0 && reserved.start <= ends(old).0;
+        let least = if grows { reserved.end.min(ends(new).0) } else { 0 };
+        // The last may hold its zeros in the file. They are checked with what an interpreter needs.
+        let stores_zeros = index + 1 == kept.len() && new.p_filesz == new.p_memsz;
+        let contents_end = if stores_zeros { ends(old).1 } else { ends(old).0 };
         let same = (new.p_vaddr == old.p_vaddr || grew_down)
-            && ends(new) == (ends(old).0.max(least), ends(old).1.max(least))
+            && ends(new) == (contents_end.max(least), ends(old).1.max(least))
             && new.p_flags == old.p_flags
             && (new.p_align == old.p_align || (input.fixed_address && new.p_align == PAGE))
             && is_mappable(new) == is_mappable(old);
@@ -150,7 +188,12 @@ fn check_loads(input: &Binary, output: &Binary) -> Result<(), Fault> {
 fn new_segment_flags(input: &Binary, output: &Binary, range: Range<u64>) -> Option<u32> {
     let holds =
         |load: &&ProgramHeader| load.p_vaddr <= range.start && range.end <= load.p_vaddr + load.p_memsz;
-    output.loads()[input.loads().len()..].iter().find(holds).map(|load| load.p_flags.0)
+    output
+        .loads()
+        .iter()
+        .filter(|load| load.p_vaddr >= input.image().end)
+        .find(holds)
+        .map(|load| load.p_flags.0)
 }
 
 fn check_new_sections(input: &Binary, output: &Binary) -> Result<(), Fault> {
@@ -191,10 +234,11 @@ impl Moves {
                 && old.name == new.name
                 && old.header.sh_type == new.header.sh_type
                 && !old.is_code()
+                && notes::mean_the_same_anywhere(old)
                 && old.header.sh_flags.0 & elf::SHF_WRITE.0 == 0
                 && to.is_multiple_of(old.header.sh_addralign.max(1))
                 && (new_segment_flags(input, output, new.range()).is_some_and(|flags| flags & WRITE == 0)
-                    || header_range(output).end <= to
+                    || table_range(output).is_some_and(|table| table.end <= to)
                         && new.range().end <= reserved_range(input, output).end);
             require(intact, Problem::MovedSection.at(from))?;
             moves.push((old.range(), to));

@@ -17,8 +17,9 @@ const RELOCATION_TABLES: [(elf::DynamicTag, elf::DynamicTag, elf::SectionType); 
 ];
 
 impl<'a> Binary<'a> {
-    pub(super) fn check_headers(&self) -> Result<(), Error> {
+    pub(super) fn check_headers(&mut self) -> Result<(), Error> {
         self.check_segments()?;
+        self.forget_misplaced_notes();
         self.check_sections()?;
         self.check_code_span()?;
         self.check_dynamic()
@@ -84,6 +85,23 @@ impl<'a> Binary<'a> {
             ));
         }
         Ok(())
+    }
+
+    /// LIEF, with which Node.js builds single executables, gives added notes section headers with no address and wrong
+    /// offsets. Programs find notes by segment, and the segment stays as it is, so such a header counts as empty.
+    fn forget_misplaced_notes(&mut self) {
+        for index in 0..self.sections.len() {
+            let header = &self.sections[index].header;
+            let in_segment = self.segments.iter().any(|it| {
+                it.p_type == elf::PT_NOTE && header.sh_offset.wrapping_sub(it.p_offset) < it.p_filesz
+            });
+            let has_no_address = self.sections[index].is_loaded() && header.sh_addr == 0;
+            if header.sh_type == elf::SHT_NOTE && in_segment && has_no_address {
+                let section = &mut self.sections[index];
+                section.header.sh_flags.0 &= !elf::SHF_ALLOC.0;
+                (section.header.sh_size, section.data) = (0, &[]);
+            }
+        }
     }
 
     /// Overlapping sections would let a small file ask for any amount of work.

@@ -4,6 +4,7 @@ mod consistency;
 mod notes;
 mod relocations;
 mod symbols;
+mod unexplained;
 pub mod write;
 
 use std::ops::Range;
@@ -93,6 +94,7 @@ pub struct Binary<'a> {
     pub unwind: UnwindTable<'a>,
     loads: Vec<ProgramHeader>,
     relro: Range<u64>,
+    first_notes: Range<u64>,
 }
 
 impl<'a> Binary<'a> {
@@ -132,9 +134,11 @@ impl<'a> Binary<'a> {
             unwind: UnwindTable::default(),
             loads: segments.iter().filter(|segment| segment.p_type == elf::PT_LOAD).cloned().collect(),
             relro: relro.map_or(0..0, |it| it.p_vaddr..it.p_vaddr.saturating_add(it.p_memsz) & !0xfff),
+            first_notes: 0..0,
             segments,
         };
         binary.check_headers()?;
+        binary.first_notes = binary.find_first_notes();
         let (unwind, (relocations, symbols)) = rayon::join(
             || UnwindTable::read(&binary),
             || (relocations::read(&binary, &table), symbols::read(&binary, &table)),
@@ -212,19 +216,6 @@ impl<'a> Binary<'a> {
             hash.update(section.data);
         }
         hash.digest128()
-    }
-
-    /// Bytes that were appended to the file and that no header accounts for.
-    pub fn payload(&self) -> &'a [u8] {
-        let sections = self.sections.iter().filter(|section| !section.data.is_empty());
-        let loads = self.loads.iter().filter(|load| load.p_filesz > 0);
-        let table_end =
-            self.header.e_shoff(LE) + (self.sections.len() * size_of::<elf::SectionHeader64<LE>>()) as u64;
-        let end = sections
-            .map(|section| section.header.sh_offset + section.header.sh_size)
-            .chain(loads.map(|load| load.p_offset + load.p_filesz))
-            .fold(table_end, u64::max);
-        &self.bytes[end as usize..]
     }
 }
 

@@ -1,5 +1,7 @@
 //! Notes: the build id and static trace probes.
 
+use std::ops::Range;
+
 use object::read::elf::NoteIterator;
 use object::{LittleEndian as LE, elf};
 
@@ -7,6 +9,9 @@ use super::{Binary, Section};
 
 /// The section whose notes describe static probes. Each descriptor starts with the probe's address.
 pub const PROBE_SECTION: &str = ".note.stapsdt";
+
+/// The headers and the notes that linkers put behind them end before this offset.
+const FIRST_NOTES_END: u64 = 16 << 10;
 
 /// One record of a note section.
 pub struct Note<'a> {
@@ -18,7 +23,37 @@ pub struct Note<'a> {
     pub descriptor: &'a [u8],
 }
 
+impl Note<'_> {
+    /// Whether its kind is known to hold only text, versions and flags. Another, such as Crashpad's, may hold the
+    /// distance from itself to something else.
+    pub fn is_plain(&self) -> bool {
+        let gnu = [
+            elf::NT_GNU_ABI_TAG,
+            elf::NT_GNU_HWCAP,
+            elf::NT_GNU_BUILD_ID,
+            elf::NT_GNU_GOLD_VERSION,
+            elf::NT_GNU_PROPERTY_TYPE_0,
+        ];
+        match self.owner {
+            b"GNU" => gnu.iter().any(|kind| kind.0 == self.kind),
+            b"Android" | b"FDO" | b"Go" => true,
+            _ => false,
+        }
+    }
+}
+
 impl<'a> Section<'a> {
+    /// Whether it holds notes or the interpreter's name, which a program header leads to.
+    pub fn is_note_or_interpreter(&self) -> bool {
+        self.header.sh_type == elf::SHT_NOTE || self.name == b".interp"
+    }
+
+    /// Whether its notes fill it, so that [`Self::notes`] misses nothing.
+    pub fn has_only_notes(&self) -> bool {
+        let records = NoteIterator::<elf::FileHeader64<LE>>::new(LE, self.header.sh_addralign, self.data);
+        self.header.sh_type == elf::SHT_NOTE && records.is_ok_and(|mut all| all.all(|note| note.is_ok()))
+    }
+
     /// The section's notes, up to the first malformed one.
     pub fn notes(&self) -> impl Iterator<Item = Note<'a>> + use<'a> {
         let data = if self.header.sh_type == elf::SHT_NOTE { self.data } else { &[] };
@@ -32,6 +67,19 @@ impl<'a> Section<'a> {
 }
 
 impl<'a> Binary<'a> {
+    /// The addresses from the first to the last of the notes, and the interpreter's name, near the file's start.
+    pub fn first_notes(&self) -> Range<u64> {
+        self.first_notes.clone()
+    }
+
+    pub(super) fn find_first_notes(&self) -> Range<u64> {
+        let early = self.sections.iter().filter(|it| {
+            let is_early = it.header.sh_offset < FIRST_NOTES_END && !it.data.is_empty();
+            is_early && it.is_loaded() && it.is_note_or_interpreter()
+        });
+        early.map(Section::range).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+    }
+
     /// The build id, borrowed from the file.
     pub fn build_id(&self) -> Option<&'a [u8]> {
         let mut notes = self.sections.iter().flat_map(Section::notes);

@@ -9,6 +9,7 @@ use super::{Binary, SectionHeader};
 
 /// No section needs its contents aligned to more than this within the file.
 const MAX_ALIGNMENT: u64 = 4096;
+const TABLE_ALIGNMENT: u64 = 8;
 
 /// Bytes in parts, so that large unchanged stretches of an input need not be copied.
 pub type Rope<'a> = Vec<Cow<'a, [u8]>>;
@@ -72,7 +73,7 @@ pub fn lay_out<'a>(sections: &mut [NewSection<'a>], names: usize, start: u64) ->
         }
         encoder().section_header(&mut headers, header);
     }
-    Some((append(vec![headers.into()], 8), rope))
+    Some((append(vec![headers.into()], TABLE_ALIGNMENT), rope))
 }
 
 /// Appends the concatenation of `parts` to a string table, and returns its offset.
@@ -107,18 +108,43 @@ impl<'a> Binary<'a> {
         header
     }
 
-    /// The file offset at which all loaded bytes have been passed.
+    /// The file offset at which all loaded bytes have been passed. `llvm-strip` needs even an empty segment to start
+    /// within the file.
     pub fn loaded_size(&self) -> u64 {
-        let filled = self.loads().iter().filter(|it| it.p_filesz > 0);
-        filled.map(|it| it.p_offset + it.p_filesz).max().unwrap_or(0)
+        let ends = self.loads().iter().map(|it| it.p_offset.saturating_add(it.p_filesz));
+        ends.filter(|&end| end <= self.bytes.len() as u64).max().unwrap_or(0)
+    }
+
+    /// Like [`lay_out`], and ends with this file's payload.
+    ///
+    /// The payload directly follows the table, where an AppImage looks for it. It keeps its place within a page, for a
+    /// reader that maps it.
+    pub fn lay_out_with_payload(
+        &self,
+        sections: &mut [NewSection<'a>],
+        names: usize,
+        start: u64,
+    ) -> Option<(u64, Rope<'a>)> {
+        let (mut table, mut rope) = lay_out(sections, names, start)?;
+        let payload = self.payload();
+        if !payload.is_empty() {
+            let old = (self.bytes.len() - payload.len()) as u64;
+            let padding = old.wrapping_sub(start + length(&rope)) % MAX_ALIGNMENT;
+            let after_table = padding % TABLE_ALIGNMENT;
+            table += padding - after_table;
+            rope.insert(rope.len() - 1, vec![0; (padding - after_table) as usize].into());
+            rope.extend([vec![0; after_table as usize].into(), payload.into()]);
+        }
+        Some((table, rope))
     }
 
     /// This file with the same loaded bytes and `sections` as its table.
     pub fn with_sections(&self, mut sections: Vec<NewSection<'a>>) -> Option<Rope<'a>> {
-        let (table, rest) = lay_out(&mut sections, self.section_names(), self.loaded_size())?;
+        let (table, rest) =
+            self.lay_out_with_payload(&mut sections, self.section_names(), self.loaded_size())?;
         let header = pod::bytes_of(&self.header_with_sections(table, sections.len())).to_vec();
         let loaded = self.bytes.get(header.len()..self.loaded_size() as usize)?;
-        Some([header.into(), loaded.into()].into_iter().chain(rest).chain([self.payload().into()]).collect())
+        Some([header.into(), loaded.into()].into_iter().chain(rest).collect())
     }
 }
 

@@ -223,6 +223,10 @@ impl Scanner<'_> {
         if self.binary.fixed_address
             && let Some(target) = x86::wide_immediate(instruction)
         {
+            // A note that code names must stay where it is.
+            if self.binary.first_notes().contains(&target) {
+                self.data_references.insert(target);
+            }
             if self.code.touches(target) {
                 found.code_guesses.push(Reference { region, target });
             }

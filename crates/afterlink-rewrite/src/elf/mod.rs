@@ -1,13 +1,18 @@
 //! The ELF writer. It keeps the input's code and data at their addresses, and appends segments above.
 //!
-//! `strip` and its kin rebuild a file from its sections, so the layout is conventional: the program headers
-//! follow the file header, and a section accounts for every new byte. Loaded sections keep their indices.
+//! `strip` and its kin rebuild a file from its sections, so the layout is conventional: a section accounts for every
+//! new byte, and loaded sections keep their indices. Bytes that no header explains keep their offsets, and an appended
+//! payload is repeated at the new end of the file.
 
 mod headers;
+mod interpreter;
 mod notes;
 mod order;
 mod pointers;
+mod room;
 mod symbols;
+
+use std::ops::Range;
 
 use afterlink_binary::elf::write::{self, NewSection, NewSymbol, encoder};
 use afterlink_binary::elf::{ProgramHeader, SectionHeader, is_debug_section};
@@ -16,13 +21,17 @@ use afterlink_binary::map::RETIRED_PREFIX;
 use afterlink_binary::{Binary, Program};
 use object::elf;
 
-use self::headers::Room;
+use self::room::{Place, Room};
 
 use crate::Error;
 
 pub(crate) const PAGE: u64 = 4096;
 /// The most zeros that are put into the file for the sake of profilers.
 const MAX_GAP: u64 = 16 << 20;
+/// The most that are put there if the output would not work without them.
+const MAX_NEEDED_GAP: u64 = 256 << 20;
+/// Fills the rest of a page, where `strip` would otherwise end the segment earlier.
+const PADDING_SECTION: &str = ".afterlink.padding";
 /// More than any output adds.
 const MAX_NEW_SECTIONS: usize = 32;
 
@@ -37,8 +46,10 @@ pub(crate) struct Image<'a> {
     others_in_front: usize,
     sections: Vec<NewSection<'a>>,
     room: Room,
+    /// No new segment starts below this address.
+    floor: u64,
     /// The section that holds the build id, and the id's place within it.
-    build_id: Option<(usize, std::ops::Range<usize>)>,
+    build_id: Option<(usize, Range<usize>)>,
 }
 
 impl<'a> Image<'a> {
@@ -58,10 +69,11 @@ impl<'a> Image<'a> {
             binary.segments.iter().take_while(|it| it.p_type != elf::PT_LOAD).filter(kept).count();
         let count =
             binary.loads().len() + new_loads + others.len() + 1 + usize::from(binary.build_id().is_none());
-        if count > MAX_SEGMENTS || binary.sections.len() + MAX_NEW_SECTIONS > MAX_SECTIONS {
+        if count >= MAX_SEGMENTS || binary.sections.len() + MAX_NEW_SECTIONS > MAX_SECTIONS {
             return Err(Error::TooManyHeaders);
         }
-        let room = Room::find(program, count)?;
+        let kept = kept_size(binary);
+        let room = Room::find(program, count, kept).ok_or(Error::NoRoomForHeaders)?;
 
         let mut sections = binary.sections_to_write();
         sections.iter_mut().for_each(retire_if_stale);
@@ -69,20 +81,42 @@ impl<'a> Image<'a> {
         let code: usize = binary.code_sections().iter().map(|section| section.data.len()).sum();
         let mut bytes = Vec::new();
         bytes
-            .try_reserve_exact(binary.loaded_size() as usize + code * 2 * new_loads + (1 << 20))
+            .try_reserve_exact(kept as usize + code * 2 * new_loads + (1 << 20))
             .map_err(|_| Error::TooLarge)?;
-        bytes.resize(room.shift as usize, 0);
-        bytes.extend_from_slice(&binary.bytes[..binary.loaded_size() as usize]);
-        let has_symbols = is_debuggable || binary.section(".symtab").is_some();
-        let wished = room.shift.saturating_add(offset_for_profilers(binary));
-        if has_symbols && wished <= bytes.len() as u64 + MAX_GAP {
-            bytes.resize(bytes.len().max(wished as usize), 0);
-        }
-        let loads = binary.loads().to_vec();
+        bytes.resize(room.shift() as usize, 0);
+        bytes.extend_from_slice(&binary.bytes[..kept as usize]);
+        let (loads, floor) = (binary.loads().to_vec(), first_new_address(binary));
         let mut image =
-            Self { binary, bytes, loads, others, others_in_front, sections, room, build_id: None };
+            Self { binary, bytes, loads, others, others_in_front, sections, room, floor, build_id: None };
         image.make_room();
+        if interpreter::may_be_interpreter(binary) {
+            image.store_zeros()?;
+        }
+        if image.room.place == Place::Apart {
+            image.pad_to_addresses();
+        } else if is_debuggable || binary.section(".symtab").is_some() {
+            image.suit_profilers();
+        }
         Ok(image)
+    }
+
+    /// `perf` takes all code to lie as far from its address as `.text` does, and it finds symbols by file offset, as if
+    /// zero-filled data were in the file too. So the file is padded, or addresses are skipped if it is too long for that.
+    fn suit_profilers(&mut self) {
+        let (binary, shift) = (self.binary, self.room.shift());
+        let text =
+            binary.section(".text").map(|text| text.header.sh_addr.wrapping_sub(text.header.sh_offset));
+        let ends = binary.loads().iter().map(|load| load.p_offset.saturating_add(load.p_memsz));
+        let wished = ends.chain(text.map(|distance| self.floor.wrapping_sub(distance))).max().unwrap_or(0);
+        let (wished, size) = (wished.saturating_add(shift), self.bytes.len() as u64);
+        if wished < size {
+            let address = text.unwrap_or(0).wrapping_add((size - shift).next_multiple_of(PAGE));
+            if address.wrapping_sub(self.floor) <= MAX_GAP && address.is_multiple_of(PAGE) {
+                self.floor = address;
+            }
+        } else if wished <= size + MAX_GAP {
+            self.bytes.resize(wished as usize, 0);
+        }
     }
 
     fn last_load(&mut self) -> &mut ProgramHeader {
@@ -91,19 +125,52 @@ impl<'a> Image<'a> {
 
     /// Begins a segment above all others. What is added from now on goes into it.
     pub fn start_segment(&mut self, flags: u32) {
+        let is_apart = self.room.place == Place::Apart;
+        let starts_with_table = is_apart && flags == elf::PF_R.0;
+        if starts_with_table {
+            // GNU `strip` puts the table directly after the last section of the segment before it.
+            self.end_on_page();
+        }
         self.bytes.resize(self.bytes.len().next_multiple_of(PAGE as usize), 0);
-        let address = self.next_address(PAGE).max(first_new_address(self.binary));
+        let address = self.next_address(PAGE).max(self.floor);
         let offset = self.bytes.len() as u64;
-        let alignment = self.alignment_that_keeps_gap(offset, address).unwrap_or(PAGE);
-        self.loads.push(segment(elf::PT_LOAD, flags, offset, address, 0, alignment));
+        // Without a fixed address, more leaves fewer addresses to choose from at random. Only the table is worth that.
+        let keeps_gap = self.binary.fixed_address || is_apart;
+        let alignment = self.alignment_that_keeps_gap(offset, address).filter(|_| keeps_gap);
+        self.loads.push(segment(elf::PT_LOAD, flags, offset, address, 0, alignment.unwrap_or(PAGE)));
+        if starts_with_table {
+            self.add_table();
+        }
+    }
+
+    /// Pads the current segment to the end of its page.
+    fn end_on_page(&mut self) {
+        let size = self.next_address(PAGE) - self.next_address(1);
+        let (address, _) = self.grow(1, size, true);
+        self.cover(PADDING_SECTION, elf::SHT_PROGBITS, address..address + size);
+    }
+
+    /// Adds a section header for bytes that are loaded already, unless there are none.
+    fn cover(&mut self, name: &'static str, sh_type: elf::SectionType, range: Range<u64>) {
+        if !range.is_empty() {
+            let header = SectionHeader {
+                sh_type,
+                sh_flags: elf::SHF_ALLOC,
+                sh_addr: range.start,
+                sh_offset: self.file_offset(range.start) as u64,
+                sh_size: range.end - range.start,
+                sh_addralign: 1,
+                ..SectionHeader::default()
+            };
+            self.sections.push(NewSection { name: name.as_bytes().into(), header, contents: None });
+        }
     }
 
     /// `strip` closes a gap in the file, such as the one for profilers, unless the next segment's alignment exceeds it.
-    /// Only a fixed address can have that for free: elsewhere it would leave fewer addresses to choose from at random.
     fn alignment_that_keeps_gap(&self, offset: u64, address: u64) -> Option<u64> {
         let end = self.loads.iter().map(|load| load.p_offset + load.p_filesz).max()?;
         let alignment = (offset.checked_sub(end)? + 1).next_power_of_two().max(PAGE);
-        (self.binary.fixed_address && address % alignment == offset % alignment).then_some(alignment)
+        (address % alignment == offset % alignment).then_some(alignment)
     }
 
     /// The address that the next section gets if it has this alignment.
@@ -198,14 +265,19 @@ impl<'a> Image<'a> {
         }
         self.add_symbols(symbols)?;
         self.add_probes(probes);
+        if interpreter::may_be_interpreter(self.binary) {
+            self.leave_nothing_to_clear();
+        }
+        self.split_at_table();
         self.keep_headroom();
         let names = self.put_loaded_sections_first()?;
-        let (section_table, unloaded) = write::lay_out(&mut self.sections, names, self.bytes.len() as u64)
+        let (section_table, unloaded) = self
+            .binary
+            .lay_out_with_payload(&mut self.sections, names, self.bytes.len() as u64)
             .ok_or(Error::Damaged("the section names are missing"))?;
         self.bytes.try_reserve(write::length(&unloaded) as usize).map_err(|_| Error::TooLarge)?;
         unloaded.into_iter().for_each(|part| self.bytes.extend_from_slice(&part));
         self.write_headers(section_table, names);
-        self.bytes.extend_from_slice(self.binary.payload());
         self.renew_build_id();
         Ok(self.bytes)
     }
@@ -216,12 +288,11 @@ fn first_new_address(binary: &Binary) -> u64 {
     binary.image().end.next_multiple_of(PAGE) + PAGE
 }
 
-/// Where in the file `perf` expects new code. It takes all code to lie as far from its address as `.text` does,
-/// and it finds symbols by file offset, as if zero-filled data were in the file too.
-fn offset_for_profilers(binary: &Binary) -> u64 {
-    let text = binary.section(".text").map(|text| text.header.sh_addr.wrapping_sub(text.header.sh_offset));
-    let ends = binary.loads().iter().map(|load| load.p_offset.saturating_add(load.p_memsz));
-    ends.chain(text.map(|distance| first_new_address(binary).wrapping_sub(distance))).max().unwrap_or(0)
+/// How much of the input stays where it is in the file: all that a segment holds, and all that no header explains.
+fn kept_size(binary: &Binary) -> u64 {
+    let filled = binary.segments.iter().filter(|it| it.p_filesz > 0);
+    let ends = filled.map(|it| it.p_offset.saturating_add(it.p_filesz));
+    ends.chain(binary.unexplained_end()).filter(|&end| end <= binary.bytes.len() as u64).max().unwrap_or(0)
 }
 
 /// Keeps tools from reading a section of the input that would mislead them about the output.

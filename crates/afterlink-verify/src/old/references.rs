@@ -19,7 +19,7 @@ pub struct References {
     pub guessed: AddressSet,
     /// The bytes of code that RIP-relative operands read or write.
     pub read: AddressSet,
-    /// The targets of all RIP-relative operands.
+    /// The targets of all RIP-relative operands, and the absolute addresses of notes.
     pub named: AddressSet,
     /// Static probes.
     pub probes: AddressSet,
@@ -27,6 +27,8 @@ pub struct References {
     pub taken: AddressSet,
     /// From the first byte of code to the last.
     code: std::ops::Range<u64>,
+    /// The notes that the program headers may have displaced.
+    notes: std::ops::Range<u64>,
     fixed_address: bool,
 }
 
@@ -43,6 +45,7 @@ impl References {
             named: AddressSet::new(input.contents()),
             taken: AddressSet::new(input.contents()),
             code,
+            notes: input.first_notes(),
             fixed_address: input.fixed_address,
         }
     }
@@ -64,12 +67,18 @@ impl References {
             }
         }
         if self.fixed_address {
-            match instruction.code() {
+            let immediate = match instruction.code() {
                 Code::Mov_r32_imm32 | Code::Mov_rm32_imm32 | Code::Mov_rm64_imm32 | Code::Mov_r64_imm64 => {
-                    self.guessed.insert(instruction.immediate(1));
+                    Some(instruction.immediate(1))
                 }
-                Code::Pushq_imm32 => self.guessed.insert(instruction.immediate(0)),
-                _ => {}
+                Code::Pushq_imm32 => Some(instruction.immediate(0)),
+                _ => None,
+            };
+            immediate.into_iter().for_each(|address| self.guessed.insert(address));
+            let displacement =
+                (instruction.memory_displ_size() >= 4).then(|| instruction.memory_displacement64());
+            for address in immediate.into_iter().chain(displacement).filter(|it| self.notes.contains(it)) {
+                self.named.insert(address);
             }
         }
     }

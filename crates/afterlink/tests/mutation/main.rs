@@ -2,6 +2,7 @@
 //!
 //! `cargo test -p afterlink --test mutation -- --nocapture` prints the counts for each kind.
 
+mod container;
 mod conventions;
 mod good;
 mod lockstep;

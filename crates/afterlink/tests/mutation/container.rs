@@ -1,0 +1,138 @@
+//! Outputs whose code is right, in a file that is wrong for its loader or for a program that reads it.
+
+use std::fs;
+use std::mem::offset_of;
+use std::path::Path;
+use std::process::Command;
+
+use afterlink::StressOptions;
+use afterlink_binary::Binary;
+use object::{LittleEndian as LE, elf};
+
+use crate::run;
+
+type Segment = elf::ProgramHeader64<LE>;
+
+const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
+
+/// An input, and an output that the checker has accepted.
+#[derive(Clone)]
+struct Pair {
+    input: Vec<u8>,
+    output: Vec<u8>,
+}
+
+impl Pair {
+    /// `script` makes the file `input`, from the programs in `$P`.
+    fn new(script: &str) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        run(Command::new("sh").args(["-ec", script]).env("P", PROGRAMS).current_dir(&directory));
+        let [binary, output] = ["input", "output"].map(|name| directory.path().join(name));
+        let options = StressOptions { binary, output, seed: 1, ..Default::default() };
+        afterlink::stress(&options, |_| {}).unwrap();
+        let read = |path: &Path| fs::read(path).unwrap();
+        Self { input: read(&options.binary), output: read(&options.output) }
+    }
+
+    /// Requires the checker to refuse the files once `corrupt` has changed them, with `message` in its reason.
+    #[track_caller]
+    fn assert_caught(&self, message: &str, corrupt: impl FnOnce(&mut Self)) {
+        let mut files = self.clone();
+        corrupt(&mut files);
+        let [input, output] = [&files.input, &files.output].map(|bytes| Binary::parse(bytes).unwrap());
+        let faults = afterlink_verify::verify(&input, &output).unwrap_err();
+        assert!(faults[0].to_string().contains(message), "{}", faults[0]);
+    }
+}
+
+/// The offset of each occurrence of `text`.
+fn find(bytes: &[u8], text: &[u8]) -> Vec<usize> {
+    (0..bytes.len()).filter(|&offset| bytes[offset..].starts_with(text)).collect()
+}
+
+/// Replaces `old`, which must occur, with `new` in both files.
+fn replace(files: &mut Pair, old: &[u8], new: &[u8]) {
+    for bytes in [&mut files.input, &mut files.output] {
+        let offsets = find(bytes, old);
+        assert!(!offsets.is_empty());
+        for offset in offsets {
+            bytes[offset..][..new.len()].copy_from_slice(new);
+        }
+    }
+}
+
+#[test]
+fn a_payload_must_be_found_in_each_way() {
+    let pair = Pair::new("gcc -O2 $P/appended_payload.c -o input; sh $P/support/add_payload.sh end input");
+    let (old, copy) = (pair.input.len() - 32, pair.output.len() - 32);
+    pair.assert_caught("payload", |it| it.output[old] ^= 1);
+    pair.assert_caught("payload", |it| it.output[copy] ^= 1);
+    pair.assert_caught("payload", |it| it.output.truncate(copy));
+    pair.assert_caught("payload", |it| drop(it.output.splice(copy..copy, [0; 4096])));
+}
+
+#[test]
+fn unexplained_bytes_must_keep_their_offset() {
+    let pair =
+        Pair::new("gcc -O2 $P/unexplained_bytes.c -o input; sh $P/support/add_payload.sh inside input");
+    let offset = *find(&pair.input, b"appended payload").last().unwrap();
+    pair.assert_caught("no header explains", |it| it.output[offset] ^= 1);
+    // The padding after the interpreter's name lies under the new program headers.
+    let padding = Binary::parse(&pair.input).unwrap().section(".interp").unwrap().range().end;
+    pair.assert_caught("no header explains", |it| it.input[padding as usize] = 1);
+}
+
+#[test]
+fn a_note_of_an_unknown_kind_must_not_move() {
+    let pair = Pair::new("gcc -O2 $P/copy_symbols.c -o input");
+    let abi_tag = b"\x10\0\0\0\x01\0\0\0GNU\0";
+    pair.assert_caught("section was moved", |it| replace(it, abi_tag, b"\x10\0\0\0\x01\0\0\0App\0"));
+}
+
+#[test]
+fn a_note_that_the_program_names_must_not_move() {
+    let pair = Pair::new(
+        "echo 'volatile long word = 0x1122334455; int main(void) { return word + *(volatile int *)0x223344; }
+            long immediate(void) { return 0x334455; }' | gcc -O2 -fno-pie -no-pie -xc - -o input",
+    );
+    let note = Binary::parse(&pair.input).unwrap().section(".note.ABI-tag").unwrap().range().start;
+    for (value, size) in [(0x11_2233_4455_u64, 8), (0x22_3344, 4), (0x33_4455, 4)] {
+        let (old, new) = (value.to_le_bytes(), note.to_le_bytes());
+        pair.assert_caught("section was moved", |it| replace(it, &old[..size], &new[..size]));
+    }
+}
+
+#[test]
+fn an_interpreter_must_not_need_zeros_from_the_kernel() {
+    let pair = Pair::new(
+        "echo 'static volatile int data = 1, zeros[5000]; void start(void) { zeros[4999] = data; }' |
+            gcc -O2 -fPIC -shared -nostdlib -e start -xc - -o input",
+    );
+    let [input, output] = [&pair.input, &pair.output].map(|bytes| Binary::parse(bytes).unwrap());
+    let set_size = |files: &mut Pair, address: u64, field: usize, size: u64| {
+        let is_wanted =
+            |it: &afterlink_binary::elf::ProgramHeader| it.p_type == elf::PT_LOAD && it.p_vaddr == address;
+        let index = output.segments.iter().position(is_wanted).unwrap();
+        let offset = output.header.e_phoff.get(LE) as usize + index * size_of::<Segment>() + field;
+        files.output[offset..][..8].copy_from_slice(&size.to_le_bytes());
+    };
+    // Empties a section, or the file would not be read once the section's bytes are no longer loaded.
+    let empty = |files: &mut Pair, name: &[u8]| {
+        let index = output.sections.iter().position(|it| it.name == name).unwrap();
+        let header = output.header.e_shoff.get(LE) as usize + index * size_of::<elf::SectionHeader64<LE>>();
+        files.output[header + offset_of!(elf::SectionHeader64<LE>, sh_size)..][..8].fill(0);
+    };
+    let (data, last) = (input.loads().last().unwrap(), output.loads().last().unwrap());
+    pair.assert_caught("zero-filled", |it| {
+        set_size(it, data.p_vaddr, offset_of!(Segment, p_filesz), data.p_filesz);
+        empty(it, b".bss");
+    });
+    pair.assert_caught("zero-filled", |it| {
+        set_size(it, last.p_vaddr, offset_of!(Segment, p_filesz), last.p_filesz - 1);
+        set_size(it, last.p_vaddr, offset_of!(Segment, p_memsz), last.p_memsz - 1);
+        empty(it, b".afterlink.padding");
+    });
+    for within in [data.p_memsz - 1, data.p_memsz] {
+        pair.assert_caught("zero-filled", |it| it.output[(data.p_offset + within) as usize] = 1);
+    }
+}
