@@ -169,6 +169,8 @@ pub const CALLEE_SAVED: Mask = 0xf038;
 pub const ARGUMENTS: Mask = 0x03c6;
 /// `rax` and `rdx`.
 pub const RESULTS: Mask = 0x0005;
+/// `rsi` and `rdi`, which are the first two arguments and the pointers of string instructions.
+pub const STRING_POINTERS: Mask = 0x00c0;
 /// The carry flag.
 pub const CARRY: Mask = RflagsBits::CF as Mask;
 /// The six flags that arithmetic sets.

@@ -65,6 +65,10 @@ pub(crate) enum Problem {
     SearchTable,
     #[error("bytes that the program reads as data, or that the loader writes, changed")]
     ChangedData,
+    #[error("code was copied that {0}")]
+    FixedCode(&'static str),
+    #[error("a call does not pass the old entry of a function that the program may put a detour over")]
+    BypassedEntry,
     #[error("a patch runs past its function")]
     PatchExtent,
     #[error("a patch covers {0}")]

@@ -16,6 +16,8 @@ pub struct Symbol<'a> {
     pub name: &'a [u8],
     /// Whether it is typed as a function.
     pub is_function: bool,
+    /// Whether it is typed as data.
+    pub is_object: bool,
     /// Whether other files can look it up.
     pub is_exported: bool,
 }
@@ -36,6 +38,7 @@ pub(super) fn read<'a>(binary: &Binary<'a>, table: &Sections<'a>) -> Result<Vec<
                     size: entry.st_size.get(LE),
                     name: names.admit(entries.symbol_name(LE, entry))?,
                     is_function: [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&entry.st_type()),
+                    is_object: entry.st_type() == elf::STT_OBJECT,
                     is_exported: kind == elf::SHT_DYNSYM,
                 });
             }

@@ -8,11 +8,11 @@ use super::imports::Behaviour;
 use super::pointers::Pointer;
 use super::regions::{self, Region};
 use super::scan::Findings;
-use super::{Outline, Pin};
+use super::{Pin, escapes};
 use crate::Binary;
 use crate::elf::Section;
+use crate::x86::{self, Control};
 
-const SYSCALL: [u8; 2] = [0x0f, 0x05];
 /// The four bytes that glibc and librseq put before a restartable sequence's abort handler.
 const RSEQ_SIGNATURE: [u8; 4] = 0x5305_3053u32.to_le_bytes();
 /// In a sequence's descriptor, how far the start address lies before the abort address.
@@ -45,7 +45,10 @@ pub(super) fn pin_regions(
         region.pin = region.pin.or(facts.pin);
     }
     let at = |address: u64, reason| (address..address.saturating_add(1), reason);
-    let mut ranges = found.pinned_ranges.clone();
+    let mut ranges = escapes::used_as_data(binary, found, behaviours);
+    ranges.extend_from_slice(&found.pinned_ranges);
+    let objects = binary.symbols.iter().filter(|symbol| symbol.is_object);
+    ranges.extend(objects.map(|it| (it.address..it.address.saturating_add(it.size), Pin::ReadAsData)));
 
     // `vfork` only holds its return address in a register while the child uses the stack.
     let fetchers = regions
@@ -61,8 +64,30 @@ pub(super) fn pin_regions(
         }
     }
 
+    // Ada's runtime marks a range by two functions that return their own addresses, and hides the frames within it.
+    let own_addresses = found.code_addresses.iter().chain(&found.code_guesses);
+    let markers =
+        own_addresses.map(|it| &regions[it.region as usize].range).filter(|it| is_marker(binary, it));
+    let markers: FxHashSet<u64> = markers.map(|range| range.start).collect();
+    let marked: Vec<_> = found.branches.iter().filter(|branch| markers.contains(&branch.target)).collect();
+    for [a, b] in marked.array_windows() {
+        if regions::containing(regions, a.site) == regions::containing(regions, b.site) {
+            ranges.push((a.target.min(b.target)..a.target.max(b.target) + 1, Pin::InteriorAddress));
+        }
+    }
+
     let site_lists =
         ["__patchable_function_entries", "__mcount_loc"].map(|name| binary.section(name).map(Section::range));
+    // These give a function's address, and then its calls or its faulting loads by their offsets.
+    let offset_lists =
+        [".llvm_stackmaps", ".llvm_faultmaps"].map(|name| binary.section(name).map(Section::range));
+    for list in offset_lists.into_iter().flatten() {
+        // The records are not aligned, so at a fixed address only a search finds them.
+        let words =
+            list.clone().step_by(4).filter_map(|site| binary.word(site).filter(|_| binary.fixed_address));
+        let relocated = pointers.iter().filter(|it| list.contains(&it.site)).map(|it| it.target);
+        ranges.extend(words.chain(relocated).map(|function| at(function, Pin::ListedInstruction)));
+    }
     for (index, &Pointer { site, target, .. }) in pointers.iter().enumerate() {
         if site_lists.iter().flatten().any(|list| list.contains(&site)) {
             // A site may lie in padding before its function.
@@ -95,38 +120,12 @@ pub(super) fn pin_regions(
     pin_ranges(regions, ranges);
 }
 
-/// Pins functions whose interior or end address is taken, unless it can be a label of their own indirect
-/// jumps. Such an address may be compared with a program counter, which in a copy would never match.
-pub(super) fn pin_interiors(
-    binary: &Binary,
-    regions: &mut [Region],
-    outlines: &[Outline],
-    owners: &[u32],
-    found: &Findings,
-    pointers: &[Pointer],
-) {
-    let in_code = found.code_addresses.iter().map(|it| (it.target, Some(it.region), true));
-    let guessed = found.code_guesses.iter().map(|it| (it.target, Some(it.region), false));
-    let in_data = pointers.iter().map(|pointer| (pointer.target, None, pointer.is_certain));
-    let jumps_indirectly: Vec<bool> = outlines
-        .iter()
-        .map(|outline| outline.regions.iter().any(|&part| found.facts[part as usize].has_indirect_jump))
-        .collect();
-    for (target, from, is_certain) in in_code.chain(guessed).chain(in_data) {
-        let Some(index) = regions::preceding(regions, target) else { continue };
-        let (region, owner) = (&regions[index], owners[index]);
-        if target == region.range.start || target > region.padded_end {
-            continue;
-        }
-        let is_own = from.is_none_or(|from| owners.get(from as usize) == Some(&owner));
-        let follows_system_call = binary.bytes_from(target.wrapping_sub(2)).starts_with(&SYSCALL);
-        let is_label =
-            is_own && !follows_system_call && jumps_indirectly[owner as usize] && target <= region.range.end;
-        // Without an unwind entry the region may be several functions. A program counter is mostly
-        // examined to learn whether a system call has completed.
-        let is_sure = is_certain && (region.fde.is_some() || target >= region.range.end);
-        if !is_label && (is_sure || found.facts[index].has_system_call) {
-            regions[index].pin(Pin::InteriorAddress);
-        }
-    }
+/// Whether the function in `range` does no more than return an address within itself.
+fn is_marker(binary: &Binary, range: &Range<u64>) -> bool {
+    const MAX_SIZE: u64 = 32;
+    let body = || x86::instructions_at(binary, range.start).take_while(|it| it.ip() < range.end);
+    let is_own = |(register, address)| x86::mask(register) & x86::RESULTS != 0 && range.contains(&address);
+    range.end - range.start <= MAX_SIZE
+        && body().all(|it| matches!(Control::of(&it), Control::Next | Control::Return))
+        && body().any(|it| x86::loaded_address(&it, binary.fixed_address).is_some_and(is_own))
 }

@@ -17,11 +17,20 @@ pub enum Behaviour {
     SetsSegment,
     /// It files its return address under the program's original code range.
     Profiles,
-    /// It reads or unprotects the memory that its first two arguments point to.
+    /// It reads or writes the memory that its first two arguments point to.
     ReadsArguments,
+    /// It is `mprotect`, or its like.
+    Protects,
+    /// It makes the system call that its first argument names.
+    MakesSystemCall,
 }
 
 impl Behaviour {
+    /// The argument registers that point to memory which it treats as data.
+    pub(super) fn pointer_arguments(self) -> x86::Mask {
+        if matches!(self, Self::ReadsArguments | Self::Protects) { x86::STRING_POINTERS } else { 0 }
+    }
+
     fn of(name: &[u8]) -> Option<Self> {
         Some(match name {
             b"abort"
@@ -49,9 +58,11 @@ impl Behaviour {
             b"fork" | b"_Fork" | b"forkpty" | b"daemon" => Self::Forks,
             b"arch_prctl" => Self::SetsSegment,
             b"mcount" | b"_mcount" | b"__fentry__" => Self::Profiles,
-            b"memcpy" | b"memmove" | b"memcmp" | b"bcmp" | b"__memcpy_chk" | b"mprotect" => {
-                Self::ReadsArguments
-            }
+            b"memcpy" | b"memmove" | b"memcmp" | b"bcmp" | b"__memcpy_chk" | b"memchr" | b"memmem"
+            | b"write" | b"fwrite" | b"crc32" | b"adler32" | b"SHA1" | b"SHA256" | b"SHA512"
+            | b"SHA256_Update" | b"HMAC_Update" | b"EVP_Digest" | b"EVP_DigestUpdate" => Self::ReadsArguments,
+            b"mprotect" | b"pkey_mprotect" => Self::Protects,
+            b"syscall" => Self::MakesSystemCall,
             // std::__throw_length_error and its kin.
             [b'_', b'Z', b'S', b't', _, _, rest @ ..] if rest.starts_with(b"__throw_") => Self::NeverReturns,
             _ => return None,

@@ -1,4 +1,7 @@
 //! Recognises runtimes that find frames or code through tables of addresses, which know nothing of a copy.
+//!
+//! These few leave their tables or their names in the data, which tells exactly where their code is. Any other is
+//! found by the shape of its code and tables: see `reachability` and `site_tables`.
 
 use std::ops::Range;
 
@@ -12,7 +15,7 @@ use crate::elf::Stored;
 #[derive(PartialEq, Eq)]
 pub(super) enum Managed {
     Nothing,
-    /// Go and V8 write no unwind entries for their own code. C code beside it has them.
+    /// Go writes no unwind entries for its own code. C code beside it has them.
     CodeWithoutUnwindEntries,
     /// OCaml's modules. Without symbols, the code of OCaml and Haskell cannot be told from C, and this is all.
     Ranges(Vec<Range<u64>>),
@@ -41,12 +44,12 @@ impl Managed {
             // The predefined exceptions are OCaml values, which lie in writable data.
             || holds(".rodata", "OCAMLRUNPARAM") && holds(".data", "Out_of_memory")
             || holds(".rodata", "GHCRTS")
+            // Julia names a frame by searching the image's own list for the start of its function.
+            || holds(".dynstr", "jl_image_pointers")
             || binary.section(".svm_heap").is_some()
         {
             Self::Ranges(vec![binary.image()])
-        } else if go_sections.iter().any(|name| binary.section(name).is_some())
-            || binary.symbols.iter().any(|symbol| symbol.name.starts_with(b"_ZN2v88internal"))
-        {
+        } else if go_sections.iter().any(|name| binary.section(name).is_some()) {
             Self::CodeWithoutUnwindEntries
         } else {
             Self::Nothing

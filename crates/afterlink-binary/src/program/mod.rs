@@ -1,15 +1,20 @@
 //! What one pass over the whole file shows: its functions, and all that refers to their code.
 
+mod code_writes;
+mod escapes;
 mod hazards;
 mod imports;
+mod interiors;
 mod managed;
 mod outlines;
 mod pin;
 pub(crate) mod pointers;
+mod reachability;
 mod redirection;
 mod regions;
 mod scan;
 mod self_reading;
+mod site_tables;
 mod sweep;
 
 use std::ops::Range;
@@ -19,11 +24,13 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 pub use self::imports::Behaviour;
+use self::interiors::Interiors;
 use self::managed::Managed;
 pub use self::outlines::Outline;
 pub use self::pin::Pin;
 pub use self::regions::Region;
 use self::scan::{Findings, Scanner};
+use self::site_tables::SiteTables;
 use crate::calls::{CrossingFlags, CrossingRegisters};
 use crate::{AddressSet, Binary, x86};
 
@@ -78,32 +85,51 @@ pub(crate) struct Targets {
     pub computed: AddressSet,
     /// Equal to a number, a table offset or a label's symbol, perhaps by chance.
     pub guessed: AddressSet,
+    /// The targets of direct calls.
+    pub called: AddressSet,
+    /// The entry point, and what other files can look up.
+    pub exported: AddressSet,
+    /// Those of `guessed` that equal a number in a fixed-address file.
+    pub numbers: AddressSet,
+    /// Whether the program may be able to change its code.
+    pub writes_code: bool,
 }
 
 impl Targets {
     fn new(binary: &Binary, code: &CodeRanges, found: &Findings, pointers: &[pointers::Pointer]) -> Self {
-        let [entered, taken, computed, guessed] = [(); 4].map(|()| AddressSet::new(code.span.clone()));
-        entered.insert(binary.header.e_entry.get(LE));
-        found
-            .branches
-            .par_iter()
-            .filter(|branch| branch.is_call)
-            .for_each(|call| entered.insert(call.target));
+        let [entered, taken, computed, guessed, called, exported, numbers] =
+            [(); 7].map(|()| AddressSet::new(code.span.clone()));
+        let add = |sets: [&AddressSet; 2], address| sets.iter().for_each(|set| set.insert(address));
+        add([&entered, &exported], binary.header.e_entry.get(LE));
+        let calls = found.branches.par_iter().filter(|branch| branch.is_call);
+        calls.for_each(|call| add([&entered, &called], call.target));
+        // The loader calls the first byte of these.
+        for section in [".init", ".fini"].iter().filter_map(|name| binary.section(name)) {
+            exported.insert(section.header.sh_addr);
+        }
         for symbol in &binary.symbols {
-            if symbol.is_function && !is_cold_part(symbol.name) || symbol.is_exported {
-                &entered
+            if symbol.is_exported {
+                add([&entered, &exported], symbol.address);
+            } else if symbol.is_function && !is_cold_part(symbol.name) {
+                entered.insert(symbol.address);
             } else {
-                &guessed
+                guessed.insert(symbol.address);
             }
-            .insert(symbol.address);
         }
-        for reference in &found.code_addresses {
-            taken.insert(reference.target);
-            computed.insert(reference.target);
+        found.code_addresses.iter().for_each(|it| add([&taken, &computed], it.target));
+        found.code_guesses.iter().for_each(|it| add([&guessed, &numbers], it.target));
+        for pointer in pointers {
+            if pointer.is_certain {
+                taken.insert(pointer.target);
+            } else {
+                add([&guessed, &numbers], pointer.target);
+            }
         }
-        found.code_guesses.iter().for_each(|reference| guessed.insert(reference.target));
-        pointers.iter().for_each(|it| if it.is_certain { &taken } else { &guessed }.insert(it.target));
-        Self { entered, taken, computed, guessed }
+        Self { entered, taken, computed, guessed, called, exported, numbers, writes_code: false }
+    }
+
+    fn may_be_detoured(&self, entry: u64) -> bool {
+        self.writes_code && [&self.taken, &self.exported, &self.numbers].iter().any(|set| set.contains(entry))
     }
 }
 
@@ -146,20 +172,28 @@ impl<'a> Program<'a> {
             || (regions::carve(binary), imports::find(binary)),
             || (pointers::find(binary, &code), Managed::detect(binary)),
         );
-        let data_references = AddressSet::new(binary.contents());
+        let [notable_words, data_references, return_addresses, jump_table_words] =
+            [(); 4].map(|()| AddressSet::new(binary.contents()));
+        let protectors = behaviours.iter().filter(|it| *it.1 == Behaviour::Protects).map(|it| *it.0);
+        pointers.iter().map(|it| it.site).chain(protectors).for_each(|site| notable_words.insert(site));
         let scan = |regions: &[Region]| {
             let scanner = Scanner {
                 binary,
                 regions,
                 code: &code,
                 behaviours: &behaviours,
+                pointers: &pointers,
+                notable_words: &notable_words,
                 data_references: &data_references,
+                return_addresses: &return_addresses,
             };
             let found = scanner.run();
             (Targets::new(binary, &code, &found, &pointers), found)
         };
 
-        if managed == Managed::Nothing && regions::built_without_unwind_entries(&regions) {
+        let lacks_unwind_entries =
+            managed == Managed::Nothing && regions::built_without_unwind_entries(&regions);
+        if lacks_unwind_entries {
             let (Targets { entered, taken, guessed, .. }, _) = scan(&regions);
             let divided = regions.par_iter().flat_map_iter(|region| match (region.fde, region.pin) {
                 (None, None | Some(Pin::TooLarge)) => {
@@ -180,11 +214,33 @@ impl<'a> Program<'a> {
             };
             regions.iter_mut().filter(|region| region.fde.is_none()).for_each(|region| region.pin(reason));
         }
-        let (targets, found) = scan(&regions);
+        let (mut targets, found) = scan(&regions);
+        targets.writes_code = code_writes::is_possible(binary, &regions, &found, &pointers, &behaviours);
         hazards::pin_regions(binary, &mut regions, &found, &pointers, &behaviours);
 
-        let table_targets = pointers::table_targets(binary, &code, &data_references, &found.table_guesses);
+        let note_word = |reader: u32, site| {
+            if found.facts[reader as usize].has_indirect_jump {
+                jump_table_words.insert(site);
+            }
+        };
+        let table_targets =
+            pointers::table_targets(binary, &code, &data_references, &found.table_guesses, &note_word);
         table_targets.iter().for_each(|entry| targets.guessed.insert(entry.target));
+        let site_tables = SiteTables {
+            binary,
+            regions: &regions,
+            code: &code,
+            return_addresses: &return_addresses,
+            jump_table_words: &jump_table_words,
+            writes_code: targets.writes_code,
+        };
+        let named = site_tables.find();
+        named.entries.iter().for_each(|&entry| targets.taken.insert(entry));
+        hazards::pin_ranges(&mut regions, named.pinned);
+        if lacks_unwind_entries {
+            reachability::pin_unexplained(binary, &mut regions, &found, &table_targets, &targets);
+        }
+
         let crossings = outlines::crossings(&regions, &found);
         let ((mut outlines, owners), never_returning) = rayon::join(
             || outlines::join(binary, &regions, &crossings, &table_targets, &targets),
@@ -201,7 +257,18 @@ impl<'a> Program<'a> {
             behaviours.insert(region.range.start, Behaviour::NeverReturns);
         }
 
-        hazards::pin_interiors(binary, &mut regions, &outlines, &owners, &found, &pointers);
+        let interiors = Interiors {
+            binary,
+            regions: &regions,
+            outlines: &outlines,
+            owners: &owners,
+            found: &found,
+            entered: &targets.entered,
+            return_addresses: &return_addresses,
+            data_references: &data_references,
+        };
+        let pinned = interiors.find(&pointers);
+        hazards::pin_ranges(&mut regions, pinned);
         for outline in &mut outlines {
             outline.pin = outline.regions.iter().find_map(|&part| regions[part as usize].pin);
             outline.regions.iter().for_each(|&part| regions[part as usize].pin = outline.pin);
@@ -261,6 +328,16 @@ impl<'a> Program<'a> {
     /// Whether the function at `entry` reads flags that its caller has set.
     pub fn takes_flags(&self, entry: u64) -> bool {
         self.crossing_flags.read_at(entry) != 0
+    }
+
+    /// Whether the program may write a jump over the entry at `address` while it runs. Every call must then pass there.
+    pub fn may_be_detoured(&self, address: u64) -> bool {
+        self.targets.may_be_detoured(address)
+    }
+
+    /// Whether the file shows that the program can change its own code.
+    pub fn writes_code(&self) -> bool {
+        self.targets.writes_code
     }
 
     /// Whether `address` is in a linker stub.

@@ -47,12 +47,11 @@ struct Links {
     edges: Vec<(u32, u32)>,
 }
 
-impl Links {
-    fn graph(count: usize, mut edges: Vec<(u32, u32)>) -> Cfg {
-        edges.sort_unstable();
-        edges.dedup();
-        Cfg::new(&Self { count, edges })
-    }
+/// The graph of `count` regions that has these edges.
+pub(super) fn graph(count: usize, mut edges: Vec<(u32, u32)>) -> Cfg {
+    edges.par_sort_unstable();
+    edges.dedup();
+    Cfg::new(&Links { count, edges })
 }
 
 impl Graph for Links {
@@ -85,7 +84,7 @@ pub(super) fn join(
     regions: &[Region],
     crossings: &[Crossing],
     table_targets: &[Reference],
-    Targets { entered, taken, .. }: &Targets,
+    targets @ Targets { entered, taken, .. }: &Targets,
 ) -> (Vec<Outline>, Vec<u32>) {
     let through_tables = table_targets.par_iter().filter_map(|&Reference { region: from, target }| {
         let own = &regions[from as usize];
@@ -93,17 +92,18 @@ pub(super) fn join(
         // Words that only look like offsets lead anywhere, but seldom to a part that lacks a frame of its own.
         (!starts_frameless(binary, &regions[to])).then_some(Crossing { from, to: to as u32, target })
     });
-    let jumpers = Links::graph(regions.len(), crossings.iter().map(|jump| (jump.to, jump.from)).collect());
+    let jumpers = graph(regions.len(), crossings.iter().map(|jump| (jump.to, jump.from)).collect());
     let links =
         crossings.par_iter().copied().chain(through_tables).filter(|&Crossing { from, to, target }| {
-            let is_shared = jumpers.successors(to).len() > 1 || taken.contains(target);
+            let is_shared =
+                jumpers.successors(to).len() > 1 || taken.contains(target) || targets.may_be_detoured(target);
             let (from, to) = (&regions[from as usize], &regions[to as usize]);
             let is_tail_call = entered.contains(target)
                 || (target == to.range.start && is_shared && starts_frameless(binary, to));
             from.pin.is_none() && to.pin.is_none() && from.fde.is_some() == to.fde.is_some() && !is_tail_call
         });
     let links = links.flat_map_iter(|link| [(link.from, link.to), (link.to, link.from)]).collect();
-    let groups = Components::new(&Links::graph(regions.len(), links));
+    let groups = Components::new(&graph(regions.len(), links));
 
     let mut members: Vec<u32> = (0..regions.len() as u32).collect();
     members.sort_by_key(|&region| groups.of(region));
@@ -139,8 +139,7 @@ pub(super) fn join(
 
 /// For each region, whether neither it nor any region that it jumps to has a way back to the caller.
 pub(super) fn never_returning(found: &Findings, crossings: &[Crossing]) -> Vec<bool> {
-    let jumpers =
-        Links::graph(found.facts.len(), crossings.iter().map(|jump| (jump.to, jump.from)).collect());
+    let jumpers = graph(found.facts.len(), crossings.iter().map(|jump| (jump.to, jump.from)).collect());
     let mut never: Vec<bool> = found.facts.iter().map(|facts| !facts.leaves).collect();
     let mut pending: Vec<u32> = (0..never.len() as u32).filter(|&region| !never[region as usize]).collect();
     while let Some(region) = pending.pop() {

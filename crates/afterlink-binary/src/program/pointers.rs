@@ -21,7 +21,7 @@ pub(super) struct Pointer {
     pub is_certain: bool,
 }
 
-/// Every pointer to code, or to the end of a code section.
+/// Every pointer to code, or to the end of a code section, by rising site.
 pub(super) fn find(binary: &Binary, code: &CodeRanges) -> Vec<Pointer> {
     let relocated = binary.relocations.iter().filter_map(|relocation| match relocation.value {
         Stored::Address(target) | Stored::Resolved(target) | Stored::Symbol { own: target, .. } => {
@@ -43,7 +43,10 @@ pub(super) fn find(binary: &Binary, code: &CodeRanges) -> Vec<Pointer> {
         let words = aligned.as_chunks().0.iter().zip((first..).step_by(8));
         words.map(|(&word, site)| Pointer { site, target: u64::from_le_bytes(word), is_certain: false })
     });
-    relocated.chain(words).filter(|pointer| code.touches(pointer.target)).collect()
+    let mut pointers: Vec<_> =
+        relocated.chain(words).filter(|pointer| code.touches(pointer.target)).collect();
+    pointers.sort_by_key(|pointer| pointer.site);
+    pointers
 }
 
 /// The addresses that the 32-bit words from `table` on give as offsets from `table`.
@@ -52,12 +55,14 @@ pub(crate) fn offsets_from<'a>(binary: &Binary<'a>, table: u64) -> impl Iterator
     words.map(move |&word| table.wrapping_add_signed(i32::from_le_bytes(word).into()))
 }
 
-/// Reads each guess as a position-independent jump table, and lists where its entries would lead.
+/// Reads each guess as a position-independent jump table, and lists where its entries would lead. `visit` sees the
+/// region that reads each entry, and the entry's address.
 pub(super) fn table_targets(
     binary: &Binary,
     code: &CodeRanges,
     data_references: &AddressSet,
     guesses: &[Reference],
+    visit: &(impl Fn(u32, u64) + Sync),
 ) -> Vec<Reference> {
     let starts_table =
         |guess: &&Reference| offsets_from(binary, guess.target).next().is_some_and(|it| code.touches(it));
@@ -72,6 +77,7 @@ pub(super) fn table_targets(
             .take_while(move |&(target, site)| {
                 code.touches(target) && (site == table || !data_references.contains(site))
             })
+            .inspect(move |&(_, site)| visit(region, site))
             .map(move |(target, _)| Reference { region, target })
     });
     per_table.collect()

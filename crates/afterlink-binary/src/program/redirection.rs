@@ -21,7 +21,7 @@ impl Program<'_> {
     /// Those of `entries` that virtual tables point to and that nothing else can make a pointer to.
     pub fn redirectable(&self, entries: impl Iterator<Item = u64>) -> Vec<u64> {
         let binary = self.binary;
-        if binary.fixed_address || self.uses_got_offsets {
+        if binary.fixed_address || self.uses_got_offsets || self.writes_code() {
             return Vec::new();
         }
         let [relocated, unexplained] = [(); 2].map(|()| AddressSet::new(self.code.span.clone()));

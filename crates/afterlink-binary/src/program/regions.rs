@@ -15,6 +15,8 @@ use crate::{AddressSet, Binary};
 
 /// Below this share of code with unwind entries, the rest is taken for compiler output built without them.
 const USUAL_COVERAGE: f64 = 0.9;
+const FUNCTION_ALIGNMENT: u64 = 16;
+const INT3: u8 = 0xcc;
 
 /// A function, or one part of a function that the compiler has split.
 #[derive(Clone, Debug)]
@@ -112,7 +114,7 @@ fn carve_gap(binary: &Binary, gap: Range<u64>, regions: &mut Vec<Region>) {
 
 /// How many bytes at the start of `bytes` are padding.
 fn filler_length(bytes: &[u8]) -> usize {
-    if bytes.iter().all(|&byte| byte == 0xcc) {
+    if bytes.iter().all(|&byte| byte == INT3) {
         return bytes.len();
     }
     x86::decoder(bytes, 0).into_iter().take_while(x86::is_filler).map(|filler| filler.len()).sum()
@@ -138,12 +140,19 @@ pub(super) fn divide(
     let (mut start, mut end) = (region.range.start, region.range.start);
     // A pointer into a function that has an indirect jump, or past the start of a branch, is a label.
     let (mut branches_reach, mut has_indirect_jump, mut continues) = (0, false, true);
+    let mut has_returned = false;
     let bytes = binary.bytes_in(region.range.clone()).unwrap_or_default();
     for instruction in x86::decoder(bytes, start).into_iter().filter(|it| !x86::is_filler(it)) {
         let address = instruction.ip();
         let detached = !continues && address > branches_reach && !has_indirect_jump;
-        let is_entry =
-            called.contains(address) || (detached && taken.iter().any(|set| set.contains(address)));
+        // What nothing refers to is a region too, so that its calls do not count as its neighbour's. Linkers and
+        // runtimes pad with `int3`, and compilers align the function that follows a return.
+        let follows_trap = address > end && bytes[(address - 1 - region.range.start) as usize] == INT3;
+        let follows_padding = address % FUNCTION_ALIGNMENT == 0
+            && (follows_trap && !continues && address > branches_reach || detached && has_returned);
+        let is_entry = called.contains(address)
+            || follows_padding
+            || (detached && taken.iter().any(|set| set.contains(address)));
         if is_entry && end > start {
             parts.push(Region { padded_end: address, ..Region::new(start..end, None, None) });
             (start, branches_reach, has_indirect_jump) = (address, 0, false);
@@ -156,6 +165,7 @@ pub(super) fn divide(
             Control::IndirectJump => has_indirect_jump |= x86::may_dispatch(&instruction),
             _ => {}
         }
+        has_returned = control == Control::Return;
         continues = control.continues() && instruction.mnemonic() != Mnemonic::Call;
         end = instruction.next_ip();
     }

@@ -7,7 +7,10 @@ use iced_x86::{Code, Instruction, Mnemonic, Register};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::code_writes::PROTECTING_SYSTEM_CALLS;
+use super::escapes::Escape;
 use super::imports::Behaviour;
+use super::pointers::Pointer;
 use super::regions::Region;
 use super::self_reading::Tracker;
 use super::sweep::Sweep;
@@ -32,6 +35,8 @@ pub(super) struct Facts {
     pub pin: Option<Pin>,
     /// Control may leave by a return, an indirect jump or the end of the region.
     pub leaves: bool,
+    /// Its last instruction may be followed by the next region's first.
+    pub falls_through: bool,
     pub has_indirect_jump: bool,
     pub has_system_call: bool,
     /// Its first instructions fetch the return address, for the caller to compute with.
@@ -61,17 +66,25 @@ pub(super) struct Findings {
     pub pinned_ranges: Vec<(Range<u64>, Pin)>,
     /// The calls whose flags may be read.
     pub calls_before_flag_reads: Vec<u64>,
+    /// Addresses of code that are passed to callees or kept in local variables.
+    pub escapes: Vec<Escape>,
+    /// The instructions that make the system call `mprotect`, or name that function other than in a direct branch.
+    pub protection_changes: Vec<u64>,
     pub uses_gs: bool,
     pub uses_got_offsets: bool,
 }
 
-/// What the scan reads, and the set of data addresses that it fills.
+/// What the scan reads, and the last two sets, which it fills.
 pub(super) struct Scanner<'a> {
     pub binary: &'a Binary<'a>,
     pub regions: &'a [Region],
     pub code: &'a super::CodeRanges,
     pub behaviours: &'a FxHashMap<u64, Behaviour>,
+    pub pointers: &'a [Pointer],
+    /// The sites of `pointers`, and the slots that hold `mprotect`.
+    pub notable_words: &'a AddressSet,
     pub data_references: &'a AddressSet,
+    pub return_addresses: &'a AddressSet,
 }
 
 impl Scanner<'_> {
@@ -93,6 +106,8 @@ impl Scanner<'_> {
             all.table_guesses.extend(found.table_guesses);
             all.pinned_ranges.extend(found.pinned_ranges);
             all.calls_before_flag_reads.extend(found.calls_before_flag_reads);
+            all.escapes.extend(found.escapes);
+            all.protection_changes.extend(found.protection_changes);
             all.uses_gs |= found.uses_gs;
             all.uses_got_offsets |= found.uses_got_offsets;
         }
@@ -102,7 +117,7 @@ impl Scanner<'_> {
     fn scan_region(&self, region: &Region, index: u32, found: &mut Findings) -> Facts {
         let bytes = self.binary.bytes_in(region.range.clone()).unwrap_or_default();
         let mut facts = Facts { fetches_return_address: fetches_return_address(bytes), ..Facts::default() };
-        let mut tracker = Tracker::new(self, region);
+        let mut tracker = Tracker::new(self, region, index);
         let mut decoder = Sweep::new(self.binary, region, bytes);
         let mut instruction = Instruction::default();
         let mut previous = Control::Next;
@@ -116,20 +131,21 @@ impl Scanner<'_> {
                 names_arch_prctl |= instruction.immediate32() == ARCH_PRCTL;
             }
             if control != Control::Next || instruction.code() == Code::Syscall {
-                self.note_control(&instruction, control, region, &mut facts, found);
+                self.note_control(&instruction, control, index, &mut facts, found);
             }
             if instruction.has_segment_prefix() || instruction.mnemonic() == Mnemonic::Wrgsbase {
                 note_segment_use(&instruction, &mut facts, found);
             }
             let names_code = self.note_operands(&instruction, index, found);
             if names_code || tracker.is_active() {
-                tracker.step(&instruction, control, &mut found.pinned_ranges);
+                tracker.step(&instruction, control, found);
             }
             previous = control;
         }
         calls.finish(&mut found.calls_before_flag_reads);
         found.uses_gs |= names_set_gs && names_arch_prctl;
-        facts.leaves |= previous.continues() && !previous.is_call();
+        facts.falls_through = previous.continues() && !previous.is_call();
+        facts.leaves |= facts.falls_through;
         facts
     }
 
@@ -137,11 +153,14 @@ impl Scanner<'_> {
         &self,
         it: &Instruction,
         control: Control,
-        region: &Region,
+        index: u32,
         facts: &mut Facts,
         found: &mut Findings,
     ) {
-        let mut pin = None;
+        let (region, mut pin) = (&self.regions[index as usize], None);
+        if control.is_call() {
+            self.return_addresses.insert(it.next_ip());
+        }
         match control {
             Control::Call(target) | Control::Jump(target) | Control::Branch(target) => {
                 let inside = region.range.contains(&target);
@@ -168,6 +187,9 @@ impl Scanner<'_> {
             Control::Next => {
                 facts.has_system_call = true;
                 pin = (self.system_call_number(it) == Some(RT_SIGRETURN)).then_some(Pin::SignalFrame);
+                if self.may_protect(it, region) {
+                    found.protection_changes.push(it.ip());
+                }
             }
             Control::Trap => {}
             Control::Unusual | Control::Invalid => {
@@ -175,7 +197,7 @@ impl Scanner<'_> {
                 pin = Some(if control == Control::Invalid { Pin::Undecodable } else { Pin::UnusualBranch });
                 let target = it.near_branch_target();
                 if !region.range.contains(&target) && self.code.contains(target) {
-                    found.code_addresses.push(Reference { region: u32::MAX, target });
+                    found.code_addresses.push(Reference { region: index, target });
                 }
             }
         }
@@ -190,6 +212,15 @@ impl Scanner<'_> {
         }
     }
 
+    /// Whether a system call's number may be that of `mprotect`. The instruction that sets it is seldom far.
+    fn may_protect(&self, call: &Instruction, region: &Region) -> bool {
+        let before = self.binary.bytes_in(call.ip().saturating_sub(64).max(region.range.start)..call.ip());
+        before.unwrap_or_default().array_windows().any(|&[opcode, a, b, c, d]| {
+            [0xb8, 0xc0].contains(&opcode)
+                && PROTECTING_SYSTEM_CALLS.contains(&u32::from_le_bytes([a, b, c, d]).into())
+        })
+    }
+
     /// Returns whether an operand may be an address of code.
     #[inline]
     fn note_operands(&self, instruction: &Instruction, region: u32, found: &mut Findings) -> bool {
@@ -199,6 +230,12 @@ impl Scanner<'_> {
             names_code = self.code.touches(target) || target == self.binary.image().start;
             if !self.code.contains(target) {
                 self.data_references.insert(target);
+                if self.notable_words.contains(target) {
+                    names_code = true;
+                    if self.behaviours.get(&target) == Some(&Behaviour::Protects) {
+                        found.protection_changes.push(instruction.ip());
+                    }
+                }
                 if is_address && target % 4 == 0 {
                     found.table_guesses.push(Reference { region, target });
                 }

@@ -72,6 +72,7 @@ impl<'a> Addresses<'a> {
             .iter()
             .zip(0..)
             .flat_map(|(copy, index)| copy.entries.iter().map(move |entry| (index, entry)));
+        let entries = entries.filter(|(_, entry)| !link.program.may_be_detoured(entry.address));
         let entries = entries.map(|(copy, &CopiedEntry { address, from_original, from_copy })| {
             (address, (addresses.of_piece(copy, from_original), addresses.of_piece(copy, from_copy)))
         });

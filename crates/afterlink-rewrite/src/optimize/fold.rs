@@ -35,6 +35,7 @@ impl Folding {
         let region = |index: usize| &program.regions[program.outlines[index].regions[0] as usize];
         let is_candidate = |&index: &usize| {
             moves[index]
+                && !program.may_be_detoured(program.outlines[index].address)
                 && program.outlines[index].regions.len() == 1
                 && program.outlines[index].size <= MAX_SIZE
         };

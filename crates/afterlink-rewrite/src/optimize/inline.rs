@@ -64,6 +64,7 @@ pub(super) fn templates(plan: &Plan, pins: &mut [Option<Pin>]) -> FxHashMap<u64,
         plan.runs(Pass::Inline)
             && plan.moves[index]
             && plan.folding.keeper(index) == index
+            && !plan.program.may_be_detoured(plan.program.outlines[index].address)
             && starts_without_stack(plan, plan.program.outlines[index].address)
             && plan.is_hot(calls(index), HEAT_PER_BYTE * MIN_GROWTH as f64)
     };

@@ -1,6 +1,8 @@
 //! The old code: what changed in it, and whether each change is safe.
 
+mod detours;
 mod edits;
+mod fixed;
 mod references;
 mod scan;
 
@@ -30,6 +32,11 @@ pub fn check(context: &Context, scan: Scan, pointers: &Pointers, overwritten: &[
         |it| references.taken.contains(it) || context.input.fixed_address && references.guessed.contains(it);
     context.callers.get_or_init(|| Callers::find(context, calls, is_taken));
     faults.extend(pointers.check(context, &references));
+    let (fixed, bypassed) = rayon::join(
+        || fixed::check(context, &references),
+        || detours::check(context, &references, &edits.redirects),
+    );
+    faults.extend(fixed.into_iter().chain(bypassed));
     let patches = edits.patches.par_iter().map_init(
         || Reader::new(context.input),
         |code, patch| {

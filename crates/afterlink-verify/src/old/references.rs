@@ -3,12 +3,15 @@
 use afterlink_binary::elf::{Section, Stored};
 use afterlink_binary::unwind::ExceptionTable;
 use afterlink_binary::{AddressSet, Binary};
-use iced_x86::{Code, Instruction, Mnemonic};
+use iced_x86::{Code, Instruction, Mnemonic, Register};
 use object::{LittleEndian as LE, elf};
 use rayon::prelude::*;
 
 use crate::context::Context;
 use crate::decode::Shape;
+
+/// The registers in which a function is mostly given a buffer.
+pub const POINTER_ARGUMENTS: [Register; 3] = [Register::RDI, Register::RSI, Register::RDX];
 
 /// Sets of input addresses.
 pub struct References {
@@ -25,6 +28,12 @@ pub struct References {
     pub probes: AddressSet,
     /// The targets of `lea`, where a table of offsets may start.
     pub taken: AddressSet,
+    /// The targets of direct calls.
+    pub called: AddressSet,
+    /// The instructions that make an address of code one of [`POINTER_ARGUMENTS`].
+    pub passes_code: AddressSet,
+    /// The instructions that make `PROT_READ | PROT_EXEC`, with or without `PROT_WRITE`, a third argument.
+    pub asks_execution: AddressSet,
     /// From the first byte of code to the last.
     code: std::ops::Range<u64>,
     /// The notes that the program headers may have displaced.
@@ -42,6 +51,9 @@ impl References {
             guessed: AddressSet::new(code.clone()),
             read: AddressSet::new(code.clone()),
             probes: AddressSet::new(code.clone()),
+            called: AddressSet::new(code.clone()),
+            passes_code: AddressSet::new(code.clone()),
+            asks_execution: AddressSet::new(code.clone()),
             named: AddressSet::new(input.contents()),
             taken: AddressSet::new(input.contents()),
             code,
@@ -55,12 +67,22 @@ impl References {
     pub fn add_instruction(&self, instruction: &Instruction) {
         if let Some(target) = instruction.direct_target() {
             self.reached.insert(target);
+            if instruction.is_near_call() {
+                self.called.insert(target);
+            }
+        } else if instruction.code() == Code::Mov_r32_imm32 {
+            if instruction.op0_register() == Register::EDX && matches!(instruction.immediate32(), 5 | 7) {
+                self.asks_execution.insert(instruction.ip());
+            }
         } else if instruction.is_ip_rel_memory_operand() {
             let target = instruction.ip_rel_memory_address();
             self.named.insert(target);
             if instruction.mnemonic() == Mnemonic::Lea {
                 self.reached.insert(target);
                 self.taken.insert(target);
+                if POINTER_ARGUMENTS.contains(&instruction.op0_register()) && self.code.contains(&target) {
+                    self.passes_code.insert(instruction.ip());
+                }
             } else if self.code.contains(&target) && !instruction.is_idle() {
                 let size = instruction.memory_size().size().max(1) as u64;
                 (target..target + size).for_each(|address| self.read.insert(address));

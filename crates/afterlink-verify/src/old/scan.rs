@@ -95,7 +95,9 @@ fn decode(
                 instruction.set_len(1);
                 instruction.set_next_ip(address + 1);
                 decoder = Decoder::with_ip(64, &bytes[(address + 1 - from) as usize..], address + 1, 0);
-            } else if let Some(target) = instruction.direct_target().filter(|it| (from..to).contains(it)) {
+            } else if let Some(target) = instruction.direct_target().filter(|it| (from..to).contains(it))
+                && !instruction.is_near_call()
+            {
                 inner_targets.push(target);
             } else {
                 references.add_instruction(&instruction);

@@ -4,6 +4,7 @@
 
 mod container;
 mod conventions;
+mod evidence;
 mod good;
 mod lockstep;
 mod mutant;
