@@ -7,28 +7,25 @@ use afterlink_flow::Cfg;
 use afterlink_flow::dominators::Dominators;
 use afterlink_flow::frequency::block_frequencies;
 use afterlink_llvm::parse;
+use afterlink_needs::needs;
 use fastrand::Rng;
 
-/// Runs a tool on a file that holds `text`, and returns all that it prints. Returns `None` if it is not
-/// installed, which CI does not accept.
-fn run(command: &str, text: &str) -> Option<String> {
+/// Runs a tool on a file that holds `text`, and returns all that it prints.
+fn run(command: &str, text: &str) -> String {
     let mut file = tempfile::Builder::new().prefix("input").tempfile().unwrap();
     file.write_all(text.as_bytes()).unwrap();
     let mut words = command.split(' ');
-    let Ok(output) = Command::new(words.next().unwrap()).args(words).arg(file.path()).output() else {
-        assert!(std::env::var_os("CI").is_none(), "cannot run {command}");
-        return None;
-    };
+    let output = Command::new(words.next().unwrap()).args(words).arg(file.path()).output().expect(command);
     let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert!(output.status.success(), "{command}: {printed}");
-    Some(printed)
+    printed
 }
 
 /// Each block's frequency by LLVM, through all functions.
-fn frequencies_by_llvm(text: &str) -> Option<Vec<f64>> {
-    let printed = run("opt-22 -passes=print<block-freq> -disable-output", text)?;
+fn frequencies_by_llvm(text: &str) -> Vec<f64> {
+    let printed = run("opt-22 -passes=print<block-freq> -disable-output", text);
     let value = |line: &str| line.split_once("float = ")?.1.split(',').next()?.parse().ok();
-    Some(printed.lines().filter_map(value).collect())
+    printed.lines().filter_map(value).collect()
 }
 
 /// Forward edges at random, and back edges only to dominators, which keeps a graph reducible.
@@ -66,10 +63,11 @@ fn reducible_function(name: u32, rng: &mut Rng) -> String {
 }
 
 #[test]
+#[needs("opt-22")]
 fn reducible_weighted_functions_have_the_frequencies_that_llvm_gives() {
     let rng = &mut Rng::with_seed(7);
     let text: String = (0..300).map(|name| reducible_function(name, rng)).collect();
-    let Some(theirs) = frequencies_by_llvm(&text) else { return };
+    let theirs = frequencies_by_llvm(&text);
     let functions = parse(text.as_bytes()).unwrap();
     let ours: Vec<f64> = functions.iter().flat_map(|it| block_frequencies(&it.cfg, &it.weights)).collect();
     assert_eq!(ours.len(), theirs.len());
@@ -80,13 +78,15 @@ fn reducible_weighted_functions_have_the_frequencies_that_llvm_gives() {
 }
 
 #[test]
+#[needs("opt-22")]
 fn the_sample_reads_the_same_when_llvm_has_printed_it() {
     let sample = include_str!("sample.ll");
-    let Some(printed) = run("opt-22 -S", sample) else { return };
+    let printed = run("opt-22 -S", sample);
     assert_eq!(parse(printed.as_bytes()).unwrap(), parse(sample.as_bytes()).unwrap());
 }
 
 #[test]
+#[needs("clang++-22")]
 fn what_clang_and_rustc_print_is_read() {
     let cpp = r#"
         void work(int);
@@ -108,7 +108,7 @@ fn what_clang_and_rustc_print_is_read() {
         ("rustc --crate-type=lib --emit=llvm-ir=- -g", rust),
         ("rustc --crate-type=lib --emit=llvm-ir=- -O", rust),
     ] {
-        let Some(text) = run(command, source) else { continue };
+        let text = run(command, source);
         let functions = parse(text.as_bytes()).unwrap();
         assert_eq!(functions.len(), text.matches("\ndefine ").count(), "{command}");
         let edges: usize = functions.iter().map(|function| function.cfg.edge_count()).sum();

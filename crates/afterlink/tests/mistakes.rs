@@ -3,9 +3,11 @@
 #[expect(dead_code, reason = "each test program uses a part of it")]
 mod support;
 
+use afterlink_needs::needs;
 use support::Sandbox;
 
 #[test]
+#[needs(namespaces)]
 fn a_command_that_cannot_start_says_why() {
     let sandbox = Sandbox::new();
     sandbox.run("echo 'int f(void) { return 1; }' | cc -shared -fPIC -xc - -o lib.so; mkdir sub; cp subject sub/local");
@@ -15,10 +17,8 @@ fn a_command_that_cannot_start_says_why() {
         ("../subject", "SEED=1 {}", "set variables with env"),
         ("../lib.so", "{}", "it is a library"),
     ] {
-        if command.contains("{}") || sandbox.has_namespaces() {
-            for step in [format!("tune {file} -o ../out"), format!("compare {file} {file}")] {
-                sandbox.refuses(&format!("cd sub; afterlink {step} -- {command}"), remedy);
-            }
+        for step in [format!("tune {file} -o ../out"), format!("compare {file} {file}")] {
+            sandbox.refuses(&format!("cd sub; afterlink {step} -- {command}"), remedy);
         }
     }
 }

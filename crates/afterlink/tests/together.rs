@@ -3,6 +3,7 @@
 #[expect(dead_code, reason = "each test program uses a part of it")]
 mod support;
 
+use afterlink_needs::needs;
 use afterlink_profile::Profile;
 use serde_json::Value;
 use support::Sandbox;
@@ -57,10 +58,10 @@ fn assert_all_were_trained_once(sandbox: &Sandbox) {
 }
 
 #[test]
+#[needs(namespaces)]
 fn a_program_and_its_libraries_are_trained_in_one_run() {
     let sandbox = project();
-    let commands: &[&str] = if sandbox.has_namespaces() { &["{}", "bin/app", "env -i {}"] } else { &["{}"] };
-    for command in commands {
+    for command in ["{}", "bin/app", "env -i {}"] {
         let report = tune(&sandbox, &format!("{FILES} -o fast --save-profile saved -- {command}"));
         assert_eq!(column(&report, "files", "output"), ["fast/app", "fast/libone.so.1.4", "fast/libtwo.so"]);
         assert!(report["files"][1]["coverage"].as_f64().unwrap() > 0.9, "{report}");
@@ -72,25 +73,23 @@ fn a_program_and_its_libraries_are_trained_in_one_run() {
 }
 
 #[test]
+#[needs(namespaces)]
 fn a_placeholder_needs_no_namespace() {
     let sandbox = project();
-    if sandbox.has_namespaces() {
-        // This limit belongs to the new user namespace, and ends with it.
-        let limit = "echo 0 > /proc/sys/user/max_mnt_namespaces";
-        let tune = format!("afterlink tune {FILES} -o fast/ --save-profile saved -- {{}}");
-        sandbox.run(&format!("unshare --map-root-user sh -ec '{limit}; {tune}'"));
-        assert_all_were_trained_once(&sandbox);
-    }
+    // This limit belongs to the new user namespace, and ends with it.
+    let limit = "echo 0 > /proc/sys/user/max_mnt_namespaces";
+    let tune = format!("afterlink tune {FILES} -o fast/ --save-profile saved -- {{}}");
+    sandbox.run(&format!("unshare --map-root-user sh -ec '{limit}; {tune}'"));
+    assert_all_were_trained_once(&sandbox);
 }
 
 #[test]
+#[needs(namespaces)]
 fn the_c_library_can_be_among_libraries_alone() {
     let sandbox = project();
-    if sandbox.has_namespaces() {
-        let report = tune(&sandbox, "lib/libtwo.so $(cc -print-file-name=libc.so.6) -o fast -- bin/app");
-        assert_eq!(column(&report, "files", "output"), ["fast/libtwo.so", "fast/libc.so.6"]);
-        assert_eq!(sandbox.run("LD_LIBRARY_PATH=fast bin/app"), sandbox.run("bin/app"));
-    }
+    let report = tune(&sandbox, "lib/libtwo.so $(cc -print-file-name=libc.so.6) -o fast -- bin/app");
+    assert_eq!(column(&report, "files", "output"), ["fast/libtwo.so", "fast/libc.so.6"]);
+    assert_eq!(sandbox.run("LD_LIBRARY_PATH=fast bin/app"), sandbox.run("bin/app"));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::arch::naked_asm;
 
 use afterlink_binary::x86;
+use afterlink_needs::needs;
 use fastrand::Rng;
 
 use super::machine::{Machine, RSP, Value};
@@ -135,18 +136,18 @@ fn vector_results_match_the_processor() {
 }
 
 #[test]
+#[needs(avx2)]
 fn newer_instructions_match_the_processor() {
-    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
-        agree(&results![
-            "tzcnt eax, esi" "lzcnt eax, esi" "blsr rax, rsi" "blsmsk eax, esi" "blsi rax, rsi"
-            "andn rax, rsi, rdx" "bzhi eax, esi, ecx; adc eax, 0" "sarx eax, esi, ecx" "shlx rax, rsi, rcx"
-            "shrx eax, esi, ecx" "rorx eax, esi, 9"
-        ]);
-        agree(&on_vectors![
-            "pshufb xmm0, xmm1" "pinsrq xmm0, rcx, 1" "pextrd eax, xmm1, 3; vpinsrd xmm0, xmm1, eax, 1"
-            "vpbroadcastb ymm2, xmm1; vpcmpeqb ymm3, ymm2, [rsp-32]; vpmovmskb eax, ymm3; vmovd xmm0, eax; vzeroupper"
-        ]);
-    }
+    assert!(is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2"));
+    agree(&results![
+        "tzcnt eax, esi" "lzcnt eax, esi" "blsr rax, rsi" "blsmsk eax, esi" "blsi rax, rsi"
+        "andn rax, rsi, rdx" "bzhi eax, esi, ecx; adc eax, 0" "sarx eax, esi, ecx" "shlx rax, rsi, rcx"
+        "shrx eax, esi, ecx" "rorx eax, esi, 9"
+    ]);
+    agree(&on_vectors![
+        "pshufb xmm0, xmm1" "pinsrq xmm0, rcx, 1" "pextrd eax, xmm1, 3; vpinsrd xmm0, xmm1, eax, 1"
+        "vpbroadcastb ymm2, xmm1; vpcmpeqb ymm3, ymm2, [rsp-32]; vpmovmskb eax, ymm3; vmovd xmm0, eax; vzeroupper"
+    ]);
 }
 
 /// Whichever versions the C library has chosen for this processor.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use afterlink_needs::needs;
 use afterlink_sample::{Error, Sampled, perf};
 use perf_event_open_sys::bindings as abi;
 
@@ -50,6 +51,7 @@ fn perf_record(subject: &Subject, flags: &[&str]) -> PathBuf {
 }
 
 #[test]
+#[needs(sampling)]
 fn recordings_read_as_perf_script_reads_them() {
     let [pie, fixed, library] = [pie(), Subject::build(&["-no-pie"]), Subject::build(&["-shared", "-fPIC"])];
     let cases: [(_, &[&str]); 7] = [
@@ -77,6 +79,7 @@ fn recordings_read_as_perf_script_reads_them() {
 }
 
 #[test]
+#[needs(sampling)]
 fn the_build_id_decides_which_file_is_meant() {
     let (subject, rebuilt) = (pie(), Subject::build(&["-O1", "-Wl,--build-id"]));
     let path = perf_record(&subject, &[]);
@@ -105,6 +108,7 @@ fn random_stacks(subject: &Subject, branch_type: u32, samples: usize) -> Vec<u8>
 }
 
 #[test]
+#[needs(sampling)]
 fn branch_stacks_read_as_perf_script_reads_them() {
     let subject = pie();
     for branch_type in [ANY_BRANCH, ANY_BRANCH | abi::PERF_SAMPLE_BRANCH_HW_INDEX] {
@@ -171,6 +175,7 @@ fn a_file_that_perf_did_not_finish_is_read_to_its_last_whole_record() {
 }
 
 #[test]
+#[needs(sampling)]
 fn damage_gives_errors_and_no_panic() {
     let (subject, mut random) = (pie(), fastrand::Rng::with_seed(2));
     let built = random_stacks(&subject, ANY_BRANCH, 3);

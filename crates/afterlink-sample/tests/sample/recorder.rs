@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use afterlink_binary::Program;
+use afterlink_needs::needs;
 use afterlink_sample::{Error, Method, RecordOptions, Recorder, Sampled};
 
 use crate::subject::{ROUNDS, Subject, output};
@@ -35,6 +36,7 @@ fn assert_true_paths(subject: &Subject, sampled: &Sampled) {
 }
 
 #[test]
+#[needs(sampling)]
 fn traces_recover_branches_that_depend_on_the_heap() {
     for flags in [&["-fPIE", "-pie"][..], &["-static", "-fno-pie"], &["-shared", "-fPIC"]] {
         let subject = Subject::build(flags);
@@ -45,6 +47,7 @@ fn traces_recover_branches_that_depend_on_the_heap() {
 }
 
 #[test]
+#[needs(sampling)]
 fn threads_forks_and_grandchildren_are_followed() {
     let subject = Subject::build(&[]);
     for mode in ["thread", "child"] {
@@ -55,6 +58,7 @@ fn threads_forks_and_grandchildren_are_followed() {
 }
 
 #[test]
+#[needs(sampling)]
 fn a_recording_gives_a_profile_with_indirect_targets() {
     let subject = Subject::build(&[]);
     let sampled = record(&subject, Method::Traces, Command::new(&subject.program).args(["direct", ROUNDS]));
@@ -66,6 +70,7 @@ fn a_recording_gives_a_profile_with_indirect_targets() {
 }
 
 #[test]
+#[needs(sampling)]
 fn samples_of_another_file_do_not_match() {
     let (subject, twin) = (Subject::build(&[]), Subject::build(&[]));
     let [own, other] = [&subject, &twin]
@@ -75,6 +80,7 @@ fn samples_of_another_file_do_not_match() {
 }
 
 #[test]
+#[needs(sampling)]
 fn attaching_finds_running_threads_and_leaves_them_running() {
     let subject = Subject::build(&[]);
     let mut child =
@@ -97,6 +103,7 @@ fn attaching_finds_running_threads_and_leaves_them_running() {
 }
 
 #[test]
+#[needs(sampling)]
 fn a_recording_ends_with_its_process() {
     let subject = Subject::build(&[]);
     let mut child =
@@ -111,6 +118,7 @@ fn a_recording_ends_with_its_process() {
 }
 
 #[test]
+#[needs(sampling)]
 fn impossible_options_are_refused() {
     let subject = Subject::build(&[]);
     let binary = subject.binary();

@@ -6,6 +6,7 @@ mod oracles;
 #[expect(dead_code, reason = "other tests use the rest")]
 mod support;
 
+use afterlink_needs::needs;
 use oracles::{assert_gdb_agrees, assert_nothing_new, assert_symbolizer_agrees};
 use support::Sandbox;
 
@@ -243,7 +244,15 @@ fn probes_fire_in_both_bodies() {
     assert_eq!(hits("fast"), hits("app"));
 }
 
+/// Samples `fast` for one second of its own time, however quick or busy the machine. That gives thousands of
+/// samples, so that no hot function can be missed.
+fn record_fast(sandbox: &Sandbox) {
+    let run = "ulimit -c 0; ulimit -t 1; ./fast 1000000000000; true";
+    sandbox.run(&format!("perf record -qN -e cpu-clock:u -F 4000 -o perf.data sh -c '{run}' > /dev/null"));
+}
+
 #[test]
+#[needs(sampling)]
 fn perf_annotates_copies_with_their_source() {
     let detach =
         "objcopy --only-keep-debug fast fast.debug && strip fast && objcopy --add-gnu-debuglink=fast.debug";
@@ -251,7 +260,7 @@ fn perf_annotates_copies_with_their_source() {
         let sandbox = built(compiler);
         tune(&sandbox, "app");
         sandbox.run(&format!("{edit} fast"));
-        sandbox.run("perf record -qN -e cpu-clock:u -o perf.data ./fast 3000000 > /dev/null");
+        record_fast(&sandbox);
         let annotated = sandbox.run("perf annotate -i perf.data --stdio -s work 2> /dev/null");
         let copy = annotated.split(" Percent |").find(|part| part.contains("section .afterlink.text"));
         assert!(copy.is_some_and(|copy| copy.contains("switch (round % 7)")), "{compiler}: {annotated}");
@@ -259,16 +268,17 @@ fn perf_annotates_copies_with_their_source() {
 }
 
 #[test]
+#[needs(sampling)]
 fn perf_names_functions_by_a_debug_file_that_was_made_afterwards() {
     let sandbox = built("gcc -O2 -g");
     tune(&sandbox, "app");
     sandbox.run("objcopy --only-keep-debug fast fast.debug && strip -R .comment fast");
     sandbox.run("objcopy --add-gnu-debuglink=fast.debug fast");
-    sandbox.run("perf record -qN -e cpu-clock:u -o perf.data ./fast 3000000 > /dev/null");
+    record_fast(&sandbox);
     let report = sandbox.run("perf report -i perf.data --stdio --dsos fast --sort sym 2> /dev/null");
     let unnamed =
         report.lines().filter_map(|line| line.split_once("%  [.] 0x")?.0.trim().parse::<f64>().ok());
-    assert!(report.contains("[.] main") && unnamed.sum::<f64>() < 3.0, "{report}");
+    assert!(report.contains("[.] work") && unnamed.sum::<f64>() < 3.0, "{report}");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The sequences in which real builds call BOLT's tools, from `builds.sh`, and what may go wrong in them.
 
+use afterlink_needs::needs;
+
 use crate::support::Sandbox;
 use crate::{assert_misuse, with_links};
 
@@ -128,12 +130,11 @@ fn real_fdata_merges_to_real_fdata() {
 }
 
 #[test]
+#[needs(sampling)]
 fn perf_data_is_converted_also_for_an_optimized_file() {
     let sandbox = with_links();
     let record = "perf record -q -N -e cpu-clock:u -F 10000 -o";
-    if !sandbox.shell(&format!("{record} perf.data ./machine 40000000")).status().unwrap().success() {
-        return assert!(std::env::var_os("CI").is_none(), "perf cannot record here");
-    }
+    sandbox.run(&format!("{record} perf.data ./machine 40000000"));
     sandbox.run(&format!(
         "perf2bolt -nl -p perf.data -o a.fdata -w a.yaml machine; cmp a.fdata a.yaml
          llvm-bolt machine --aggregate-only --profile-format=yaml -ba -p perf.data -o b.fdata; cmp a.fdata b.fdata

@@ -1,5 +1,7 @@
 //! How BOLT's flags are read, and what they become.
 
+use afterlink_needs::needs;
+
 use crate::support::Sandbox;
 use crate::{assert_misuse, with_links};
 
@@ -85,13 +87,10 @@ fn a_wrong_command_line_is_refused() {
 }
 
 #[test]
+#[needs("/usr/lib/llvm-22/bin/llvm-bolt")]
 fn every_flag_that_bolt_lists_is_known_with_its_number_of_words() {
     let sandbox = with_links();
-    let Ok(help) = std::process::Command::new("/usr/lib/llvm-22/bin/llvm-bolt").arg("--help-hidden").output()
-    else {
-        return assert!(std::env::var_os("CI").is_none(), "BOLT 22 is not installed");
-    };
-    let help = String::from_utf8(help.stdout).unwrap();
+    let help = sandbox.run("/usr/lib/llvm-22/bin/llvm-bolt --help-hidden");
     let flags =
         help.lines().filter(|line| line.starts_with("  -") && !line.to_lowercase().contains(" alias "));
     let flags: Vec<_> = flags.filter_map(|line| line.split_whitespace().next()).collect();

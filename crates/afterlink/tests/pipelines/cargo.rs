@@ -1,5 +1,7 @@
 //! `cargo afterlink`, through the real Cargo.
 
+use afterlink_needs::needs;
+
 use crate::support::Sandbox;
 
 /// Holds a workspace: `tools` has the binaries `first` and `second`, and `plugin` is a cdylib.
@@ -51,6 +53,7 @@ fn options_reach_cargo_and_tune() {
 }
 
 #[test]
+#[needs(namespaces)]
 fn several_binaries_are_tuned_together() {
     let sandbox = project();
     sandbox.run(&format!("{CARGO} build --release -p tools"));
@@ -58,21 +61,17 @@ fn several_binaries_are_tuned_together() {
     sandbox.refuses(&format!("{CARGO} afterlink -p tools third -- {{}}"), "but no third");
     sandbox.run(&format!("{CARGO} afterlink -p tools second -- {{}}"));
     assert_eq!(sandbox.run("ls target/release.tuned"), "second\n");
-    if sandbox.has_namespaces() {
-        sandbox.run(&format!("{CARGO} afterlink -p tools -- sh -c 'cd target/release; ./first; ./second'"));
-        assert_eq!(sandbox.run("ls target/release.tuned"), "first\nsecond\n");
-    }
+    sandbox.run(&format!("{CARGO} afterlink -p tools -- sh -c 'cd target/release; ./first; ./second'"));
+    assert_eq!(sandbox.run("ls target/release.tuned"), "first\nsecond\n");
 }
 
 #[test]
+#[needs(namespaces)]
 fn training_through_cargo_is_explained_and_harms_nothing() {
     let sandbox = project();
     sandbox.run(&format!("{CARGO} build --release --bin first; cp target/release/first original"));
-    if sandbox.has_namespaces() {
-        sandbox
-            .refuses(&format!("{CARGO} afterlink --bin first -- cargo run -r --bin first"), "`{} ARGUMENTS`");
-        sandbox.run("cmp original target/release/first");
-    }
+    sandbox.refuses(&format!("{CARGO} afterlink --bin first -- cargo run -r --bin first"), "`{} ARGUMENTS`");
+    sandbox.run("cmp original target/release/first");
 }
 
 #[test]

@@ -1,21 +1,19 @@
 //! Exchanging profiles with the real BOLT.
 
-use std::path::Path;
+use afterlink_needs::needs;
 
 use crate::support::Sandbox;
 use crate::{assert_at_least, assert_overlap, report, trained};
 
 const TOOLS: &str = "/usr/lib/llvm-22/bin";
 
-/// Also holds BOLT's own exact profile, `bolt.fdata`. CI must have BOLT, so that nothing is skipped unnoticed.
-fn trained_by_both() -> Option<Sandbox> {
-    let is_installed = Path::new(TOOLS).join("llvm-bolt").exists();
-    assert!(is_installed || std::env::var_os("CI").is_none(), "BOLT 22 is not installed");
-    let sandbox = is_installed.then(trained)?;
+/// Also holds BOLT's own exact profile, `bolt.fdata`.
+fn trained_by_both() -> Sandbox {
+    let sandbox = trained();
     sandbox.run(&format!(
         "{TOOLS}/llvm-bolt machine -instrument -instrumentation-file=$PWD/bolt.fdata -o bolted; ./bolted"
     ));
-    Some(sandbox)
+    sandbox
 }
 
 /// What BOLT says while it optimizes by `profile`.
@@ -29,8 +27,9 @@ fn optimize_with_bolt(sandbox: &Sandbox, profile: &str) -> String {
 }
 
 #[test]
+#[needs("/usr/lib/llvm-22/bin/llvm-bolt")]
 fn bolts_profile_gives_our_layout() {
-    let Some(sandbox) = trained_by_both() else { return };
+    let sandbox = trained_by_both();
     assert_overlap(&sandbox, "bolt.fdata exact --binary machine", 0.999);
     let [theirs, ours] = ["bolt.fdata", "exact"]
         .map(|it| report(&sandbox, &format!("optimize machine --profile {it} -o fast")));
@@ -40,8 +39,9 @@ fn bolts_profile_gives_our_layout() {
 }
 
 #[test]
+#[needs("/usr/lib/llvm-22/bin/llvm-bolt")]
 fn our_profile_gives_bolts_layout() {
-    let Some(sandbox) = trained_by_both() else { return };
+    let sandbox = trained_by_both();
     sandbox.run("afterlink profile convert exact --binary machine -o ours.fdata");
     let [ours, theirs] = ["ours.fdata", "bolt.fdata"].map(|profile| {
         let log = optimize_with_bolt(&sandbox, profile);
@@ -55,8 +55,9 @@ fn our_profile_gives_bolts_layout() {
 }
 
 #[test]
+#[needs("/usr/lib/llvm-22/bin/llvm-bolt")]
 fn merging_agrees_with_merge_fdata() {
-    let Some(sandbox) = trained_by_both() else { return };
+    let sandbox = trained_by_both();
     sandbox.run(&format!(
         "afterlink profile convert exact --binary machine -o ours.fdata
          {TOOLS}/merge-fdata bolt.fdata ours.fdata bolt.fdata | sort > expected
@@ -67,8 +68,9 @@ fn merging_agrees_with_merge_fdata() {
 }
 
 #[test]
+#[needs("/usr/lib/llvm-22/bin/llvm-bolt")]
 fn perf2bolt_reads_pre_aggregated_text_as_we_do() {
-    let Some(sandbox) = trained_by_both() else { return };
+    let sandbox = trained_by_both();
     // BOLT's own branches, by address. Those that fall through are records too, to either reader.
     sandbox.run(&format!(
         r#"nm -t d machine | awk 'NF == 3 {{ at[$3] = $1 }}

@@ -3,24 +3,17 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::support::Sandbox;
+use afterlink_needs::needs;
+
 use crate::{assert_at_least, assert_overlap, report, train, trained};
 
 /// About half a second of work.
 const RUN: &str = "{} 40000000";
 
-/// `None` where sampling is forbidden. CI must allow it, so that nothing is skipped unnoticed.
-fn trained_if_allowed() -> Option<Sandbox> {
-    let sandbox = trained();
-    let probe = sandbox.shell("afterlink record machine -o out -- true").output().unwrap();
-    let is_allowed = String::from_utf8_lossy(&probe.stderr).contains("samples was in machine");
-    assert!(is_allowed || std::env::var_os("CI").is_none(), "{probe:?}");
-    is_allowed.then_some(sandbox)
-}
-
 #[test]
+#[needs(sampling)]
 fn a_recording_resembles_the_exact_profile() {
-    let Some(sandbox) = trained_if_allowed() else { return };
+    let sandbox = trained();
     assert_at_least(
         &report(&sandbox, &format!("record machine -o recorded -- {RUN}")),
         "profile_matched",
@@ -31,8 +24,9 @@ fn a_recording_resembles_the_exact_profile() {
 }
 
 #[test]
+#[needs(sampling)]
 fn tune_samples_instead_of_instrumenting() {
-    let Some(sandbox) = trained_if_allowed() else { return };
+    let sandbox = trained();
     let tuned = report(&sandbox, &format!("tune machine -o fast --sample --save-profile saved -- {RUN}"));
     assert_at_least(&tuned, "profile_matched", 0.5);
     sandbox.run(
@@ -50,8 +44,9 @@ fn tune_samples_instead_of_instrumenting() {
 }
 
 #[test]
+#[needs(sampling)]
 fn a_recording_of_an_optimized_file_feeds_the_next_build() {
-    let Some(sandbox) = trained_if_allowed() else { return };
+    let sandbox = trained();
     sandbox.run("afterlink optimize machine --profile exact -o fast; afterlink stress machine -o shuffled");
     for output in ["shuffled", "fast"] {
         assert_eq!(report(&sandbox, &format!("record {output} -o recorded -- {RUN}"))["mapped_back"], true);
@@ -68,11 +63,9 @@ fn a_recording_of_an_optimized_file_feeds_the_next_build() {
 }
 
 #[test]
+#[needs(sampling)]
 fn perf_data_is_told_apart_and_mapped_back() {
-    let Some(sandbox) = trained_if_allowed() else { return };
-    if !sandbox.shell("command -v perf").output().unwrap().status.success() {
-        return assert!(std::env::var_os("CI").is_none(), "perf is not installed");
-    }
+    let sandbox = trained();
     sandbox.run("afterlink optimize machine --profile exact -o fast");
     for (binary, flags) in [("machine", ""), ("fast", "--recorded-on fast")] {
         sandbox.run(&format!("perf record -N -e cpu-clock:u -F 10000 -o samples ./{binary} 40000000"));
@@ -85,8 +78,9 @@ fn perf_data_is_told_apart_and_mapped_back() {
 }
 
 #[test]
+#[needs(sampling)]
 fn a_process_is_recorded_for_a_time_or_until_a_signal() {
-    let Some(sandbox) = trained_if_allowed() else { return };
+    let sandbox = trained();
     let start =
         |script: &str| sandbox.shell(&format!("exec {script}")).stdout(Stdio::null()).spawn().unwrap();
     let mut server = start("./machine 10000000000");

@@ -28,12 +28,7 @@ pub struct Browser {
 }
 
 impl Browser {
-    /// Returns `None` if there is no Chromium, which CI must have.
-    pub fn start(sandbox: &Sandbox) -> Option<Self> {
-        if !sandbox.shell("command -v chromium").output().unwrap().status.success() {
-            assert!(std::env::var_os("CI").is_none(), "chromium is not on the PATH");
-            return None;
-        }
+    pub fn start(sandbox: &Sandbox) -> Self {
         let as_root = if sandbox.is_root() { "--no-sandbox" } else { "" };
         let script = format!(
             "exec chromium --headless --remote-debugging-pipe --user-data-dir=browser --no-first-run {as_root} \
@@ -53,7 +48,7 @@ impl Browser {
         }
         browser.call("Emulation.setFocusEmulationEnabled", json!({ "enabled": true }));
         browser.resize(1280);
-        Some(browser)
+        browser
     }
 
     #[track_caller]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use afterlink_needs::needs;
 use serde_json::{Value, json};
 
 use crate::browser::Browser;
@@ -14,9 +15,10 @@ const CHOSEN: &str = ".inspector h3";
 
 /// One test, since starting a browser and building the subject take most of the time.
 #[test]
+#[needs("chromium")]
 fn the_page_works_in_a_browser() {
     let sandbox = machine();
-    let Some(mut browser) = Browser::start(&sandbox) else { return };
+    let mut browser = Browser::start(&sandbox);
     let mut reader = Reader { sandbox: &sandbox, browser: &mut browser };
     reader.sorts_and_searches_by_keyboard();
     reader.sees_markup_as_text();
