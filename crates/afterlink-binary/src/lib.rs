@@ -16,6 +16,7 @@ pub mod function;
 pub mod limits;
 pub mod map;
 pub mod program;
+pub mod snapshot;
 pub mod unwind;
 pub mod x86;
 

@@ -1,16 +1,15 @@
 //! An ELF file as a holder of debug sections, which may be compressed. It need have no code.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use afterlink_binary::elf::SectionHeader;
 use afterlink_binary::elf::write::{Rope, length};
+use afterlink_binary::snapshot::Snapshot;
 use flate2::bufread::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use gimli::{LittleEndian, SectionId};
-use memmap2::Mmap;
 use object::read::elf::{ElfFile64, SectionHeader as _};
 use object::{LittleEndian as LE, Object, elf, pod};
 use rayon::prelude::*;
@@ -27,7 +26,7 @@ const ZLIB_LEVEL: u32 = 2;
 const ZSTD_LEVEL: i32 = 3;
 
 pub(crate) struct Container {
-    bytes: Mmap,
+    bytes: Snapshot,
     pub sections: Vec<Section>,
     pub build_id: Option<Vec<u8>>,
 }
@@ -43,9 +42,7 @@ pub(crate) struct Section {
 }
 
 impl Container {
-    pub fn map(file: &File) -> io::Result<Self> {
-        // SAFETY: like a linker, we rely on nobody writing to an input while we read it.
-        let bytes = unsafe { Mmap::map(file) }?;
+    pub fn parse(bytes: Snapshot) -> io::Result<Self> {
         let (sections, build_id) =
             read_headers(&bytes).map_err(|_| io::Error::other("it is not a sound 64-bit ELF file"))?;
         Ok(Self { bytes, sections, build_id })

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use afterlink_binary::Binary;
+use afterlink_binary::snapshot::Snapshot;
 
 use crate::container::Container;
 use crate::{Error, Loss};
@@ -40,13 +41,13 @@ pub enum Found {
 impl Source {
     /// Looks for the debug information of `binary`, which was read from `file` at `path`. Only a `named` debug
     /// file can cause an error.
-    pub fn find(binary: &Binary, file: &File, path: &Path, named: Option<&Path>) -> Result<Found, Error> {
+    pub fn find(binary: &Binary, file: &Snapshot, path: &Path, named: Option<&Path>) -> Result<Found, Error> {
         let path = &path.canonicalize().unwrap_or_else(|_| path.into());
         let directory = path.parent().unwrap_or(path);
         let link = link(binary);
         let found = if let Some(named) = named {
             Some((open_detached(named, binary, link.map(|link| link.1))?, Some(named.to_owned())))
-        } else if let Some(own) = Container::map(file).ok().filter(has_dwarf) {
+        } else if let Some(own) = Container::parse(file.clone()).ok().filter(has_dwarf) {
             Some((own, None))
         } else {
             let mut candidates = candidates(binary, directory, link.map(|link| link.0));
@@ -115,7 +116,7 @@ pub(crate) fn open(path: &Path) -> io::Result<Container> {
     if !path.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    Container::map(&File::open(path)?)
+    Container::parse(Snapshot::of(&File::open(path)?)?)
 }
 
 fn open_detached(path: &Path, binary: &Binary, checksum: Option<u32>) -> Result<Container, Error> {

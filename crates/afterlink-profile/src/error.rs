@@ -73,6 +73,9 @@ pub enum Error {
     /// The place for a live file is taken by something else.
     #[error("exists and is not this instrumented program's counter file; remove it or choose another path")]
     Occupied,
+    /// The place for a private live file is taken by an entry that another user may control.
+    #[error("another user may have put this here; remove it, choose another path, or use --share-profile")]
+    Planted,
     /// Only a live file can be reset.
     #[error("not a live counter file; name the file that the instrumented program counts into")]
     NotLive,

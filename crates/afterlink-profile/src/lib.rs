@@ -31,6 +31,7 @@ mod shape;
 mod stale;
 mod stored;
 mod text;
+mod uncounted;
 
 pub use aggregated::Aggregated;
 pub use bundle::Bundle;
@@ -40,3 +41,4 @@ pub use fdata::Fdata;
 pub use model::{BlockShape, EdgeCount, FunctionProfile, IndirectCount, Profile, Reference, Referent};
 pub use recording::{Fitted, Recording};
 pub use stale::carried_measurements;
+pub use uncounted::Uncounted;

@@ -17,6 +17,12 @@ function card(label, { before, after }, format, detail) {
   );
 }
 
+/** What the coverage figure leaves out, if anything. */
+function leftOut({ functions, bytes: size, called }) {
+  const seen = called > 0 ? `, ${exact(called)} of them seen to be called` : "";
+  return functions > 0 && `That leaves out ${plural(functions, "uncounted function")} (${bytes(size)})${seen}. `;
+}
+
 export function summary() {
   const { binary, options, forecast, functions, lines, pages, reading } = overview;
   const [code, headline, reason] = reading;
@@ -25,7 +31,8 @@ export function summary() {
     html("h1", {}, binary),
     note(
       `${exact(functions.moved)} of ${plural(functions.all, "function")} move. `,
-      `They hold ${percent(forecast.coverage)} of the executed instructions. `,
+      `They hold ${percent(forecast.coverage)} of the counted instructions. `,
+      leftOut(forecast.uncounted),
       options.length > 0 && ["Options: ", html("code", {}, options.join(" "))],
     ),
     html(
@@ -103,7 +110,7 @@ export function profileQuality() {
       "Coverage",
       [
         meter(forecast.coverage),
-        note("The share of executed instructions in functions that move."),
+        note("The share of counted instructions in functions that move. ", leftOut(forecast.uncounted)),
         note(`${exact(functions.ran)} of ${plural(functions.all, "function")} were seen to run.`),
       ],
     ],

@@ -16,7 +16,7 @@ const tableLabel = (name) => (name.length > LONGEST_LABEL ? brief(name, LONGEST_
 /** `key` gives what a column is sorted by. All but names start with the largest. */
 const COLUMNS = [
   { title: "Function", key: (row) => row.name, style: "name" },
-  { title: "Executed", key: (row) => row.executed, hint: "Its share of all executed instructions" },
+  { title: "Executed", key: (row) => row.executed, hint: "Its share of all counted instructions" },
   { title: "Calls", key: (row) => row.calls },
   { title: "Size", key: (row) => row.size },
   { title: "Hot copy", key: (row) => row.copy?.[0] ?? -1, hint: "The size of its copy, without the cold part" },

@@ -1,5 +1,6 @@
 //! Whether optimizing will help, from figures that do not depend on the machine.
 
+use afterlink_profile::Uncounted;
 use serde::Serialize;
 
 use crate::Study;
@@ -41,8 +42,19 @@ pub struct Forecast {
     pub instructions: u64,
     /// The share of those that lie in functions that move.
     pub coverage: f64,
+    /// The functions that are in none of these figures.
+    #[serde(with = "UncountedFields")]
+    pub uncounted: Uncounted,
     /// Whether the counts come from samples, or from another build.
     pub is_estimate: bool,
+}
+
+#[derive(Serialize)]
+#[serde(remote = "Uncounted")]
+struct UncountedFields {
+    functions: usize,
+    bytes: u64,
+    called: usize,
 }
 
 /// What a [`Forecast`] comes to. `docs/report.md` holds the rule against measured programs.
@@ -100,8 +112,14 @@ impl Forecast {
             (false, false) => "The hot code has few pages to shed, and few taken branches can go.",
         };
         let may_miss = self.is_estimate && self.reading() != Reading::Large;
-        [reason, if may_miss { " These counts are estimates, and counters may find more." } else { "" }]
-            .concat()
+        let mut reason = reason.to_owned();
+        if may_miss {
+            reason += " These counts are estimates, and counters may find more.";
+        }
+        if self.uncounted.called > 0 {
+            reason += " Uncounted functions ran too, and the time spent in them will not shrink.";
+        }
+        reason
     }
 
     /// Whether many pages are saved, and whether many branches are.
@@ -122,6 +140,7 @@ impl Study<'_> {
             taken_branches: Change { before, after },
             instructions: self.activity.instructions,
             coverage: self.summary.coverage.unwrap_or_default(),
+            uncounted: self.summary.uncounted,
             is_estimate: self.is_estimate,
         }
     }

@@ -4,7 +4,7 @@
 pub const PROBES: u64 = 8;
 
 /// The pages of private state, not counting one for each shard.
-pub const FIXED_STATE_PAGES: u64 = 3;
+pub const FIXED_STATE_PAGES: u64 = 4;
 
 /// The first bytes of the runtime's code, which the rewriter fills in.
 ///
@@ -42,6 +42,6 @@ pub struct Parameters {
     pub header_size: u64,
     /// The place of the file's path, which ends in a zero byte.
     pub path: u64,
-    /// The mode of a new file.
+    /// The mode of a new file. If all can write to that, the file is shared.
     pub file_mode: u64,
 }

@@ -7,11 +7,13 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::Parameters;
-use crate::environment;
 use crate::sys::{self, Errno, File, IoVector, PATH_MAX};
+use crate::{access, environment};
 
 /// Not an error of the kernel's: the path names something other than our live file.
 const FOREIGN: Errno = Errno(0);
+/// Nor is this: another user has put something at the path.
+const PLANTED: Errno = Errno(u64::MAX);
 
 /// The process that is making the file may have been stopped, so we give up after ten seconds.
 const LOCK_ATTEMPTS: u32 = 2000;
@@ -34,7 +36,7 @@ pub fn map_or_warn(parameters: &Parameters) {
 }
 
 fn map(parameters: &Parameters, path: *const u8) -> Result<(), Errno> {
-    let file = open_or_create(path, parameters.file_mode)?;
+    let file = open_or_create(parameters, path)?;
     if !is_finished(parameters, &file)? {
         finish(parameters, &file)?;
     }
@@ -51,13 +53,15 @@ fn full_size(parameters: &Parameters) -> u64 {
     parameters.counts_position + parameters.counts_size
 }
 
-fn open_or_create(path: *const u8, mode: u64) -> Result<File, Errno> {
+fn open_or_create(parameters: &Parameters, path: *const u8) -> Result<File, Errno> {
+    let mode = parameters.file_mode;
     // Plain `O_CREAT` can be refused for another user's file in a sticky directory.
     match File::open(path, sys::O_RDWR | sys::O_CREAT | sys::O_EXCL, mode) {
         Ok(file) => {
             file.try_set_mode(mode);
             Ok(file)
         }
+        Err(Errno::EXIST) if access::is_planted(parameters, path)? => Err(PLANTED),
         Err(Errno::EXIST) => File::open(path, sys::O_RDWR, 0),
         Err(error) => Err(error),
     }
@@ -120,16 +124,18 @@ fn warn(path: *const u8, error: Errno) {
     // SAFETY: a path ends in a zero byte, or fills a buffer of `PATH_MAX` bytes.
     let length = (0..PATH_MAX).take_while(|&index| unsafe { *path.add(index) } != 0).count();
     let digits = [error.0 / 100 % 10, error.0 / 10 % 10, error.0 % 10].map(|digit| b'0' + digit as u8);
-    let mut number = &digits[..];
+    let mut number = if error == PLANTED { &[] } else { &digits[..] };
     while let [b'0', rest @ ..] = number {
         number = rest;
     }
     let cause: &[u8] = match error {
         FOREIGN => b": it is not this program's counter file; remove it, or",
+        PLANTED => b": another user may have put it there; remove it, instrument with --share-profile, or",
         _ => b": errno ",
     };
     let remedy: &[u8] = match error {
-        FOREIGN => b"",
+        FOREIGN | PLANTED => b"",
+        Errno::ACCES => b"; give it to this user, instrument with --share-profile, or",
         _ => b"; make it writable, with room on its disk, or",
     };
     sys::write_to_stderr(&[

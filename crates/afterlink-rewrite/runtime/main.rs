@@ -11,6 +11,7 @@
 #![warn(clippy::undocumented_unsafe_blocks)]
 
 mod abi;
+mod access;
 mod environment;
 mod file;
 mod hooks;

@@ -20,6 +20,8 @@ pub const THREAD_SET_BITS: u32 = 7;
 pub struct State {
     /// The value of the environment variable, kept here because the stack may be small.
     pub path: [AtomicU8; PATH_MAX],
+    /// The directory of the live file, kept here for the same reason.
+    pub directory: [AtomicU8; PATH_MAX],
     /// Whether the attempt to map the file is over.
     pub opened: AtomicBool,
     pub warned: AtomicBool,

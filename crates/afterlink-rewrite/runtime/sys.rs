@@ -14,6 +14,10 @@ const O_NOCTTY: u64 = 0o400;
 const O_NONBLOCK: u64 = 0o4000;
 const O_CLOEXEC: u64 = 0o2000000;
 const AT_FDCWD: i64 = -100;
+const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
+const AT_EMPTY_PATH: u64 = 0x1000;
+
+pub const WRITABLE_BY_ALL: u64 = 0o002;
 
 const ARCH_SET_GS: u64 = 0x1001;
 pub const ARCH_GET_FS: u64 = 0x1003;
@@ -52,10 +56,12 @@ enum Call {
     Flock = 73,
     Ftruncate = 77,
     Fchmod = 91,
+    Geteuid = 107,
     Sigtimedwait = 128,
     ArchPrctl = 158,
     Gettid = 186,
     Openat = 257,
+    Fstatat = 262,
     Fallocate = 285,
 }
 
@@ -65,6 +71,7 @@ pub struct Errno(pub u64);
 impl Errno {
     const INTR: Errno = Errno(4);
     pub const AGAIN: Errno = Errno(11);
+    pub const ACCES: Errno = Errno(13);
     pub const EXIST: Errno = Errno(17);
     const FBIG: Errno = Errno(27);
     const NOSPC: Errno = Errno(28);
@@ -106,6 +113,10 @@ pub fn process_id() -> Result<u64, Errno> {
 
 pub fn thread_id() -> Result<u64, Errno> {
     call_reading(Call::Gettid, [])
+}
+
+pub fn effective_user() -> Result<u32, Errno> {
+    call_reading(Call::Geteuid, []).map(|user| user as u32)
 }
 
 pub fn segment_base(request: u64) -> Result<u64, Errno> {
@@ -187,11 +198,40 @@ pub fn write_to_stderr(parts: &[IoVector]) {
 
 pub struct Status {
     pub size: u64,
+    pub owner: u32,
+    pub links: u64,
     mode: u32,
     sectors: u64,
 }
 
 impl Status {
+    /// Does not follow a link in the last component. An empty path is the working directory.
+    pub fn of_entry(path: *const u8) -> Result<Status, Errno> {
+        let flags = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH;
+        // SAFETY: a successful call fills the buffer, and writes nothing else.
+        unsafe { Status::read(|buffer| call(Call::Fstatat, [AT_FDCWD as u64, path as u64, buffer, flags])) }
+    }
+
+    /// # Safety
+    ///
+    /// If it succeeds, `fill` must have written a `struct stat` to the address that it is given.
+    unsafe fn read(fill: impl FnOnce(u64) -> Result<u64, Errno>) -> Result<Status, Errno> {
+        let mut stat = MaybeUninit::<[u64; 18]>::uninit();
+        fill(stat.as_mut_ptr() as u64)?;
+        // SAFETY: the buffer has the size of `struct stat`, and the caller vouches that it is full.
+        let stat = unsafe { stat.assume_init_ref() };
+        let (mode, owner) = (stat[3] as u32, (stat[3] >> 32) as u32);
+        Ok(Status { links: stat[2], mode, owner, size: stat[6], sectors: stat[8] })
+    }
+
+    pub fn is_symbolic_link(&self) -> bool {
+        self.mode & 0o170000 == 0o120000
+    }
+
+    pub fn is_writable_by_all(&self) -> bool {
+        u64::from(self.mode) & WRITABLE_BY_ALL != 0
+    }
+
     pub fn is_regular(&self) -> bool {
         self.mode & 0o170000 == 0o100000
     }
@@ -212,13 +252,8 @@ impl File {
     }
 
     pub fn status(&self) -> Result<Status, Errno> {
-        let mut stat = MaybeUninit::<[u64; 18]>::uninit();
-        // SAFETY: the buffer has the size of `struct stat`, and a successful call fills it.
-        let stat = unsafe {
-            call(Call::Fstat, [self.0, stat.as_mut_ptr() as u64])?;
-            stat.assume_init_ref()
-        };
-        Ok(Status { mode: stat[3] as u32, size: stat[6], sectors: stat[8] })
+        // SAFETY: a successful call fills the buffer, and writes nothing else.
+        unsafe { Status::read(|buffer| call(Call::Fstat, [self.0, buffer])) }
     }
 
     pub fn read_at<'a>(&self, buffer: &'a mut [MaybeUninit<u8>], position: u64) -> Result<&'a [u8], Errno> {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use afterlink_binary::{Pin, Program, map};
+use afterlink_profile::live::Access;
 
 use crate::Error;
 
@@ -25,6 +26,8 @@ pub struct Options {
     pub is_debuggable: bool,
     /// The name of an empty section to add, by which other tools recognise the output.
     pub marker_section: Option<&'static str>,
+    /// Who can count into the live profile of an instrumented copy.
+    pub profile_access: Access,
 }
 
 /// What becomes of the input's debug information.

@@ -32,6 +32,7 @@ pub(crate) struct Runtime {
     geometry: live::Geometry,
     image_base: u64,
     shards: u64,
+    access: live::Access,
 }
 
 /// The link-time addresses of the runtime's parts.
@@ -56,7 +57,7 @@ pub(crate) struct Linked {
 impl Runtime {
     /// A runtime that counts into the file at `profile`. Unless it is `sharded`, it never touches
     /// `gs`, and counters must be addressed without it.
-    pub(crate) fn new(layout: &live::Layout, profile: &Path, sharded: bool) -> Runtime {
+    pub(crate) fn new(layout: &live::Layout, profile: &Path, access: live::Access, sharded: bool) -> Runtime {
         // The program may start in any directory, or change it.
         let path = std::path::absolute(profile).unwrap_or_else(|_| profile.to_owned());
         Runtime {
@@ -65,6 +66,7 @@ impl Runtime {
             geometry: layout.geometry(),
             image_base: layout.image_base(),
             shards: if sharded { live::SHARDS } else { 1 },
+            access,
         }
     }
 
@@ -101,7 +103,7 @@ impl Runtime {
             description_size: self.description_size,
             header_size: live::HEADER_SIZE as u64,
             path: place(at.constants + self.description_size),
-            file_mode: live::FILE_MODE.into(),
+            file_mode: self.access.file_mode().into(),
         };
         // SAFETY: `Parameters` is `repr(C)` and holds nothing but `u64`s.
         let words: [u64; size_of::<Parameters>() / 8] = unsafe { std::mem::transmute(parameters) };

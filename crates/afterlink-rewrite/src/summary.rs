@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use afterlink_binary::{Pin, Program};
+use afterlink_profile::Uncounted;
 
 use crate::assemble::Assembled;
 
@@ -17,8 +18,10 @@ pub struct Summary {
     pub moved: Vec<Moved>,
     /// The bytes in all the input's functions.
     pub code_bytes: u64,
-    /// The share of the profile's executed instructions that lie in moved functions.
+    /// The share of the profile's counted instructions that lie in moved functions.
     pub coverage: Option<f64>,
+    /// What the profile has no counts for, and `coverage` therefore leaves out.
+    pub uncounted: Uncounted,
     /// Taken direct jumps in the moved functions by the profile, before and after.
     pub taken_branches: Option<(u64, u64)>,
     /// How many places each pass changed.

@@ -14,10 +14,10 @@ use afterlink_sample::perf;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::checked::{Checked, Rewriter};
-use crate::destination::Destination;
-use crate::input::Input;
+use crate::destination::{Destination, Privileges};
+use crate::input::{self, Input};
 use crate::steps::scan;
-use crate::{Error, InstrumentOptions, Outcome, Stage, matching, toolbox};
+use crate::{Error, InstrumentOptions, LostAttribute, Outcome, Stage, matching, toolbox};
 
 /// Like [`instrument`](crate::instrument), but the first run of the copy creates the profile, in a directory that
 /// need not exist until then.
@@ -44,11 +44,11 @@ pub fn instrument(
     let binary = input.parse()?;
     let program = scan(&binary, &progress);
     let rewriter = Rewriter { input: &input, binary: &binary, progress: &progress };
-    let Checked { draft, outcome, .. } =
+    let Checked { draft, mut outcome, .. } =
         rewriter.run(Stage::Instrumenting, &options.rewrite, &destination, |options| {
             afterlink_rewrite::instrument(&program, &profile, options)
         })?;
-    draft.copy_plain_mode(&input.metadata)?;
+    outcome.lost_attributes = draft.inherit(&input, Privileges::Drop)?;
     if stale.is_some() {
         fs::remove_file(&profile).map_err(Error::writing(&profile))?;
     }
@@ -56,14 +56,15 @@ pub fn instrument(
     Ok(outcome)
 }
 
-/// What optimizing comes to with no profile.
-pub fn copy_unchanged(binary: &Path, output: &Path) -> Result<(), Error> {
+/// What optimizing comes to with no profile. Returns the attributes that the copy lacks.
+pub fn copy_unchanged(binary: &Path, output: &Path) -> Result<Vec<LostAttribute>, Error> {
     let input = Input::open(binary)?;
     let destination = Destination::check(output, &[("input", binary)])?;
     input.parse()?;
     let draft = destination.draft(input.bytes(), 0o600)?;
-    draft.copy_mode(&input.metadata)?;
-    draft.publish()
+    let lost = draft.inherit(&input, Privileges::Keep)?;
+    draft.publish()?;
+    Ok(lost)
 }
 
 /// Every name by which BOLT knows a function of `binary`, with its address. A local symbol is `NAME/1`.
@@ -115,7 +116,7 @@ impl Merged {
             if !file.exists() {
                 return Err(Error::NoProfile(file.clone()));
             }
-            match matching::head(file)? {
+            match input::head(file)? {
                 head if head.is_empty() => {}
                 head if Bundle::takes(&head) => own.push(file),
                 _ => texts.push((file, 1)),

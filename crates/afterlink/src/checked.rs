@@ -12,7 +12,7 @@ use afterlink_rewrite::Output;
 use crate::debug::Wanted;
 use crate::destination::{Destination, Draft};
 use crate::input::Input;
-use crate::{DebugOutcome, Error, Fault, Match, RewriteOptions, Stage, Summary};
+use crate::{DebugOutcome, Error, Fault, LostAttribute, Match, RewriteOptions, Stage, Summary};
 
 /// How often to rewrite, at most, before a complaint of the checker is final.
 const ROUNDS: usize = 3;
@@ -30,6 +30,10 @@ pub struct Outcome {
     /// Input addresses at which the checker refused a first attempt. Their functions were left alone, so
     /// the output is sound, but each points to a bug in afterlink.
     pub checker_rejections: Vec<u64>,
+    /// What the checker said at each of those addresses.
+    pub checker_refusals: Vec<Refusal>,
+    /// The set-id bits and extended attributes of the input that the output lacks.
+    pub lost_attributes: Vec<LostAttribute>,
     /// How many processes the training command left running, which were then stopped. See
     /// [`supervise_process`](crate::supervise_process).
     pub processes_stopped: usize,
@@ -37,6 +41,34 @@ pub struct Outcome {
     pub matches: Vec<Match>,
     /// What became of the debug information, if the input has any and it was to be kept.
     pub debug_info: Option<DebugOutcome>,
+}
+
+/// Why the checker refused the copy of a function.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// The input address concerned.
+    pub address: u64,
+    /// The symbol of the function there, still mangled.
+    pub name: Option<String>,
+    /// The first fault found there. Its output address is of the attempt that was refused.
+    pub fault: Fault,
+}
+
+impl Outcome {
+    /// Adds `refusals`, one for each address, and gives each the name of its function.
+    pub(crate) fn add_refusals(&mut self, refusals: Vec<Refusal>) {
+        let all = &mut self.checker_refusals;
+        all.extend(refusals);
+        all.sort_by_key(|refusal| refusal.address);
+        all.dedup_by_key(|refusal| refusal.address);
+        for refusal in all.iter_mut() {
+            let mut functions = self.summary.left_alone.iter();
+            let holder = functions.find(|it| (it.address..it.address + it.size).contains(&refusal.address));
+            refusal.name = holder.and_then(|function| function.name.clone());
+        }
+        self.checker_rejections = all.iter().map(|refusal| refusal.address).collect();
+    }
 }
 
 /// A rewritten file that has passed the checker, and whatever else the rewriter returned with it.
@@ -69,7 +101,7 @@ impl Rewriter<'_> {
         let debug = Wanted::find(self.input, self.binary, options)?;
         destination.spare(debug.protected())?;
         let mut options = debug.adjust(options);
-        let mut rejections = Vec::new();
+        let mut refusals = Vec::new();
         let mut faults = Vec::new();
         for _ in 0..ROUNDS {
             (self.progress)(stage);
@@ -82,22 +114,31 @@ impl Rewriter<'_> {
             (self.progress)(Stage::Checking);
             match self.check_and_write(bytes, &debug, &options, destination)? {
                 Ok((draft, debug_info)) => {
-                    let outcome = Outcome {
+                    let mut outcome = Outcome {
                         summary,
                         input_size: self.input.metadata.len(),
                         output_size: draft.size()?,
-                        checker_rejections: rejections,
+                        checker_rejections: Vec::new(),
+                        checker_refusals: Vec::new(),
+                        lost_attributes: Vec::new(),
                         processes_stopped: 0,
                         matches: Vec::new(),
                         debug_info,
                     };
+                    outcome.add_refusals(refusals);
                     return Ok(Checked { draft, outcome, extra });
                 }
                 Err(found) => faults = found,
             }
             let Some(origins) = new_origins(&faults, &options.rejected) else { break };
-            options.rejected.extend(&origins);
-            rejections.extend(origins);
+            options.rejected.extend(origins);
+            for fault in &faults {
+                refusals.extend(fault.origin.map(|address| Refusal {
+                    address,
+                    name: None,
+                    fault: fault.clone(),
+                }));
+            }
         }
         Err(Error::Unsound { path: path(), faults })
     }
@@ -231,7 +272,11 @@ mod tests {
     fn a_refused_function_is_left_alone() {
         let in_the_copy = |output: &Output| memchr::memmem::find_iter(&output.bytes, &MULTIPLIER).nth(1);
         let outcome = rewrite_badly(in_the_copy).unwrap();
-        assert!(!outcome.checker_rejections.is_empty());
+        let refusal = &outcome.checker_refusals[0];
+        assert_eq!(
+            (refusal.name.as_deref(), refusal.fault.origin),
+            (Some("hot"), Some(outcome.checker_rejections[0]))
+        );
         assert!(outcome.summary.left_alone.iter().any(|function| function.name.as_deref() == Some("hot")));
     }
 

@@ -21,14 +21,14 @@ use crate::descendants::Descendants;
 
 const PREFIX: &str = ".afterlink-";
 
-static TEMPORARIES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+static TEMPORARIES: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 static DESCENDANTS: OnceLock<Descendants> = OnceLock::new();
 /// Whether the next SIGINT or SIGTERM only ends a recording or a comparison.
 static IS_INTERRUPTIBLE: AtomicBool = AtomicBool::new(false);
 /// Set by the signal handler itself, and so before a command that got the same signal is seen to end.
 static WAS_INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-fn lock() -> MutexGuard<'static, Vec<PathBuf>> {
+fn lock() -> MutexGuard<'static, Vec<Entry>> {
     TEMPORARIES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -57,12 +57,13 @@ fn install() -> io::Result<()> {
     }
     thread::Builder::new().name("signals".into()).spawn(move || {
         for signal in signals.forever() {
-            let temporaries = lock();
+            let mut temporaries = lock();
             DESCENDANTS.wait().stop();
             if [SIGINT, SIGTERM].contains(&signal) && IS_INTERRUPTIBLE.swap(false, Ordering::SeqCst) {
                 continue;
             }
-            temporaries.iter().for_each(|path| remove(path));
+            // A draft in a training directory must go first, or it would be rescued as the user's.
+            temporaries.drain(..).rev().for_each(Entry::remove);
             // Dying of the signal itself is what tells a calling shell to stop its script too.
             let _ = signal_hook::low_level::emulate_default_handler(signal);
         }
@@ -147,7 +148,7 @@ impl Temporary {
             .prefix(PREFIX)
             .make_in(directory, |path| File::options().write(true).create_new(true).mode(mode).open(path))?
             .keep()?;
-        temporaries.push(path.clone());
+        temporaries.push(Entry { path: path.clone(), rescue: None });
         Ok((file, Self(path)))
     }
 
@@ -156,7 +157,7 @@ impl Temporary {
         let mut temporaries = lock();
         let private = Permissions::from_mode(0o700);
         let path = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(parent)?.keep();
-        temporaries.push(path.clone());
+        temporaries.push(Entry { path: path.clone(), rescue: None });
         Ok(Self(path))
     }
 
@@ -170,6 +171,14 @@ impl Temporary {
         fill()
     }
 
+    /// Has `rescue` take the user's files out of this directory before it is removed, however that comes about.
+    /// If it returns false, the directory stays. It runs under the lock, so it cannot make a `Temporary`.
+    pub fn rescue_with(&self, rescue: impl FnOnce() -> bool + Send + 'static) {
+        if let Some(entry) = lock().iter_mut().find(|entry| entry.path == self.0) {
+            entry.rescue = Some(Box::new(rescue));
+        }
+    }
+
     pub fn rename(self, to: &Path) -> io::Result<()> {
         let _no_signal_yet = lock();
         fs::rename(&self.0, to)
@@ -178,13 +187,25 @@ impl Temporary {
 
 impl Drop for Temporary {
     fn drop(&mut self) {
-        let mut temporaries = lock();
-        remove(&self.0);
-        temporaries.retain(|path| *path != self.0);
+        lock().extract_if(.., |entry| entry.path == self.0).for_each(Entry::remove);
+    }
+}
+
+/// A [`Temporary`], as the thread that receives signals knows it.
+struct Entry {
+    path: PathBuf,
+    rescue: Option<Box<dyn FnOnce() -> bool + Send>>,
+}
+
+impl Entry {
+    fn remove(self) {
+        if self.rescue.is_none_or(|rescue| rescue()) {
+            let _ = remove(&self.path);
+        }
     }
 }
 
 /// Removes a file or a tree. Neither call follows symbolic links, of which a training directory is full.
-fn remove(path: &Path) {
-    let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path).or_else(|_| fs::remove_dir_all(path))
 }

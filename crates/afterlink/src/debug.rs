@@ -33,7 +33,7 @@ pub(crate) struct Wanted {
 
 impl Wanted {
     pub fn find(input: &Input, binary: &Binary, options: &RewriteOptions) -> Result<Self, Error> {
-        let find = |named: Option<&Path>| Source::find(binary, &input.file, &input.path, named);
+        let find = |named: Option<&Path>| Source::find(binary, input.bytes(), &input.path, named);
         let found = match &options.debug_info {
             DebugInfo::Extend => find(None)?,
             DebugInfo::ExtendFile(path) => find(Some(path))?,

@@ -6,11 +6,25 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
+use afterlink_profile::live;
+
 use crate::Error;
+use crate::attributes::{ACCESS_LIST, CAPABILITIES, LostAttribute};
 use crate::cleanup::Temporary;
+use crate::input::Input;
 
 /// The set-user-id and set-group-id bits of a file mode.
 const SET_ID: u32 = 0o6000;
+const SET_ID_BITS: [(u32, &str); 2] = [(0o4000, "set-user-id"), (0o2000, "set-group-id")];
+
+/// What becomes of an input's set-id bits and capabilities.
+#[derive(Clone, Copy)]
+pub(crate) enum Privileges {
+    /// They are kept if the owner and group can be kept too.
+    Keep,
+    /// The output writes to a profile, which it should not do with borrowed rights.
+    Drop,
+}
 
 /// A path that has been found fit for writing.
 #[derive(Clone)]
@@ -30,6 +44,10 @@ impl Destination {
         let names_directory = path.as_os_str().as_bytes().ends_with(b"/");
         if names_directory || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
             return Err(Error::NotRegularFile(path.into()));
+        }
+        // The kernel refuses to follow such a link, but it cannot stop us from reading it.
+        if path.is_symlink() && live::is_planted(path).map_err(Error::writing(path))? {
+            return Err(Error::PlantedLink(path.into()));
         }
         let resolved = resolve(path).map_err(Error::writing(path))?;
         let kept = protected.iter().map(|&(role, other)| (role, other.into())).collect();
@@ -124,18 +142,38 @@ impl Draft {
         Ok(self.file.metadata().map_err(Error::writing(&self.destination.given))?.len())
     }
 
-    /// Gives the file the mode of `original`, without its set-id bits.
-    pub fn copy_plain_mode(&self, original: &Metadata) -> Result<(), Error> {
-        self.set_mode(original.mode() & !SET_ID)
-    }
-
-    /// Gives the file the mode of `original`. Set-id bits lend the owner's rights, so they are kept only
-    /// if the owner can be kept too.
-    pub fn copy_mode(&self, original: &Metadata) -> Result<(), Error> {
-        if original.mode() & SET_ID != 0 && self.copy_owner(original) {
-            return self.set_mode(original.mode());
+    /// Gives the file the mode and extended attributes of `input`, and returns what it could not get.
+    pub fn inherit(&self, input: &Input, privileges: Privileges) -> Result<Vec<LostAttribute>, Error> {
+        let Input { metadata, attributes, .. } = input;
+        let mut privileged = Vec::new();
+        for (bit, name) in SET_ID_BITS {
+            if metadata.mode() & bit != 0 {
+                privileged.push(name);
+            }
         }
-        self.copy_plain_mode(original)
+        if attributes.has(CAPABILITIES) {
+            privileged.push(CAPABILITIES);
+        }
+
+        let mut lost = attributes.copy_to(&self.file, |name| name != CAPABILITIES);
+        // Owner, group and access control list decide who gets the privileges. A change of owner clears them.
+        let obstacle = match privileges {
+            _ if privileged.is_empty() => None,
+            Privileges::Drop => Some("an instrumented copy gets no privileges"),
+            _ if lost.iter().any(|it| it.name == ACCESS_LIST) => {
+                Some("the access control list cannot be kept")
+            }
+            _ if !self.copy_owner(metadata) => Some("the owner and group cannot be kept; run as root"),
+            _ => None,
+        };
+        if let Some(obstacle) = obstacle {
+            self.set_mode(metadata.mode() & !SET_ID)?;
+            lost.extend(privileged.into_iter().map(|name| LostAttribute::new(name, obstacle)));
+        } else {
+            self.set_mode(metadata.mode())?;
+            lost.extend(attributes.copy_to(&self.file, |name| name == CAPABILITIES));
+        }
+        Ok(lost)
     }
 
     /// Tries to give the file the owner and group of `original`, and tells whether that was allowed.

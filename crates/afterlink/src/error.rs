@@ -12,7 +12,7 @@ use crate::{Fault, Skip};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// An input could not be opened or mapped.
+    /// An input could not be opened or read.
     #[error("cannot read {path}: {cause}")]
     Read {
         /// The input.
@@ -34,6 +34,9 @@ pub enum Error {
     /// The path names a directory, a device, a pipe or a socket.
     #[error("{0} is not a regular file; give the path of a file")]
     NotRegularFile(PathBuf),
+    /// The path of an output is a link that another user has made, in a directory that all can write to.
+    #[error("{0} is another user's symbolic link; remove it or choose another path")]
+    PlantedLink(PathBuf),
     /// The place for several outputs is not a directory.
     #[error("{0} is not a directory; with several files to tune, give a directory for the results")]
     NotDirectory(PathBuf),
@@ -169,9 +172,15 @@ pub enum Error {
          write {{}} in the command where the binary goes, or use `afterlink instrument`"
     )]
     Namespace(io::Error),
-    /// The training command ended with an error or by a signal.
-    #[error("the training command failed ({0}); check that it succeeds with the original binary")]
+    /// The training command ended with an error or by a signal, when it had instrumented copies to run.
+    #[error(
+        "the training command failed ({0}); either it fails with the original binary too, \
+         or afterlink's instrumented copy is at fault"
+    )]
     TrainingFailed(ExitStatus),
+    /// A command that was only sampled ended with an error or by a signal.
+    #[error("the training command failed ({0}); it ran the original binary, and must succeed with that")]
+    SampledCommandFailed(ExitStatus),
     /// The training command succeeded but executed nothing of the binary.
     #[error(
         "the training command never ran {0}; write {{}} in the command where the binary goes, \

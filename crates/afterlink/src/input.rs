@@ -1,32 +1,43 @@
-//! An input file, mapped into memory.
+//! An input file, read into memory.
 
 use std::fs::{self, File, Metadata};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use afterlink_binary::Binary;
-use memmap2::Mmap;
+use afterlink_binary::snapshot::{self, Snapshot};
 
 use crate::Error;
+use crate::attributes::Attributes;
 
 pub(crate) struct Input {
     pub path: PathBuf,
     pub metadata: Metadata,
-    pub file: File,
-    bytes: Mmap,
+    pub attributes: Attributes,
+    file: File,
+    bytes: Snapshot,
 }
 
 impl Input {
+    /// Reads an ELF file. Any other is refused by its first bytes, however large it is.
     pub fn open(path: &Path) -> Result<Self, Error> {
+        let head = head(path)?;
+        if !head.starts_with(b"\x7fELF") {
+            Binary::parse(&head).map_err(|cause| Error::Binary { path: path.into(), cause })?;
+        }
+        Self::open_any(path)
+    }
+
+    /// Reads a file of any format.
+    pub fn open_any(path: &Path) -> Result<Self, Error> {
         require_regular_file(path)?;
         let file = File::open(path).map_err(Error::reading(path))?;
         let metadata = file.metadata().map_err(Error::reading(path))?;
-        // SAFETY: like a linker, we rely on nobody writing to an input while we read it. Training is the
-        // one long gap, and `require_unchanged` covers it.
-        let bytes = unsafe { Mmap::map(&file) }.map_err(Error::reading(path))?;
-        Ok(Self { path: path.into(), metadata, file, bytes })
+        let bytes = Snapshot::of(&file).map_err(Error::reading(path))?;
+        Ok(Self { path: path.into(), metadata, attributes: Attributes::of(&file), file, bytes })
     }
 
-    pub fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &Snapshot {
         &self.bytes
     }
 
@@ -39,15 +50,21 @@ impl Input {
         Ok(binary)
     }
 
-    /// Fails if the mapped bytes may differ from those that were parsed.
+    /// Fails if a command that ran the file may have seen other bytes than ours.
     pub fn require_unchanged(&self) -> Result<(), Error> {
-        let version = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
-        let now = self.file.metadata().map_err(Error::reading(&self.path))?;
-        if version(&now) != version(&self.metadata) {
+        if snapshot::was_written(&self.file, &self.metadata).map_err(Error::reading(&self.path))? {
             return Err(Error::InputChanged(self.path.clone()));
         }
         Ok(())
     }
+}
+
+/// A file's first bytes: enough for an ELF header, and to tell the formats of profiles apart.
+pub(crate) fn head(path: &Path) -> Result<Vec<u8>, Error> {
+    require_regular_file(path)?;
+    let mut head = Vec::new();
+    File::open(path).and_then(|file| file.take(64).read_to_end(&mut head)).map_err(Error::reading(path))?;
+    Ok(head)
 }
 
 /// Comes before opening a file, since opening a pipe blocks and a device may never end.

@@ -28,6 +28,7 @@
 //! The work runs on the current `rayon` thread pool, and gives the same bytes for any number of
 //! threads. Each phase opens a `tracing` span.
 
+mod attributes;
 pub mod bolt;
 pub mod cfg;
 mod checked;
@@ -53,7 +54,8 @@ mod tuning;
 
 pub use afterlink_binary::Pin;
 pub use afterlink_debug::Loss;
-pub use afterlink_profile::{Difference, Disagreement, Label, Overview};
+pub use afterlink_profile::live::Access as ProfileAccess;
+pub use afterlink_profile::{Difference, Disagreement, Label, Overview, Uncounted};
 pub use afterlink_rewrite::{
     DebugInfo, LeftAlone, Moved, Options as RewriteOptions, Pass, Selection, Selector, Summary,
     TailDuplication,
@@ -61,7 +63,8 @@ pub use afterlink_rewrite::{
 pub use afterlink_sample::{Method as SampleMethod, RecordOptions as SampleOptions};
 pub use afterlink_verify::{Fault, Report};
 
-pub use checked::Outcome;
+pub use attributes::LostAttribute;
+pub use checked::{Outcome, Refusal};
 pub use cleanup::supervise_process;
 pub use debug::DebugOutcome;
 pub use error::Error;

@@ -2,8 +2,6 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use afterlink_binary::{Binary, Program};
@@ -11,7 +9,7 @@ use afterlink_profile::{Bundle, Fitted, Profile, Recording, mapped};
 use afterlink_sample::{Events, perf};
 
 use crate::Error;
-use crate::input::{Input, require_regular_file};
+use crate::input::{Input, head};
 
 /// A profile that matches less than this is taken to be of another program.
 const LEAST_MATCH: f64 = 0.1;
@@ -92,14 +90,6 @@ pub(crate) fn sum(
 
 pub(crate) fn is_perf_data(path: &Path) -> Result<bool, Error> {
     Ok(perf::is_perf_data(&head(path)?))
-}
-
-/// Enough of a file's first bytes to tell the binary formats apart.
-pub(crate) fn head(path: &Path) -> Result<Vec<u8>, Error> {
-    require_regular_file(path)?;
-    let mut head = Vec::new();
-    File::open(path).and_then(|file| file.take(8).read_to_end(&mut head)).map_err(Error::reading(path))?;
-    Ok(head)
 }
 
 struct Matcher<'a> {

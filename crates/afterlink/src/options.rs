@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::{RewriteOptions, SampleOptions};
+use crate::{Error, RewriteOptions, SampleOptions, training};
 
 /// The arguments of [`tune`](crate::tune).
 #[derive(Clone, Debug, Default)]
@@ -26,6 +26,14 @@ pub struct TuneOptions {
     pub save_profile: Option<PathBuf>,
     /// What to optimize. Skipped functions are also left out of the instrumented copy.
     pub rewrite: RewriteOptions,
+}
+
+impl TuneOptions {
+    /// The training command with the original for `{}`. If this succeeds where training
+    /// [failed](crate::Error::TrainingFailed), the instrumented copy is at fault.
+    pub fn untouched_command(&self) -> Result<Vec<OsString>, Error> {
+        training::with_original(&self.command, &self.binary)
+    }
 }
 
 /// The arguments of [`instrument`](crate::instrument).

@@ -6,7 +6,7 @@ use afterlink_binary::{Binary, Program};
 use afterlink_profile::{Profile, mapped};
 
 use crate::checked::{Checked, Rewriter};
-use crate::destination::Destination;
+use crate::destination::{Destination, Privileges};
 use crate::input::Input;
 use crate::tuning::{self, Job};
 use crate::{
@@ -31,7 +31,8 @@ pub fn tune(options: &TuneOptions, progress: impl Fn(Stage)) -> Result<Outcome, 
 
 /// Writes a copy of a binary that counts what it executes, and the live profile that it counts into.
 ///
-/// The copy has the input's mode, but never a set-id bit.
+/// The copy has the input's mode and extended attributes, but never a set-id bit or a capability. Only this user
+/// can count into the profile, unless [`RewriteOptions::profile_access`] shares it.
 ///
 /// ```no_run
 /// let options = afterlink::InstrumentOptions {
@@ -51,12 +52,12 @@ pub fn instrument(options: &InstrumentOptions, progress: impl Fn(Stage)) -> Resu
     let binary = input.parse()?;
     let program = scan(&binary, &progress);
     let rewriter = Rewriter { input: &input, binary: &binary, progress: &progress };
-    let Checked { draft, outcome, extra: layout } =
+    let Checked { draft, mut outcome, extra: layout } =
         rewriter.run(Stage::Instrumenting, &options.rewrite, &destination, |options| {
             afterlink_rewrite::instrument(&program, live.absolute_path(), options)
         })?;
-    draft.copy_plain_mode(&input.metadata)?;
-    layout.create(live.absolute_path())?;
+    outcome.lost_attributes = draft.inherit(&input, Privileges::Drop)?;
+    layout.create_with(live.absolute_path(), options.rewrite.profile_access)?;
     draft.publish()?;
     Ok(outcome)
 }
@@ -153,7 +154,7 @@ pub(crate) fn write_optimized(
 }
 
 fn publish(checked: Checked<()>, input: &Input) -> Result<Outcome, Error> {
-    checked.draft.copy_mode(&input.metadata)?;
+    let lost_attributes = checked.draft.inherit(input, Privileges::Keep)?;
     checked.draft.publish()?;
-    Ok(checked.outcome)
+    Ok(Outcome { lost_attributes, ..checked.outcome })
 }

@@ -142,9 +142,7 @@ fn by_counters(
             left_alone.extend(instrumented.summary.left_alone);
             left_alone.sort_by_key(|function| function.address);
             left_alone.dedup_by_key(|function| function.address);
-            outcome.checker_rejections.extend(instrumented.checker_rejections);
-            outcome.checker_rejections.sort_unstable();
-            outcome.checker_rejections.dedup();
+            outcome.add_refusals(instrumented.checker_refusals);
             Outcome { processes_stopped, ..outcome }
         })),
         Err(skip) => Ok(Err(skip)),

@@ -2,6 +2,7 @@
 
 mod support;
 
+use afterlink_needs::needs;
 use serde_json::Value;
 use support::{AS_NOBODY, Sandbox};
 
@@ -233,11 +234,9 @@ fn a_file_size_limit_leaves_the_old_output_as_it_was() {
 }
 
 #[test]
+#[needs(namespaces)]
 fn a_full_disk_leaves_nothing_behind() {
     let sandbox = trained();
-    if !sandbox.has_namespaces() {
-        return;
-    }
     sandbox.run("mkdir small");
     for command in [
         &format!("{OPTIMIZE} -o small/out"),
@@ -261,12 +260,11 @@ fn modes_are_kept_but_no_set_id_bit_is_instrumented() {
 }
 
 #[test]
+#[needs(root)]
 fn a_set_id_output_keeps_its_owner() {
     let sandbox = trained();
-    if sandbox.is_root() {
-        sandbox.run(&format!("chown 65534:65534 subject; chmod 4755 subject; {OPTIMIZE} -o fast"));
-        assert_eq!(sandbox.run("stat -c '%a %u' fast"), "4755 65534\n");
-    }
+    sandbox.run(&format!("chown 65534:65534 subject; chmod 4755 subject; {OPTIMIZE} -o fast"));
+    assert_eq!(sandbox.run("stat -c '%a %u' fast"), "4755 65534\n");
 }
 
 #[test]
@@ -274,4 +272,45 @@ fn verify_refuses_a_corrupted_output() {
     let sandbox = trained();
     sandbox.run(&format!("{OPTIMIZE} -o fast; sed s/threads/thread5/ fast > corrupted"));
     sandbox.refuses("afterlink verify subject corrupted", "corrupted is not a faithful rewrite of subject");
+}
+
+#[test]
+fn failed_training_gives_the_command_that_tells_who_is_at_fault() {
+    let sandbox = Sandbox::new();
+    // This command fails with the instrumented copy alone.
+    let message = sandbox.run("! afterlink tune subject -o out -- sh -c 'cmp -s {} subject' 2>&1");
+    assert!(message.contains("instrumented copy is at fault"), "{message}");
+    sandbox.run(message.lines().find(|line| line.starts_with("  sh -c")).expect(&message));
+}
+
+#[test]
+fn coverage_says_what_it_leaves_out() {
+    let sandbox = trained();
+    let idle = json(&sandbox, &format!("{OPTIMIZE} -o fast --json"))["uncounted"].take();
+    sandbox.run("rm live; afterlink instrument subject -o counting --profile live --skip hot; ./counting");
+    for step in [
+        "afterlink tune subject -o fast --skip hot",
+        "afterlink optimize subject --profile live -o fast",
+        "afterlink forecast subject --profile live",
+        "afterlink report subject --profile live -o page",
+    ] {
+        let command = if step.contains("tune") { "-- {}" } else { "" };
+        let found = json(&sandbox, &format!("{step} --json {command}"))["uncounted"].take();
+        for key in ["functions", "called"] {
+            assert_eq!(found[key], idle[key].as_u64().unwrap() + 1, "{step}: {found}");
+        }
+        let text = sandbox.run(&format!("{step} {command}"));
+        assert!(
+            text.contains("of counted instructions; leaves out") && text.contains("seen to be called"),
+            "{text}"
+        );
+    }
+
+    // `loop` has no long form, so this function is pinned, and all the time is spent in it.
+    sandbox.run(
+        r#"echo '__attribute__((noinline)) void spin(long n) { __asm__ volatile("1: loop 1b" : "+c"(n)); }
+           int main(void) { spin(1000000); }' | cc -O2 -xc - -o pinned"#,
+    );
+    let found = json(&sandbox, "afterlink tune pinned -o fast --json -- {}")["uncounted"].take();
+    assert!(found["called"].as_u64() > idle["called"].as_u64(), "{found}");
 }

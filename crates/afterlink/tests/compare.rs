@@ -1,11 +1,13 @@
 //! `compare` and `tune --measure` on real programs. The statistics have their own, simulated tests.
 
+#[expect(dead_code, reason = "each test program uses a part of it")]
 mod support;
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::Stdio;
 
+use afterlink_needs::needs;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use support::{AS_NOBODY, Sandbox};
@@ -77,6 +79,7 @@ fn cpu_time_has_a_verdict_of_its_own() {
 }
 
 #[test]
+#[needs(namespaces)]
 fn both_sides_have_the_same_path_and_neighbours() {
     let sandbox = Sandbox::new();
     compile(
@@ -87,11 +90,7 @@ fn both_sides_have_the_same_path_and_neighbours() {
     sandbox
         .run("mkdir elsewhere; cp app elsewhere/app.fast; chmod 600 elsewhere/app.fast; echo beside > data");
     let script = "{}; cat $(dirname {})/data; stat -c \"%a %u %y\" {}";
-    let mut commands = vec![script.to_owned()];
-    if sandbox.has_namespaces() {
-        commands.push(script.replace("{}", "./app"));
-    }
-    for command in commands {
+    for command in [script.to_owned(), script.replace("{}", "./app")] {
         assert_eq!(
             agreements(&compare(&sandbox, 0, &format!("app elsewhere/app.fast -- sh -ec '{command}'"))),
             ["same"; 3]
@@ -173,9 +172,10 @@ fn every_run_gets_the_same_input() {
 }
 
 #[test]
+#[needs(root)]
 fn threads_daemons_and_other_users_are_handled() {
     let sandbox = sandbox();
-    let user = if sandbox.is_root() { AS_NOBODY } else { "" };
+    let user = AS_NOBODY;
     let found = compare(
         &sandbox,
         0,
@@ -255,15 +255,14 @@ fn add_libraries(sandbox: &Sandbox) {
 }
 
 #[test]
+#[needs(namespaces)]
 fn libraries_are_compared_too() {
     let sandbox = Sandbox::new();
     add_libraries(&sandbox);
     sandbox.run("cc -O2 -shared -fPIC -Dmain=start -DSEED=28 subject.c -o wrong.so");
     assert_eq!(compare(&sandbox, 1, "lib/libidle.so wrong.so -- env LD_PRELOAD={} app")["stdout"]["line"], 1);
-    if sandbox.has_namespaces() {
-        assert_eq!(compare(&sandbox, 1, "lib/libwork.so wrong.so -- app")["stdout"]["line"], 1);
-        sandbox.refuses("afterlink compare lib/libidle.so wrong.so -- app", "never ran lib/libidle.so");
-    }
+    assert_eq!(compare(&sandbox, 1, "lib/libwork.so wrong.so -- app")["stdout"]["line"], 1);
+    sandbox.refuses("afterlink compare lib/libidle.so wrong.so -- app", "never ran lib/libidle.so");
 }
 
 #[test]
@@ -285,6 +284,7 @@ fn tune_ends_with_a_comparison_in_the_same_report() {
 }
 
 #[test]
+#[needs(sampling)]
 fn tune_measures_after_sampling() {
     let sandbox = Sandbox::new();
     let tune = "afterlink tune subject -o fast --sample --measure --budget 0 --json -- {} return 300000000";

@@ -7,6 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Stdio;
 
+use afterlink_needs::needs;
 use afterlink_profile::Profile;
 use rustix::process::{Pid, Signal, kill_process};
 use support::{AS_NOBODY, Sandbox};
@@ -38,6 +39,12 @@ fn assert_within(percent: u64, counted: u64, truth: u64) {
     assert!(counted.abs_diff(truth) * 100 <= truth * percent, "counted {counted} of {truth}");
 }
 
+/// Runs `script` with consecutive process ids. Those choose the shards, and two processes that chance to share one
+/// lose many counts.
+fn run_with_own_ids(sandbox: &Sandbox, script: &str) {
+    sandbox.run(&format!("unshare --map-root-user --pid --fork sh -ec '{script}'"));
+}
+
 #[test]
 fn counts_add_up_over_runs_however_they_end() {
     let sandbox = instrumented();
@@ -48,32 +55,36 @@ fn counts_add_up_over_runs_however_they_end() {
 }
 
 #[test]
+#[needs(namespaces)]
 fn forked_workers_lose_few_counts() {
     let sandbox = instrumented();
-    sandbox.run("./counting fork 20000000 4");
+    run_with_own_ids(&sandbox, "./counting fork 20000000 4");
     assert_within(5, calls(&sandbox, "live"), 5 * 20_000_000);
 }
 
 #[test]
+#[needs(namespaces)]
 fn threads_lose_few_counts() {
     let sandbox = instrumented();
-    sandbox.run("./counting threads 20000000 4");
+    run_with_own_ids(&sandbox, "./counting threads 20000000 4");
     assert_within(5, calls(&sandbox, "live"), 5 * 20_000_000);
 }
 
 #[test]
+#[needs(namespaces)]
 fn concurrent_processes_lose_few_counts() {
     let sandbox = instrumented();
-    sandbox.run("for _ in 1 2 3 4; do ./counting return 20000000 & done; wait");
+    run_with_own_ids(&sandbox, "for _ in 1 2 3 4; do ./counting return 20000000 & done; wait");
     assert_within(5, calls(&sandbox, "live"), 4 * 20_000_000);
 }
 
 #[test]
+#[needs(namespaces)]
 fn a_thousand_short_processes_share_one_file_that_does_not_grow() {
     let sandbox = instrumented();
     let size = || sandbox.path("live").metadata().unwrap().len();
     let before = (sandbox.entries(), size());
-    sandbox.run("seq 1000 | xargs -P 2 -I _ ./counting return 20000");
+    run_with_own_ids(&sandbox, "seq 1000 | xargs -P 2 -I _ ./counting return 20000");
     assert_within(1, calls(&sandbox, "live"), 1000 * 20_000);
     assert_eq!((sandbox.entries(), size()), before);
 }
@@ -107,27 +118,23 @@ fn a_program_runs_although_its_profile_cannot_be_opened() {
 }
 
 #[test]
+#[needs(root, namespaces)]
 fn a_changed_directory_or_user_loses_nothing() {
     let sandbox = instrumented();
-    let user = if sandbox.is_root() { AS_NOBODY } else { "" };
+    let user = AS_NOBODY;
+    sandbox.run("afterlink instrument subject -o counting --profile live --share-profile");
     sandbox.run(&format!("cd tmp; {user} ../counting"));
     assert_eq!(calls(&sandbox, "live"), 1000);
     assert_eq!(calls_in_training(&sandbox, "subject", &format!("{user} sh -c 'cd / && {{}}'")), 1000);
-    if sandbox.has_namespaces() {
-        assert_eq!(
-            calls_in_training(&sandbox, "subject", &format!("{user} sh -c 'cd tmp && ../subject'")),
-            1000
-        );
-    }
+    assert_eq!(calls_in_training(&sandbox, "subject", &format!("{user} sh -c 'cd tmp && ../subject'")), 1000);
 }
 
 #[test]
+#[needs(root)]
 fn other_users_can_neither_list_nor_replace_the_training_files() {
     let sandbox = Sandbox::new();
-    if sandbox.is_root() {
-        let checks = "! ls tmp/.afterlink-* && ! test -w {} && ! test -w $(dirname {}) && {}";
-        assert_eq!(calls_in_training(&sandbox, "subject", &format!("{AS_NOBODY} sh -c '{checks}'")), 1000);
-    }
+    let checks = "! ls tmp/.afterlink-* && ! test -w {} && ! test -w $(dirname {}) && {}";
+    assert_eq!(calls_in_training(&sandbox, "subject", &format!("{AS_NOBODY} sh -c '{checks}'")), 1000);
 }
 
 #[test]
@@ -145,11 +152,9 @@ fn the_copy_keeps_its_name_and_finds_its_neighbours() {
 }
 
 #[test]
+#[needs(namespaces)]
 fn without_a_placeholder_only_the_command_sees_the_copy() {
     let sandbox = Sandbox::new();
-    if !sandbox.has_namespaces() {
-        return;
-    }
     sandbox.run("cp subject original");
     assert_eq!(
         calls_in_training(&sandbox, "subject", "sh -c './subject; ./original; subject return 5'"),
@@ -161,11 +166,9 @@ fn without_a_placeholder_only_the_command_sees_the_copy() {
 }
 
 #[test]
+#[needs(namespaces)]
 fn an_unprivileged_command_keeps_its_ids_in_the_namespace() {
     let sandbox = Sandbox::new();
-    if !sandbox.has_namespaces() {
-        return;
-    }
     let user = if sandbox.is_root() { AS_NOBODY } else { "" };
     let ids = "id -u; id -g; ./subject";
     sandbox.run("cp afterlink reachable");
@@ -174,13 +177,12 @@ fn an_unprivileged_command_keeps_its_ids_in_the_namespace() {
 }
 
 #[test]
+#[needs(namespaces)]
 fn forbidden_namespaces_are_explained() {
     let sandbox = Sandbox::new();
-    if sandbox.has_namespaces() {
-        // This limit belongs to the new user namespace, and ends with it.
-        let script = "echo 0 > /proc/sys/user/max_mnt_namespaces; afterlink tune subject -o out -- ./subject";
-        sandbox.refuses(&format!("unshare --map-root-user sh -ec '{script}'"), "write {} in the command");
-    }
+    // This limit belongs to the new user namespace, and ends with it.
+    let script = "echo 0 > /proc/sys/user/max_mnt_namespaces; afterlink tune subject -o out -- ./subject";
+    sandbox.refuses(&format!("unshare --map-root-user sh -ec '{script}'"), "write {} in the command");
 }
 
 #[test]

@@ -21,9 +21,6 @@ pub const SHARDS: u64 = 13;
 pub const TABLE_ENTRY_SIZE: u64 = 16;
 /// The target of a table entry that stands for all addresses outside the image.
 pub const FOREIGN_TARGET: u32 = u32::MAX;
-/// The mode of a new live file. A server may change its user before it runs the instrumented
-/// program, so access is left to the permissions of the directory.
-pub const FILE_MODE: u32 = 0o666;
 
 pub(super) const COUNTER_SIZE: u64 = 8;
 pub(super) const COUNTERS_PER_PAGE: u64 = PAGE_SIZE / COUNTER_SIZE;

@@ -2,14 +2,15 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
+use super::access::{WRITABLE_BY_ALL, is_planted};
 use super::format::{COUNTER_SIZE, COUNTERS_PER_PAGE, Header, IndexEntry, MAX_TABLE_ENTRIES};
-use super::{FILE_MODE, Geometry, HEADER_SIZE, PAGE_SIZE, SHARDS};
+use super::{Access, Geometry, HEADER_SIZE, PAGE_SIZE, SHARDS};
 use crate::codec::Encoder;
 use crate::{Error, FunctionProfile};
 
@@ -97,27 +98,40 @@ impl Layout {
         self.header.image_base
     }
 
+    /// Makes a private file, as [`create_with`](Self::create_with) does.
+    pub fn create(&self, path: &Path) -> Result<(), Error> {
+        self.create_with(path, Access::Private)
+    }
+
     /// Makes the file, with its disk blocks reserved. An empty file is filled, a file of this layout
     /// keeps its counts, and anything else is refused and left as it is.
-    pub fn create(&self, path: &Path) -> Result<(), Error> {
+    pub fn create_with(&self, path: &Path, access: Access) -> Result<(), Error> {
         let create = || {
             self.header.check_limits()?;
-            let (file, is_new) = match File::create_new(path) {
+            let mut options = File::options();
+            options.read(true).write(true).mode(access.file_mode());
+            let (file, is_new) = match options.clone().create_new(true).open(path) {
                 Ok(file) => (file, true),
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
                 Err(_) if !fs::metadata(path)?.is_file() => return Err(Error::Occupied),
-                Err(_) => (File::options().read(true).write(true).open(path)?, false),
+                Err(_) if (access == Access::Private || path.is_symlink()) && is_planted(path)? => {
+                    return Err(Error::Planted);
+                }
+                Err(_) => (options.open(path)?, false),
             };
-            if is_new {
-                // Some file systems have no modes, and the owner can count all the same.
-                let _ = file.set_permissions(Permissions::from_mode(FILE_MODE));
-            }
             self.complete(&file).inspect_err(|error| {
                 if is_new && matches!(error, Error::Io(_)) {
                     // The first failure is the one to report.
                     let _ = fs::remove_file(path);
                 }
-            })
+            })?;
+            // A mode in between, as for one group, is the user's own choice.
+            let is_shared = file.metadata()?.permissions().mode() & WRITABLE_BY_ALL != 0;
+            if is_new || is_shared != (access == Access::Shared) {
+                // Some file systems have no modes, and the owner can count all the same.
+                let _ = file.set_permissions(Permissions::from_mode(access.file_mode()));
+            }
+            Ok(())
         };
         create().map_err(|error: Error| error.in_file(path))
     }

@@ -12,6 +12,7 @@
 //! Counters and tables together are the *counts*, the part that programs map. A file reaches the
 //! end of its counts only once all before is written and reserved, and it never shrinks from there.
 
+mod access;
 mod format;
 mod layout;
 mod read;
@@ -21,8 +22,9 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+pub use access::{Access, FILE_MODE, is_planted};
 pub(crate) use format::MAGIC;
-pub use format::{FILE_MODE, FOREIGN_TARGET, Geometry, HEADER_SIZE, PAGE_SIZE, SHARDS, TABLE_ENTRY_SIZE};
+pub use format::{FOREIGN_TARGET, Geometry, HEADER_SIZE, PAGE_SIZE, SHARDS, TABLE_ENTRY_SIZE};
 pub use layout::{Layout, Record};
 pub(crate) use read::read;
 pub(crate) use source::Source;

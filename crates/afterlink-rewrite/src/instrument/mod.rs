@@ -39,7 +39,7 @@ pub fn instrument(program: &Program, profile: &Path, options: &Options) -> Resul
     let summary = Summary::new(program, &copies, &pins, |_| 0)?;
     let layout =
         Layout::new(program.binary.identity(), program.binary.image().start, records, indirect_sites);
-    let runtime = Runtime::new(&layout, profile, !program.uses_gs);
+    let runtime = Runtime::new(&layout, profile, options.profile_access, !program.uses_gs);
     drop(phase);
     let order = link::by_temperature(&copies, &Vec::from_iter(0..copies.len() as u32));
     let bytes = Link {

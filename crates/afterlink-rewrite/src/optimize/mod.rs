@@ -18,7 +18,7 @@ mod tails;
 mod thread;
 
 use afterlink_binary::{Function, Pin, Program};
-use afterlink_profile::Profile;
+use afterlink_profile::{Profile, Uncounted};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::account::Sketch;
@@ -85,7 +85,8 @@ fn run_measured(
     let moved = summary.moved.iter().filter_map(|function| program.outline_at(function.address));
     let covered =
         moved.map(|index| evidence.executed(index) as f64).sum::<f64>() / evidence.instructions().max(1.0);
-    Ok((Output { bytes, summary: Summary { coverage: Some(covered.min(1.0)), ..summary } }, accounts))
+    let (coverage, uncounted) = (Some(covered.min(1.0)), Uncounted::of(profile, program));
+    Ok((Output { bytes, summary: Summary { coverage, uncounted, ..summary } }, accounts))
 }
 
 /// Runs all passes on the counts that `evidence` gives.

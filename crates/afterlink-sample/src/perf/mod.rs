@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use afterlink_binary::Binary;
+use afterlink_binary::snapshot::Snapshot;
 use perf_event_open_sys::bindings as abi;
 
 use self::file::PerfFile;
@@ -34,8 +35,7 @@ pub fn is_perf_data(head: &[u8]) -> bool {
 /// If the file is damaged, or none of its samples is of this build of the binary.
 pub fn read(path: &Path, binary: &Binary, binary_path: &Path) -> Result<Sampled, Error> {
     let _phase = tracing::info_span!("read perf.data").entered();
-    // SAFETY: as with any input, we rely on nobody changing the file while we read it.
-    let bytes = File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
+    let bytes = File::open(path).and_then(|file| Snapshot::of(&file));
     let bytes = bytes.map_err(|cause| Error::Read { path: path.into(), cause })?;
     parse(&bytes, binary, binary_path).map_err(|problem| Error::PerfData { path: path.into(), problem })
 }

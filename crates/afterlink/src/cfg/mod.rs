@@ -103,7 +103,7 @@ pub fn inspect<T: Send>(
     describe: impl Fn(&FunctionGraph<'_>) -> T + Sync,
     mut deliver: impl FnMut(T),
 ) -> Result<Vec<Skipped>, crate::Error> {
-    let input = Input::open(&options.file)?;
+    let input = Input::open_any(&options.file)?;
     let walk = Walk { options, describe: &describe, deliver: &mut deliver };
     if input.bytes().starts_with(b"\x7fELF") {
         return elf::inspect(&input, walk);

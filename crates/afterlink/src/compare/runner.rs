@@ -52,7 +52,8 @@ impl<'a> Runner<'a> {
         if options.files.is_empty() || options.command.is_empty() {
             return Err(Error::NothingToCompare);
         }
-        let open = |files: &Files| Ok([Input::open(&files.original)?, Input::open(&files.optimized)?]);
+        let open =
+            |files: &Files| Ok([Input::open_any(&files.original)?, Input::open_any(&files.optimized)?]);
         let originals: Vec<&Path> = options.files.iter().map(|files| files.original.as_path()).collect();
         let stdin = if options.replay_stdin { Replay::of_stdin() } else { Ok(Replay::NOTHING) };
         Ok(Self {

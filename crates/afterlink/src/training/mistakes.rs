@@ -8,8 +8,7 @@ use std::path::Path;
 use object::LittleEndian;
 
 use super::PLACEHOLDER;
-use crate::Error;
-use crate::input::Input;
+use crate::{Error, input};
 
 const NO_ENTRY: &str = "it is a library; give a program that loads it, as in `-- ./app` \
     or `-- env LD_PRELOAD={} ./app`";
@@ -19,8 +18,8 @@ pub(super) fn require_entry(program: &OsStr, binary: &Path) -> Result<(), Error>
     if program.as_bytes() != PLACEHOLDER {
         return Ok(());
     }
-    let input = Input::open(binary)?;
-    match object::from_bytes::<object::elf::FileHeader64<LittleEndian>>(input.bytes()) {
+    let head = input::head(binary)?;
+    match object::from_bytes::<object::elf::FileHeader64<LittleEndian>>(&head) {
         Ok((header, _))
             if header.e_type.get(LittleEndian) == object::elf::ET_DYN
                 && header.e_entry.get(LittleEndian) == 0 =>

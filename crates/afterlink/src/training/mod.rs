@@ -10,9 +10,13 @@
 //! The command may change to any user, so anyone who knows these paths can run the copy and count. But
 //! the directories cannot be listed or written by others, who thus can neither guess nor replace them.
 
+mod keeper;
 mod mirror;
 mod mistakes;
 mod namespace;
+mod rescue;
+mod transfer;
+mod write_back;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata, Permissions};
@@ -20,13 +24,16 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
+use std::sync::Arc;
 
-use afterlink_profile::live::Layout;
+use afterlink_profile::live::{Access, Layout};
 use memchr::memmem;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use self::mirror::Mirror;
+use self::rescue::Rescue;
 use crate::Error;
 use crate::cleanup::{self, Ended, Temporary};
 use crate::destination::{Destination, Draft, resolve_directory_of};
@@ -65,8 +72,8 @@ pub(crate) struct Training {
     words: Vec<OsString>,
     /// The first word as it was typed.
     program: OsString,
-    /// The root of the mirror, for a command with `{}`.
-    mirror: Option<PathBuf>,
+    /// The mirror and what the command leaves in it, for a command with `{}`.
+    mirror: Option<Arc<Rescue>>,
     copies: Vec<StandIn>,
 }
 
@@ -75,7 +82,7 @@ impl Training {
     pub fn prepare(binaries: &[&Path], command: &[OsString]) -> Result<Self, Error> {
         let program = command.first().ok_or(Error::NoCommand)?.clone();
         mistakes::require_entry(&program, binaries[0])?;
-        let parent = temporary_parent();
+        let parent = temporary_parent(binaries[0]);
         let failed = Error::writing(&parent);
         let directory = Temporary::directory(&parent).map_err(&failed)?;
         set_mode(directory.path(), PASSAGE).map_err(&failed)?;
@@ -94,10 +101,14 @@ impl Training {
         if !mirrored {
             return Ok(Self { directory, words: command.to_vec(), program, mirror: None, copies });
         }
-        directory.fill(|| mirror::build(&root, &copies)).map_err(&failed)?;
+        let witnesses = secret_directory()?;
+        let mirror = directory.fill(|| Mirror::build(&root, &witnesses, &copies)).map_err(&failed)?;
+        let rescue = Arc::new(Rescue::new(mirror, directory.path()).map_err(&failed)?);
+        let at_removal = Arc::clone(&rescue);
+        directory.rescue_with(move || at_removal.finish());
         let alias = mirror::image(&root, &copies[0].named);
         let words = command.iter().map(|word| substitute(word, &alias)).collect();
-        Ok(Self { directory, words, program, mirror: Some(root), copies })
+        Ok(Self { directory, words, program, mirror: Some(rescue), copies })
     }
 
     /// One for each of the binaries, in order.
@@ -114,8 +125,10 @@ impl Training {
         original: &Metadata,
     ) -> Result<(), Error> {
         let live = &copy.live_profile;
-        self.directory.fill(|| layout.create(live))?;
-        set_mode(live, 0o666).map_err(Error::writing(live))?;
+        // In a user namespace of its own, which is where a command with no mirror runs, it cannot change user.
+        let may_change_user = self.mirror.is_some() || rustix::process::geteuid().is_root();
+        let access = if may_change_user { Access::Shared } else { Access::Private };
+        self.directory.fill(|| layout.create_with(live, access))?;
         publish(draft, original)
     }
 
@@ -140,7 +153,12 @@ impl Training {
     /// Runs the command, which must succeed, and returns how many processes it left behind.
     pub fn run(&self, output_to_stderr: bool) -> Result<usize, Error> {
         let _span = tracing::info_span!("train").entered();
-        require_success(self.launch(&keep_terminal(output_to_stderr))?)
+        let ended = self.launch(&keep_terminal(output_to_stderr));
+        // Outputs are yet to be written, and must not be mistaken for what the command has replaced.
+        if let Some(mirror) = &self.mirror {
+            self.directory.fill(|| mirror.finish());
+        }
+        require_success(ended?, Error::TrainingFailed)
     }
 
     /// Runs the command, with the standard streams that `connect` gives it.
@@ -154,14 +172,20 @@ impl Training {
         if !hidden.is_empty() {
             namespace::bind_privately(&mut command, &hidden).map_err(Error::Namespace)?;
         }
+        if let Some(mirror) = &self.mirror {
+            mirror.note_copies();
+        }
         let ended = match (run_to_end(&mut command), &self.mirror) {
             // The command has not started, and the loader can still be led to most libraries.
-            (Err(Error::Namespace(refusal)), Some(root)) => {
-                let search_path = library_path(root, &hidden).ok_or(Error::Namespace(refusal))?;
+            (Err(Error::Namespace(refusal)), Some(mirror)) => {
+                let search_path = library_path(mirror.root(), &hidden).ok_or(Error::Namespace(refusal))?;
                 run_to_end(prepare()?.env(LIBRARY_PATH, search_path))
             }
             (result, _) => result,
         };
+        if let Some(mirror) = &self.mirror {
+            self.directory.fill(|| mirror.keep_replaced_copies())?;
+        }
         ended.map_err(|error| mistakes::explain(&self.program, error))
     }
 }
@@ -173,12 +197,17 @@ pub(crate) fn run_untouched(
     output_to_stderr: bool,
 ) -> Result<usize, Error> {
     let _span = tracing::info_span!("train").entered();
-    let path = resolve_directory_of(binary).map_err(Error::reading(binary))?;
     let program = words.first().ok_or(Error::NoCommand)?;
     mistakes::require_entry(program, binary)?;
-    let words: Vec<_> = words.iter().map(|word| substitute(word, &path)).collect();
+    let words = with_original(words, binary)?;
     let ended = run_to_end(&mut command(&words, &keep_terminal(output_to_stderr))?);
-    require_success(ended.map_err(|error| mistakes::explain(program, error))?)
+    require_success(ended.map_err(|error| mistakes::explain(program, error))?, Error::SampledCommandFailed)
+}
+
+/// `words` with `binary` itself for `{}`.
+pub(crate) fn with_original(words: &[OsString], binary: &Path) -> Result<Vec<OsString>, Error> {
+    let path = resolve_directory_of(binary).map_err(Error::reading(binary))?;
+    Ok(words.iter().map(|word| substitute(word, &path)).collect())
 }
 
 fn publish(draft: Draft, original: &Metadata) -> Result<(), Error> {
@@ -211,8 +240,8 @@ fn run_to_end(command: &mut Command) -> Result<Ended, Error> {
     })
 }
 
-fn require_success(ended: Ended) -> Result<usize, Error> {
-    if ended.status.success() { Ok(ended.stopped) } else { Err(Error::TrainingFailed(ended.status)) }
+fn require_success(ended: Ended, failure: fn(ExitStatus) -> Error) -> Result<usize, Error> {
+    if ended.status.success() { Ok(ended.stopped) } else { Err(failure(ended.status)) }
 }
 
 /// The loader's search path with the mirrored directories of `copies` first, unless one has a colon.
@@ -237,11 +266,18 @@ fn substitute(word: &OsStr, path: &Path) -> OsString {
 }
 
 /// `$TMPDIR`, unless the copy could not run there and can in one of the usual places.
-fn temporary_parent() -> PathBuf {
+fn temporary_parent(binary: &Path) -> PathBuf {
     let preferred = std::env::temp_dir();
+    let mut candidates = [preferred.as_path(), Path::new("/tmp"), Path::new("/var/tmp")];
+    if std::env::var_os("TMPDIR").is_none() {
+        // Only within one file system can a program rename files into and out of its mirrored directory.
+        let device = |path: &Path| fs::metadata(path).ok().map(|found| found.dev());
+        let is_writable = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
+        candidates.sort_by_key(|path| device(path) != device(binary) || !is_writable(path));
+    }
     let may_change_user = rustix::process::geteuid().is_root();
     let is_passable = |directory: &Path| fs::metadata(directory).is_ok_and(|found| found.mode() & 0o001 != 0);
-    [preferred.as_path(), Path::new("/tmp"), Path::new("/var/tmp")]
+    candidates
         .into_iter()
         .filter_map(|directory| fs::canonicalize(directory).ok())
         .filter(|directory| statvfs(directory).is_ok_and(|fs| !fs.f_flag.contains(StatVfsMountFlags::NOEXEC)))

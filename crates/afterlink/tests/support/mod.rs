@@ -70,11 +70,4 @@ impl Sandbox {
     pub fn is_root(&self) -> bool {
         self.run("id -u") == "0\n"
     }
-
-    /// Whether the system allows namespaces. CI must, so that no test is skipped there unnoticed.
-    pub fn has_namespaces(&self) -> bool {
-        let allowed = self.shell("unshare --map-root-user --mount true").status().unwrap().success();
-        assert!(allowed || std::env::var_os("CI").is_none(), "user namespaces are forbidden here");
-        allowed
-    }
 }

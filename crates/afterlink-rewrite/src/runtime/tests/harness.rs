@@ -56,7 +56,7 @@ impl Scene {
     }
 
     pub fn load(&self, sharded: bool) -> Loaded {
-        let runtime = Runtime::new(&layout(1), &self.path, sharded);
+        let runtime = Runtime::new(&layout(1), &self.path, live::Access::Private, sharded);
         let constants = IMAGE_BASE + 8;
         let code = (constants + runtime.constants().len() as u64).next_multiple_of(64);
         let zeroed = (code + runtime.code_size() as u64).next_multiple_of(live::PAGE_SIZE);

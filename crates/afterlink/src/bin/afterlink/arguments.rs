@@ -70,6 +70,10 @@ pub enum Command {
         /// The live profile to create. Every run of OUT adds to it
         #[arg(long, value_name = "FILE")]
         profile: PathBuf,
+        /// Let every user write to the live profile, for a program that runs as another user. Any of them can
+        /// then also crash the program, so restrict the profile's directory
+        #[arg(long)]
+        share_profile: bool,
     },
     /// Write an optimized copy, guided by profiles
     // `--profile` takes all that follows, so the order in clap's own usage line would fail.

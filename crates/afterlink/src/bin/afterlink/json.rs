@@ -1,6 +1,6 @@
 //! Reports for programs. `docs/commands.md` describes every key.
 
-use afterlink::{Match, Outcome, TunedFile};
+use afterlink::{Match, Outcome, TunedFile, Uncounted};
 use serde_json::{Map, Value, json};
 
 use crate::reply::{Reply, by_reason};
@@ -39,6 +39,10 @@ pub fn add_matches(report: &mut Value, matches: &[Match]) {
     report["profile_matched"] = matches.iter().map(|it| it.share).reduce(f64::min).into();
 }
 
+pub fn uncounted(uncounted: Uncounted) -> Value {
+    json!({ "functions": uncounted.functions, "bytes": uncounted.bytes, "called": uncounted.called })
+}
+
 fn several(files: &[TunedFile], list: bool) -> Value {
     let (mut written, mut skipped) = (Vec::new(), Vec::new());
     for TunedFile { input, output, result, .. } in files {
@@ -67,10 +71,15 @@ fn rewritten(outcome: &Outcome, list: bool) -> Value {
             (reason.code().into(), json!({ "functions": tally.functions, "bytes": tally.bytes }))
         })
         .collect();
+    let refusals = outcome.checker_refusals.iter();
+    let refusals =
+        refusals.map(|it| json!({ "address": it.address, "name": it.name, "reason": it.fault.to_string() }));
+    let lost = outcome.lost_attributes.iter().map(|it| json!({ "name": it.name, "reason": it.reason }));
     let mut report = json!({
         "functions": summary.functions,
         "functions_moved": summary.moved.len(),
         "coverage": summary.coverage,
+        "uncounted": summary.coverage.map(|_| uncounted(summary.uncounted)),
         "taken_branches_before": summary.taken_branches.map(|(before, _)| before),
         "taken_branches_after": summary.taken_branches.map(|(_, after)| after),
         "input_size": outcome.input_size,
@@ -79,6 +88,8 @@ fn rewritten(outcome: &Outcome, list: bool) -> Value {
         "passes": passes,
         "left_alone_by_reason": reasons,
         "checker_rejections": outcome.checker_rejections.len(),
+        "checker_refusals": Vec::from_iter(refusals),
+        "attributes_not_kept": Vec::from_iter(lost),
         "processes_stopped": outcome.processes_stopped,
         "debug_info": outcome.debug_info.as_ref().map(|debug| json!({
             "functions": debug.functions,

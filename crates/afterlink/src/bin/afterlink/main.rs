@@ -19,7 +19,9 @@ mod tune;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use afterlink::{InstrumentOptions, OptimizeOptions, RecordOptions, StressOptions, Subject};
+use afterlink::{
+    InstrumentOptions, OptimizeOptions, ProfileAccess, RecordOptions, RewriteOptions, StressOptions, Subject,
+};
 use clap::Parser;
 
 use arguments::{Arguments, Command};
@@ -66,12 +68,13 @@ fn run(arguments: &mut Arguments) -> Status {
             let options = RecordOptions { binary, output: output.clone(), subject, sampling };
             Reply::Recorded { output, recorded: afterlink::record(&options, progress)? }
         }
-        Command::Instrument { rewrite, profile } => {
+        Command::Instrument { rewrite, profile, share_profile } => {
+            let profile_access = if *share_profile { ProfileAccess::Shared } else { ProfileAccess::Private };
             let options = InstrumentOptions {
                 binary: rewrite.binary.clone(),
                 output: rewrite.output.clone(),
                 profile: profile.clone(),
-                rewrite: rewrite.options(),
+                rewrite: RewriteOptions { profile_access, ..rewrite.options() },
             };
             Reply::rewritten(rewrite, afterlink::instrument(&options, progress)?)
         }

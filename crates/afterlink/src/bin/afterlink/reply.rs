@@ -9,7 +9,7 @@ use afterlink::{LeftAlone, Outcome, Pin, Recorded, Report, TunedFile};
 use crate::arguments::Rewrite;
 
 pub enum Reply<'a> {
-    Rewritten { output: &'a Path, outcome: Outcome, list: bool },
+    Rewritten { output: &'a Path, outcome: Box<Outcome>, list: bool },
     Several { files: Vec<TunedFile>, list: bool },
     Verified { output: &'a Path, report: Report },
     Recorded { output: &'a Path, recorded: Recorded },
@@ -19,7 +19,7 @@ pub enum Reply<'a> {
 impl<'a> Reply<'a> {
     pub fn rewritten(arguments: &'a Rewrite, mut outcome: Outcome) -> Self {
         sort_left_alone(&mut outcome);
-        Self::Rewritten { output: &arguments.output, outcome, list: arguments.list }
+        Self::Rewritten { output: &arguments.output, outcome: outcome.into(), list: arguments.list }
     }
 
     pub fn several(arguments: &Rewrite, mut files: Vec<TunedFile>) -> Self {

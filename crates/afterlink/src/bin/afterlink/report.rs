@@ -110,7 +110,7 @@ pub fn run(command: &Command, as_json: bool) -> Status {
 
 fn describe(out: &mut impl Write, Outlook { forecast, matches, .. }: &Outlook) -> io::Result<()> {
     text::matches(out, matches)?;
-    row(out, "Coverage", format!("{} of executed instructions", text::percent(forecast.coverage)))?;
+    row(out, "Coverage", text::coverage(forecast.coverage, forecast.uncounted))?;
     for (label, Change { before, after }, size) in [
         ("Hot cache lines", forecast.hot_lines, report::LINE),
         ("Hot pages", forecast.hot_pages, report::PAGE),
@@ -140,6 +140,7 @@ fn figures(Outlook { forecast, matches, .. }: &Outlook) -> Value {
         "taken_branches_after": forecast.taken_branches.after,
         "instructions": forecast.instructions,
         "coverage": forecast.coverage,
+        "uncounted": crate::json::uncounted(forecast.uncounted),
         "is_estimate": forecast.is_estimate,
     });
     crate::json::add_matches(&mut figures, matches);

@@ -4,10 +4,12 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
-use afterlink::{Match, Outcome, Summary, demangle};
+use afterlink::{LostAttribute, Match, Outcome, Summary, Uncounted, demangle};
 use indicatif::{DecimalBytes, HumanCount};
 
 use crate::reply::{Reply, by_reason};
+
+const REFUSALS_SHOWN: usize = 10;
 
 pub fn reply(out: &mut impl Write, reply: &Reply<'_>) -> io::Result<()> {
     match reply {
@@ -58,6 +60,24 @@ pub fn percent(share: f64) -> String {
     format!("{:.2}%", (share * 1e4).floor() / 1e2)
 }
 
+/// The share of the profile that moves, and what the profile cannot speak for.
+pub fn coverage(share: f64, uncounted: Uncounted) -> String {
+    let mut text = format!("{} of counted instructions", percent(share));
+    if uncounted.functions > 0 {
+        let functions = if uncounted.functions == 1 { "function" } else { "functions" };
+        let size = DecimalBytes(uncounted.bytes);
+        text += &format!("; leaves out {} uncounted {functions} ({size})", count(uncounted.functions));
+    }
+    if uncounted.called > 0 {
+        text += &format!(", {} of them seen to be called", count(uncounted.called));
+    }
+    text
+}
+
+pub fn lost_attribute(lost: &LostAttribute) -> String {
+    printable(&format!("{}: {}", lost.name, lost.reason))
+}
+
 fn rewritten(out: &mut impl Write, output: &Path, outcome: &Outcome, list: bool) -> io::Result<()> {
     if list {
         functions(out, &outcome.summary)?;
@@ -71,8 +91,8 @@ fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
     matches(out, &outcome.matches)?;
     let mut row = |label: &str, value: String| row(out, label, value);
     row("Functions moved", format!("{} of {}", count(summary.moved.len()), count(summary.functions)))?;
-    if let Some(coverage) = summary.coverage {
-        row("Coverage", format!("{} of executed instructions", percent(coverage)))?;
+    if let Some(share) = summary.coverage {
+        row("Coverage", coverage(share, summary.uncounted))?;
     }
     if let Some((before, after)) = summary.taken_branches {
         row(
@@ -99,12 +119,19 @@ fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
             row(if index == 0 { "Dropped" } else { "" }, printable(&loss.to_string()))?;
         }
     }
-    if let Some(first) = outcome.checker_rejections.first() {
-        let places = count(outcome.checker_rejections.len());
-        row(
-            "Checker refused",
-            format!("{places}, first at {first:#x}; left alone, but please report this bug"),
-        )?;
+    for (index, lost) in outcome.lost_attributes.iter().enumerate() {
+        row(if index == 0 { "Not kept" } else { "" }, lost_attribute(lost))?;
+    }
+    let refusals = &outcome.checker_refusals;
+    if !refusals.is_empty() {
+        row("Checker refused", format!("{}; left alone, but please report this bug", count(refusals.len())))?;
+    }
+    for refusal in refusals.iter().take(REFUSALS_SHOWN) {
+        let place = format!("{:#x} {}", refusal.address, name(refusal.name.as_deref()));
+        row("", format!("{}: {}", place.trim_end(), printable(&refusal.fault.to_string())))?;
+    }
+    if refusals.len() > REFUSALS_SHOWN {
+        row("", format!("and {} more, which --json lists", count(refusals.len() - REFUSALS_SHOWN)))?;
     }
     if outcome.processes_stopped > 0 {
         row(

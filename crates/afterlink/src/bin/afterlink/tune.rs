@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
@@ -16,6 +17,14 @@ use crate::reply::Reply;
 
 const PIPED_INPUT: &str = "note: what training read from the pipe on standard input is gone; \
     if the command reads it, give it a file with < FILE";
+
+/// The library's error, with whatever the command line can add.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}{advice}")]
+pub struct Failure {
+    pub cause: Error,
+    advice: String,
+}
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
@@ -82,7 +91,7 @@ fn written(reply: &Reply<'_>, rewrite: &Rewrite) -> Vec<Files> {
     files.iter().enumerate().filter_map(pair).collect()
 }
 
-fn tune(arguments: &Arguments, json: bool) -> Result<Reply<'_>, Error> {
+fn tune(arguments: &Arguments, json: bool) -> Result<Reply<'_>, Failure> {
     let Arguments { rewrite, others, .. } = arguments;
     let options = TuneOptions {
         binary: rewrite.binary.clone(),
@@ -95,9 +104,22 @@ fn tune(arguments: &Arguments, json: bool) -> Result<Reply<'_>, Error> {
     };
     let display = Progress::new();
     let progress = |stage| display.show(stage);
-    Ok(if others.is_empty() {
-        Reply::rewritten(rewrite, afterlink::tune(&options, progress)?)
+    let reply = if others.is_empty() {
+        afterlink::tune(&options, progress).map(|outcome| Reply::rewritten(rewrite, outcome))
     } else {
-        Reply::several(rewrite, afterlink::tune_together(&options, others, progress)?)
-    })
+        afterlink::tune_together(&options, others, progress).map(|files| Reply::several(rewrite, files))
+    };
+    reply.map_err(|cause| Failure { advice: advice(&cause, &options).unwrap_or_default(), cause })
+}
+
+/// How to tell a command that fails by itself from a faulty instrumented copy.
+fn advice(error: &Error, options: &TuneOptions) -> Option<String> {
+    let Error::TrainingFailed(_) = error else { return None };
+    let words = options.untouched_command().ok()?;
+    let line = shlex::bytes::try_join(words.iter().map(|word| word.as_bytes())).ok()?;
+    Some(format!(
+        "\nTo tell which, run it with the original:\n  {}\n\
+         If that succeeds, please report this; --sample trains with no instrumented copy",
+        String::from_utf8_lossy(&line)
+    ))
 }

@@ -7,9 +7,9 @@ use afterlink::{InstrumentOptions, OptimizeOptions, Outcome, RewriteOptions, bol
 use super::request::Request;
 use super::words::Words;
 use super::{Failure, Tool};
-use crate::output;
 use crate::progress::Progress;
 use crate::reply::Reply;
+use crate::{output, text};
 
 /// Where BOLT's instrumented programs write unless they are told otherwise.
 const DEFAULT_PROFILE: &str = "/tmp/prof.fdata";
@@ -29,7 +29,9 @@ pub fn run(tool: Tool, words: Words) -> Result<(), Failure> {
         return convert(tool, &request, &[&request.output]);
     }
     if !request.instrument && request.profiles.is_empty() {
-        bolt::copy_unchanged(&request.binary, &request.output)?;
+        for lost in bolt::copy_unchanged(&request.binary, &request.output)? {
+            tool.say(&format!("not kept: {}", text::lost_attribute(&lost)));
+        }
         tool.say("there is no profile, so the output is an unchanged copy; give one with -data");
         return Ok(());
     }
@@ -37,7 +39,10 @@ pub fn run(tool: Tool, words: Words) -> Result<(), Failure> {
         convert(tool, &request, &[])?;
     }
     let outcome = rewrite(&request)?;
-    output::reply(&Reply::Rewritten { output: &request.output, outcome, list: false }, false)?;
+    output::reply(
+        &Reply::Rewritten { output: &request.output, outcome: outcome.into(), list: false },
+        false,
+    )?;
     Ok(())
 }
 

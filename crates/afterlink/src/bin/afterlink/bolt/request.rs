@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use afterlink::{Pass, RewriteOptions};
+use afterlink::{Pass, ProfileAccess, RewriteOptions};
 
 use super::patterns::Patterns;
 use super::words::{Flag, Words};
@@ -55,6 +55,11 @@ impl Request {
             "instrument" => self.instrument = flag.is_on(&[])?,
             "instrumentation-file" => self.instrumentation_file = Some(words.value(flag)?.into()),
             "instrumentation-file-append-pid" => self.append_pid = flag.is_on(&[])?,
+            // Not one of BOLT's, whose processes each write a file of their own.
+            "share-profile" => {
+                self.rewrite.profile_access =
+                    if flag.is_on(&[])? { ProfileAccess::Shared } else { ProfileAccess::Private };
+            }
 
             "funcs" | "funcs-no-regex" | "funcs-file" | "funcs-file-no-regex" => {
                 self.only.add(flag, words)?

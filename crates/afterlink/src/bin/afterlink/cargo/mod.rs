@@ -90,11 +90,13 @@ impl Cargo {
 
     /// Tunes what [`build`](Self::build) has made.
     pub fn tune(&self, json: bool) -> Status {
-        use afterlink::Error::{NeverRan, TrainingFailed};
+        use afterlink::Error::{NeverRan, SampledCommandFailed, TrainingFailed};
         // Such a command may also be a load generator's, so it is not refused in advance.
         let is_cargo = name(self.tune.command[0].as_ref()) == "cargo";
         tune::run(&self.tune, json).map_err(|error| match error.downcast_ref() {
-            Some(TrainingFailed(_) | NeverRan(_)) if is_cargo => format!("{error}\n{THROUGH_CARGO}").into(),
+            Some(tune::Failure {
+                cause: TrainingFailed(_) | SampledCommandFailed(_) | NeverRan(_), ..
+            }) if is_cargo => format!("{error}\n{THROUGH_CARGO}").into(),
             _ => error,
         })
     }
