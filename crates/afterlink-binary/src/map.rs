@@ -23,6 +23,12 @@ pub const CODE_SECTION: &str = ".afterlink.text";
 pub const TABLE_SECTION: &str = ".afterlink.tables";
 /// The section that holds the copies' exception tables.
 pub const EXCEPTION_SECTION: &str = ".afterlink.except";
+/// The section that holds the loader's dynamic symbols: the input's, then aliases that name copies.
+pub const LOADER_SYMBOL_SECTION: &str = ".afterlink.dynsym";
+/// The section that holds the GNU hash table for those.
+pub const LOADER_GNU_HASH_SECTION: &str = ".afterlink.gnu.hash";
+/// The section that holds the System V hash table for those.
+pub const LOADER_HASH_SECTION: &str = ".afterlink.hash";
 /// In an instrumented file, the section that holds the runtime's code.
 pub const RUNTIME_SECTION: &str = ".afterlink.runtime";
 /// In an instrumented file, the zero-filled section that holds the counters.
@@ -42,6 +48,13 @@ pub struct Piece {
     /// The input's call instruction in whose place this code of the callee runs. The return address of that
     /// call is not on the stack.
     pub inlined_at: Option<NonZeroU64>,
+}
+
+impl Piece {
+    /// The original code whose stack frame this runs in.
+    pub fn frame(&self) -> u64 {
+        self.inlined_at.map_or(self.origin, NonZeroU64::get)
+    }
 }
 
 /// The map in full detail, as the checker finds it.

@@ -36,19 +36,16 @@ impl Alignment {
 pub(crate) struct Sequence {
     pub pieces: Vec<PieceId>,
     pub alignment: Alignment,
-    /// What the fragment's symbol adds to the function's name.
-    pub suffix: &'static str,
 }
 
 impl Sequence {
-    pub fn unaligned(pieces: impl IntoIterator<Item = PieceId>, suffix: &'static str) -> Self {
-        Self { pieces: pieces.into_iter().collect(), alignment: Alignment::NONE, suffix }
+    pub fn unaligned(pieces: impl IntoIterator<Item = PieceId>) -> Self {
+        Self { pieces: pieces.into_iter().collect(), alignment: Alignment::NONE }
     }
 }
 
 /// Code that moves as a whole.
 pub(crate) struct Fragment {
-    pub suffix: &'static str,
     pub alignment: Alignment,
     pub bytes: Vec<u8>,
     pub fixups: Vec<Fixup>,
@@ -239,7 +236,7 @@ fn write(draft: &Draft, sequence: &Sequence, jumps: &[Jumps], places: &[Place]) 
     }
     fixups.shrink_to_fit();
     let frames = frames::describe(draft, &spans, bytes.len() as u32);
-    Fragment { suffix: sequence.suffix, alignment: sequence.alignment, bytes, fixups, origins, frames }
+    Fragment { alignment: sequence.alignment, bytes, fixups, origins, frames }
 }
 
 fn write_jump(jump: &Jump, from: Place, places: &[Place], bytes: &mut Vec<u8>, fixups: &mut Vec<Fixup>) {

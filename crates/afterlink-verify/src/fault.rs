@@ -43,6 +43,12 @@ pub(crate) enum Problem {
     MovedSection,
     #[error("a dynamic entry has the wrong value")]
     DynamicEntry,
+    #[error("the loader may find other symbols than in the input")]
+    Exports,
+    #[error("`dladdr` names a copy differently from its original")]
+    CopyName,
+    #[error("a copy takes its original's address, by which a backtrace may look for its frame")]
+    OwnAddress,
     #[error("the appended payload is not both at its old offset and at the end of the file")]
     Payload,
     #[error("bytes that no header explains are not at their old offset")]

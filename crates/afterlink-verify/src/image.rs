@@ -13,6 +13,7 @@ use afterlink_binary::map::{
 };
 use object::{LittleEndian as LE, elf, pod};
 
+use crate::exports;
 use crate::fault::{Fault, Problem, require};
 use crate::pointers::Pointers;
 
@@ -29,7 +30,9 @@ pub fn check(input: &Binary, output: &Binary, pointers: &Pointers) -> Result<Vec
     check_header(input, output)?;
     check_loads(input, output)?;
     check_new_sections(input, output)?;
-    let moves = Moves::find(input, output, pointers)?;
+    let types = exports::dropped_types(input, output);
+    let excused = |at| pointers.end_of_word_at(at).or(types.binary_search(&at).is_ok().then(|| at + 1));
+    let moves = Moves::find(input, output, &excused)?;
     check_other_segments(input, output, &moves)?;
     let dynamic = check_dynamic(input, output, &moves)?;
     interpreter::check(input, output)?;
@@ -53,7 +56,7 @@ pub fn check(input: &Binary, output: &Binary, pointers: &Pointers) -> Result<Vec
     exempt.extend(moves.0.iter().map(|(range, _)| range.clone()));
     exempt.extend(gone.iter().cloned());
     exempt.extend([headers, header_range(input), header_range(output), dynamic, build_id_range(input)]);
-    check_bytes(input, output, pointers, exempt)?;
+    check_bytes(input, output, &excused, exempt)?;
     Ok(gone)
 }
 
@@ -218,7 +221,7 @@ fn check_new_sections(input: &Binary, output: &Binary) -> Result<(), Fault> {
 struct Moves(Vec<(Range<u64>, u64)>);
 
 impl Moves {
-    fn find(input: &Binary, output: &Binary, pointers: &Pointers) -> Result<Self, Fault> {
+    fn find(input: &Binary, output: &Binary, excused: &impl Fn(u64) -> Option<u64>) -> Result<Self, Fault> {
         let build_id = build_id_range(input);
         let mut moves = Vec::new();
         for (old, new) in input.sections.iter().zip(&output.sections) {
@@ -226,7 +229,7 @@ impl Moves {
             if !old.is_loaded() || old.data.is_empty() || from == to || is_unwind_table(old) {
                 continue;
             }
-            let excused = |at| pointers.end_of_word_at(at).or(build_id.contains(&at).then_some(build_id.end));
+            let excused = |at| excused(at).or(build_id.contains(&at).then_some(build_id.end));
             let same_bytes =
                 old.data.len() == new.data.len() && first_change(from, old.data, new.data, excused).is_none();
             let intact = same_bytes
@@ -299,6 +302,7 @@ fn check_dynamic(input: &Binary, output: &Binary, moves: &Moves) -> Result<Range
         let (tag, value) = (old.d_tag.get(LE), old.d_val.get(LE));
         let wanted =
             if tables.contains(&tag) || versions.contains(&tag) { moves.apply(value) } else { value };
+        let wanted = exports::new_table(output, tag).unwrap_or(wanted);
         require(new.d_tag.get(LE) == tag && new.d_val.get(LE) == wanted, Problem::DynamicEntry.at(address))?;
     }
     Ok(range)
@@ -307,7 +311,7 @@ fn check_dynamic(input: &Binary, output: &Binary, moves: &Moves) -> Result<Range
 fn check_bytes(
     input: &Binary,
     output: &Binary,
-    pointers: &Pointers,
+    excused: &impl Fn(u64) -> Option<u64>,
     mut exempt: Vec<Range<u64>>,
 ) -> Result<(), Fault> {
     exempt.push(u64::MAX..u64::MAX);
@@ -318,7 +322,6 @@ fn check_bytes(
             let range = start..skipped.start.min(end);
             if !range.is_empty() {
                 let bytes = input.bytes_in(range.clone()).zip(output.bytes_in(range));
-                let excused = |at| pointers.end_of_word_at(at);
                 if let Some(at) =
                     bytes.map_or(Some(start), |(old, new)| first_change(start, old, new, excused))
                 {

@@ -8,6 +8,7 @@
 mod calls;
 mod context;
 mod decode;
+mod exports;
 mod facts;
 mod fault;
 mod image;
@@ -77,6 +78,7 @@ fn check(input: &Binary, output: &Binary, keeps_trail: bool) -> Result<(Report, 
     let context = Context::new(input, output, pieces, &scan.edits.patches);
     let patches: Vec<u64> = scan.edits.patches.iter().map(|patch| patch.0).collect();
     let mut faults = old::check(&context, scan, &pointers, &overwritten);
+    faults.extend(exports::check(input, output, &context.pieces).err());
     let mut walked = walk::run(&context, keeps_trail);
     let stretches = walked.trail.take().map(|trail| trail.finish()).unwrap_or_default();
     faults.append(&mut walked.faults);

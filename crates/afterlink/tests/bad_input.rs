@@ -168,7 +168,7 @@ fn unwind_records(common_program: &str, repeats: u32) -> String {
 #[test]
 fn overlapping_unwind_records() {
     under_cap(&unwind_records("", 50_000), "cover the same code many times over");
-    under_cap(&unwind_records(".fill 1000000", 2), "odd-unwind-entry");
+    under_cap(&unwind_records(".fill 1000000", 2), "its unwind entry is malformed");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! An ELF file as a borrowed view: segments, sections, and the bytes at each link-time address.
 
 mod consistency;
+mod exports;
 mod notes;
 mod relocations;
 mod symbols;
@@ -15,6 +16,7 @@ use object::read::elf::{FileHeader as _, SectionHeader as _, SectionTable};
 pub use object::write::elf::{ProgramHeader, SectionHeader};
 use xxhash_rust::xxh3::Xxh3;
 
+pub use self::exports::{CHAIN_END, Exports};
 pub use self::notes::{Note, PROBE_SECTION};
 pub use self::relocations::{Relocation, Stored};
 pub use self::symbols::Symbol;

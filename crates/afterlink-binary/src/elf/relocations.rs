@@ -104,6 +104,14 @@ impl<'a> Binary<'a> {
         }
     }
 
+    /// The address in this file that the slot at `site` holds, unless another file overrides its symbol.
+    pub fn own_address_in(&self, site: u64) -> Option<u64> {
+        match *self.relocations_in(site..site.saturating_add(1)) {
+            [Relocation { value: Stored::Symbol { own: own @ 1.., .. }, .. }] => Some(own),
+            _ => self.constant_pointer(site),
+        }
+    }
+
     /// The name of the symbol whose address the loader stores at `site`.
     pub fn imported_name(&self, site: u64) -> Option<&'a [u8]> {
         match self.relocations_in(site..site.saturating_add(1)) {

@@ -5,6 +5,7 @@ mod blocks;
 mod body;
 mod dispatch;
 mod liveness;
+mod own_address;
 mod patch;
 mod tables;
 
@@ -122,6 +123,9 @@ impl<'a> Function<'a> {
     /// A function that the scan has pinned may still be recovered, to be looked at.
     pub fn recover(program: &'a Program<'a>, outline: &Outline) -> Result<Self, Pin> {
         let mut function = body::decode(program, outline)?;
+        if function.may_seek_own_frame() {
+            return Err(Pin::SeeksOwnFrame);
+        }
         let labels = tables::find(&mut function).ok_or(Pin::TooLarge)?;
         blocks::divide(&mut function, &labels)?;
         dispatch::resolve(&mut function, &labels);

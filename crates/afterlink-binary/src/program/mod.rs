@@ -346,6 +346,11 @@ impl<'a> Program<'a> {
         stubs.get(stubs.partition_point(|it| it.end <= address)).is_some_and(|it| it.start <= address)
     }
 
+    /// Whether code or data may hold `address` as a pointer.
+    pub fn may_be_pointed_to(&self, address: u64) -> bool {
+        self.targets.taken.contains(address) || self.targets.guessed.contains(address)
+    }
+
     /// Whether a static probe names the instruction at `address`.
     pub fn is_probe(&self, address: u64) -> bool {
         self.probes.contains(address)

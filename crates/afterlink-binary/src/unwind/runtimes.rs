@@ -12,11 +12,17 @@ use crate::Binary;
 const D_PERSONALITIES: [&[u8]; 3] = [b"_d_eh_personality", b"__dmd_personality_v0", b"__gdc_personality_v0"];
 /// The exception classes by which those know their own exceptions. A stripped runtime still holds its own.
 const D_CLASSES: [&[u8; 8]; 2] = [b"DMD\0D\0\0\0", b"GNUCD\0\0\0"];
+/// Parts of the names of the functions that tell where the function around an address starts.
+const START_FINDERS: [&[u8]; 4] =
+    [b"_Unwind_FindEnclosingFunction", b"_Unwind_GetRegionStart", b"_get_proc_info", b"dladdr"];
+/// Rust's standard library calls the first of them. It holds this text even if it is stripped and static.
+const RUST_MARK: &[u8] = b"RUST_BACKTRACE";
 
-/// Answers that take a search of the file, which few files need.
+/// Answers that take a search of the file.
 #[derive(Default)]
 pub(super) struct Evidence {
     has_d_runtime: OnceLock<bool>,
+    looks_up_starts: OnceLock<bool>,
 }
 
 impl Binary<'_> {
@@ -36,13 +42,25 @@ impl Binary<'_> {
         }
     }
 
+    /// Whether the program may ask where the function of a frame starts.
+    #[inline]
+    pub fn looks_up_function_starts(&self) -> bool {
+        *self.unwind.evidence.looks_up_starts.get_or_init(|| {
+            START_FINDERS.iter().any(|name| self.mentions(".dynstr", name))
+                || self.symbols.iter().any(|symbol| symbol.name == START_FINDERS[0])
+                || self.mentions(".rodata", RUST_MARK)
+        })
+    }
+
+    fn mentions(&self, section: &str, text: &[u8]) -> bool {
+        self.section(section).is_some_and(|section| memmem::find(section.data, text).is_some())
+    }
+
     fn has_d_runtime(&self) -> bool {
-        let imports = self.section(".dynstr").map_or(&[][..], |section| section.data);
         let holds = |class: &[u8; 8]| {
             let immediate = u64::from_be_bytes(*class).to_le_bytes();
             self.code_sections().iter().any(|section| memmem::find(section.data, &immediate).is_some())
         };
-        D_PERSONALITIES.iter().any(|name| memmem::find(imports, name).is_some())
-            || D_CLASSES.into_iter().any(holds)
+        D_PERSONALITIES.iter().any(|name| self.mentions(".dynstr", name)) || D_CLASSES.into_iter().any(holds)
     }
 }

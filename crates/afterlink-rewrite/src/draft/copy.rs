@@ -5,9 +5,10 @@ use afterlink_binary::function::{BlockId, End};
 use afterlink_binary::x86::{self, Control, Instruction, JUMP_SIZE};
 use afterlink_flow::Cfg;
 
-use super::{Door, Draft, Edge, Exit, Form, Target};
+use super::{Door, Draft, Edge, Exit, Form, PieceId, Target};
 
 pub(crate) const CALL: u8 = 0xe8;
+const NOP: u8 = 0x90;
 const CALL_THROUGH_SLOT: [u8; 2] = [0xff, 0x15];
 const JUMP_THROUGH_SLOT: [u8; 2] = [0xff, 0x25];
 
@@ -69,6 +70,23 @@ impl<'f, 'a> Draft<'f, 'a> {
             {
                 self.doors.push(Door { block, from_original, from_copy: None, is_patched: true });
             }
+        }
+    }
+
+    /// Puts a `nop` into an entry that has a name and would otherwise share its address with the next piece of
+    /// `order`. That may be the head of a loop, where a uprobe would fire on each round.
+    pub fn set_entry_apart(&mut self, order: &[PieceId]) {
+        let (function, entry) = (self.function, self.pieces[0].clone());
+        let Exit::Jump(edge) = entry.exit else { return };
+        let falls_through = order.get(1).is_some_and(|&next| edge.target == Target::Piece(next));
+        let is_named = !function.program.binary.symbols_at(function.address()).is_empty();
+        let is_shared =
+            || self.pieces[1..].iter().any(|it| it.exit.edges().any(|other| other.target == edge.target));
+        if entry.code.is_empty() && falls_through && is_named && is_shared() {
+            self.open_block(0, entry.count);
+            self.emit(&[NOP]);
+            self.context = entry.exit_context;
+            self.close(entry.exit);
         }
     }
 

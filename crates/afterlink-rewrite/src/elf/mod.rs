@@ -4,6 +4,7 @@
 //! new byte, and loaded sections keep their indices. Bytes that no header explains keep their offsets, and an appended
 //! payload is repeated at the new end of the file.
 
+mod exports;
 mod headers;
 mod interpreter;
 mod notes;
@@ -22,6 +23,7 @@ use afterlink_binary::{Binary, Program};
 use object::elf;
 
 use self::room::{Place, Room};
+pub(crate) use self::symbols::Body;
 
 use crate::Error;
 

@@ -103,7 +103,7 @@ fn instrument_one(function: &Function) -> (Assembled, Record, usize) {
     if let Some(junction) = function.open_junction {
         draft.add_label_doors(|draft, block| route(draft, junction, block));
     }
-    let mut sequences = [Sequence::unaligned(order.into_iter().chain(out_of_line), "")];
+    let mut sequences = [Sequence::unaligned(order.into_iter().chain(out_of_line))];
     crate::landing_pads::bring_within_reach(&mut draft, &mut sequences);
     let copy = assemble::assemble(draft, &sequences);
     (Assembled { counters: placement.counters, ..copy }, Record::new(&shape), indirect_sites)

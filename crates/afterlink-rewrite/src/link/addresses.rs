@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use afterlink_profile::live::Layout;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::Link;
@@ -40,7 +40,8 @@ pub(super) struct Addresses<'a> {
 }
 
 impl<'a> Addresses<'a> {
-    pub fn place_code(link: &Link<'a>, start: u64) -> Self {
+    /// Calls keep going to the `unavoidable` entries of the original.
+    pub fn place_code(link: &Link<'a>, start: u64, unavoidable: &FxHashSet<u64>) -> Self {
         let mut counters = 0;
         let placed = link.copies.iter().map(|copy| {
             counters += copy.counters;
@@ -72,7 +73,9 @@ impl<'a> Addresses<'a> {
             .iter()
             .zip(0..)
             .flat_map(|(copy, index)| copy.entries.iter().map(move |entry| (index, entry)));
-        let entries = entries.filter(|(_, entry)| !link.program.may_be_detoured(entry.address));
+        let entries = entries.filter(|(_, entry)| {
+            !link.program.may_be_detoured(entry.address) && !unavoidable.contains(&entry.address)
+        });
         let entries = entries.map(|(copy, &CopiedEntry { address, from_original, from_copy })| {
             (address, (addresses.of_piece(copy, from_original), addresses.of_piece(copy, from_copy)))
         });

@@ -7,19 +7,23 @@
 
 mod addresses;
 mod divert;
+mod names;
 mod unwind;
 
+use afterlink_binary::elf::Symbol;
 use afterlink_binary::elf::write::NewSymbol;
 use afterlink_binary::{Pin, Program, map};
 use object::elf;
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use self::addresses::Addresses;
 pub(crate) use self::addresses::FragmentId;
+use self::names::Names;
 use crate::Error;
 use crate::assemble::{Assembled, CACHE_LINE, Fragment};
 use crate::draft::{Form, PrivateTable, Target};
-use crate::elf::{Image, PAGE};
+use crate::elf::{Body, Image, PAGE};
 use crate::runtime::{self, Runtime};
 
 /// Fills the gaps between fragments.
@@ -61,17 +65,23 @@ impl Link<'_> {
 
         image.start_segment(elf::PF_R.0 | elf::PF_X.0);
 
-        let mut addresses = Addresses::place_code(self, image.next_address(CACHE_LINE));
+        let names = Names::assign(self);
+        let mut addresses = Addresses::place_code(self, image.next_address(CACHE_LINE), &names.unavoidable);
         image.reserve(map::CODE_SECTION, CACHE_LINE, addresses.code.end - addresses.code.start);
         let runtime_code =
             self.runtime.map(|it| image.reserve(map::RUNTIME_SECTION, CACHE_LINE, it.code_size() as u64));
 
         image.start_segment(elf::PF_R.0);
         image.add_displaced_sections()?;
+        image.add_aliases(self.pieces(&addresses), |entry| {
+            !names.unavoidable.contains(&entry) && names.moved.contains(&entry)
+        });
         let tables = addresses.place_tables(image.next_address(8));
         image.reserve(map::TABLE_SECTION, 8, tables.end - tables.start);
-        let (unwind, map) =
-            rayon::join(|| unwind::write(self, &addresses, &mut image), || self.map(&addresses));
+        let (unwind, map) = rayon::join(
+            || unwind::write(self, &addresses, &mut image),
+            || map::encode(self.pieces(&addresses)),
+        );
         unwind?;
         image.add(map::MAP_SECTION, 1, &map);
 
@@ -88,7 +98,8 @@ impl Link<'_> {
         self.write_tables(&addresses, &mut image)?;
         divert::write(self, &addresses, &mut image)?;
         image.redirect_pointers(&addresses.pointers);
-        image.finish(self.symbols(&addresses), &self.probes(&addresses))
+        image.rename_originals(&names.moved)?;
+        image.finish(self.symbols(&addresses, &names).into_iter(), &self.probes(&addresses))
     }
 
     /// Each fragment by rising address, with the index of its copy and its address.
@@ -100,10 +111,11 @@ impl Link<'_> {
         &self.copies[id.copy as usize].fragments[id.fragment as usize]
     }
 
-    fn map(&self, addresses: &Addresses) -> Vec<u8> {
-        map::encode(self.fragments(addresses).flat_map(|(_, fragment, address)| {
+    /// The address map.
+    fn pieces<'s>(&'s self, addresses: &'s Addresses) -> impl Iterator<Item = map::Piece> {
+        self.fragments(addresses).flat_map(|(_, fragment, address)| {
             fragment.origins.iter().map(move |&piece| map::Piece { start: address + piece.start, ..piece })
-        }))
+        })
     }
 
     fn write_code(&self, addresses: &Addresses, image: &mut Image) -> Result<(), Error> {
@@ -158,14 +170,25 @@ impl Link<'_> {
         Ok(())
     }
 
-    fn symbols<'s>(&'s self, addresses: &'s Addresses) -> impl Iterator<Item = NewSymbol<'s>> {
-        self.fragments(addresses).flat_map(|(copy, fragment, address)| {
-            let named = self.copies[copy as usize]
-                .originals()
-                .filter_map(|it| self.program.binary.symbols_at(it).first());
-            let (suffix, size) = (fragment.suffix, fragment.bytes.len() as u64);
-            named.map(move |symbol| NewSymbol { name: symbol.name, suffix, address, size })
-        })
+    /// A symbol for each fragment. The first of a copy gets all the names that its original gives up.
+    fn symbols(&self, addresses: &Addresses, names: &Names) -> Vec<NewSymbol<'_>> {
+        let mut symbols = Vec::new();
+        for &id in self.order {
+            let entry = self.copies[id.copy as usize].address;
+            let (address, size) = (addresses.of_fragment(id), self.fragment(id).bytes.len() as u64);
+            let originals = self.program.binary.symbols_at(entry);
+            if id.fragment == 0 && names.moved.contains(&entry) {
+                // A name may be in both of the input's tables. The first of equals is the one that tools print.
+                let mut seen = FxHashSet::default();
+                let functions = originals.iter().filter(|it| it.is_function && seen.insert(it.name));
+                symbols.extend(functions.map(|it| NewSymbol { name: it.name, suffix: "", address, size }));
+            } else if let Some(&Symbol { name, .. }) = originals.first() {
+                let body = if id.fragment == 0 { Body::Copy } else { Body::Cold };
+                let suffix = if self.runtime.is_some() { "" } else { body.suffix(name) };
+                symbols.push(NewSymbol { name, suffix, address, size });
+            }
+        }
+        symbols
     }
 
     /// The original and the new address of each copied static probe.

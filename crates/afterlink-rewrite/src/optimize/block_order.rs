@@ -20,7 +20,7 @@ pub(super) fn arrange(plan: &Plan, draft: &Draft) -> Vec<Sequence> {
     } else if plan.runs(Pass::BlockOrder) {
         pieces = order(draft, &pieces);
     }
-    vec![Sequence::unaligned(pieces, ""), Sequence::unaligned(cold, ".cold")]
+    vec![Sequence::unaligned(pieces), Sequence::unaligned(cold)]
 }
 
 /// Counts the function for each pass that has changed its layout.

@@ -38,6 +38,8 @@ impl Folding {
                 && !program.may_be_detoured(program.outlines[index].address)
                 && program.outlines[index].regions.len() == 1
                 && program.outlines[index].size <= MAX_SIZE
+                // Backtraces and tracers could not tell the functions of one copy apart.
+                && program.binary.symbols_at(program.outlines[index].address).is_empty()
         };
         let keyed = (0..moves.len()).into_par_iter().filter(is_candidate);
         let mut keyed: Vec<(Vec<u8>, usize)> =

@@ -194,6 +194,7 @@ fn optimize_one<'a>(
     block_order::note_changes(&draft, &sequences, &mut account.changes);
     sequences[0].alignment = align::entry_alignment(plan, &draft, &mut account.changes);
     let caller = Caller::new(&weighted, &draft, &sequences[0]);
+    draft.set_entry_apart(&sequences[0].pieces);
     crate::landing_pads::bring_within_reach(&mut draft, &mut sequences);
     let sketch = plan.lists_pieces.then(|| Sketch::new(&draft, &sequences, &account));
     let mut copy = assemble::assemble(draft, &sequences);

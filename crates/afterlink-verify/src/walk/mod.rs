@@ -9,6 +9,7 @@ mod dispatch;
 mod frames;
 mod inlined;
 mod inserted;
+mod own_address;
 mod plain;
 mod promotion;
 mod propagation;

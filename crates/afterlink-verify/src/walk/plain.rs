@@ -13,12 +13,16 @@ impl Walker<'_> {
         // Most instructions take this way, which need not decode the original.
         if old.call.is_none() && self.is_same(copy, old.address) {
             let bytes = old.address..old.address + copy.len() as u64;
+            self.check_own_address(copy, old.address)?;
             self.ran(bytes.clone())?;
             self.stands_for(copy, bytes.clone(), bytes.end.into())?;
         } else {
             let old = self.expected()?;
             if !self.is_same(copy, old.ip()) {
                 return Ok(Outcome::Declined);
+            }
+            if old.call.is_none() {
+                self.check_own_address(copy, old.ip())?;
             }
             self.matched(copy, &old, old.next_ip())?;
         }

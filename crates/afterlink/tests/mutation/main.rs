@@ -11,6 +11,7 @@ mod mutant;
 mod mutants;
 mod passes;
 mod pointers;
+mod runtimes;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -43,14 +44,20 @@ fn every_mutant_that_changes_meaning_is_caught() {
     for (name, flags) in [("pie", ["-fpie", "-pie"]), ("fixed", ["-fno-pie", "-no-pie"])] {
         let path = directory.path().join(name);
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mutation/subject.cpp");
-        run(Command::new("c++").args(["-O2", source]).args(flags).arg("-o").arg(&path));
+        run(Command::new("c++")
+            .args(["-O2", "-Wl,--export-dynamic-symbol=main,--undefined=dladdr", source])
+            .args(flags)
+            .arg("-o")
+            .arg(&path));
         let input_bytes = fs::read(&path).unwrap();
         let input = Binary::parse(&input_bytes).unwrap();
         for output_path in rewrite(&path) {
             let output_bytes = fs::read(&output_path).unwrap();
             let output = Binary::parse(&output_bytes).unwrap();
             let good = Good::new(&input, &output);
-            for (kind, draw) in [&mutants::KINDS[..], &passes::KINDS, &pointers::KINDS].concat() {
+            for (kind, draw) in
+                [&mutants::KINDS[..], &passes::KINDS, &pointers::KINDS, &runtimes::KINDS].concat()
+            {
                 let mut mutants: Vec<_> = (0..DRAWS).filter_map(|_| draw(&good, &mut random)).collect();
                 mutants.sort();
                 mutants.dedup();

@@ -11,7 +11,7 @@ use crate::good::{Good, Handling, decoder};
 use crate::mutant::{Draw, Mutant, Random, aim, fields, immediate_field};
 use crate::passes::{is_dispensable, promoted_load, promotion_tests};
 
-pub const KINDS: [(&str, Draw); 19] = [
+pub const KINDS: [(&str, Draw); 18] = [
     ("branch target", branch_target),
     ("endless jump", endless_jump),
     ("condition", condition),
@@ -24,7 +24,6 @@ pub const KINDS: [(&str, Draw); 19] = [
     ("frame rule", frame_rule),
     ("call-site range", call_site_range),
     ("landing pad", landing_pad),
-    ("table format", table_format),
     ("patch target", |good, random| retarget(good, *random.pick(&good.patches)?, random)),
     ("patch place", patch_place),
     ("retargeted old call", retargeted_old_call),
@@ -174,16 +173,6 @@ fn call_site_range(good: &Good, random: &mut Random) -> Option<Mutant> {
 /// A wrong pad, or wrong actions at the right one.
 fn landing_pad(good: &Good, random: &mut Random) -> Option<Mutant> {
     exception_mutant(good, random, is_between_sites)
-}
-
-/// Restates the types' encoding as one that gives the same addresses, but that the runtime may not read.
-fn table_format(good: &Good, random: &mut Random) -> Option<Mutant> {
-    const UNSIGNED_WORD: u8 = 0x03;
-    const SIGNED_WORD: u8 = 0x0b;
-    let fdes = good.calls().filter_map(|call| good.output.unwind.fde_at(call.ip()));
-    let encodings = fdes.filter_map(|fde| Some(fde.exceptions?.target + 1));
-    let field = random.pick(encodings.filter(|&field| good.output.bytes_from(field)[0] == UNSIGNED_WORD))?;
-    Mutant::at(good, field, &[SIGNED_WORD], true)
 }
 
 /// Adds a patch that leads to the right piece, but covers the target of a branch or starts too early.

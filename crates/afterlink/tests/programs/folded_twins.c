@@ -1,5 +1,5 @@
 // Two functions that are the same but for where they lie, and two more that differ only in what they name.
-//@ build gcc: gcc
+//@ build gcc-stripped: gcc => strip
 //@ build clang-fixed-stripped: clang-22 -fno-pie -no-pie => strip
 //@ passes: fold
 //@ moved: left right other_data other_callee

@@ -6,7 +6,7 @@
 //@ input: readelf -lW $FILE =~ GNU_RELRO
 //@ input: readelf -lW $FILE =~ GNU_PROPERTY
 //@ code work: >:; endbr64.*notrack jmp
-//@ [pie] output: objdump -d -j .text --no-addresses --no-show-raw-insn $FILE =~ <work>:; endbr64; jmp
+//@ [pie] output: objdump -d -j .text --no-addresses --no-show-raw-insn $FILE =~ <work.original>:; endbr64; jmp
 //@ output: objdump -d -j .afterlink.text $FILE =~ notrack jmp
 //@ hot: work
 #include "support/fixture.h"
