@@ -51,6 +51,8 @@ fn forecast_of_chain(sandbox: &Sandbox, functions: usize, branches: usize) -> Va
 
 #[test]
 fn the_reading_follows_pages_and_branches() {
+    // Each function's copy takes one cache line.
+    const LINES_PER_PAGE: usize = 64;
     let sandbox = Sandbox::new();
     for (functions, branches, reading) in
         [(10, 0, "little"), (10, 4, "modest"), (300, 0, "modest"), (300, 4, "large")]
@@ -60,7 +62,7 @@ fn the_reading_follows_pages_and_branches() {
         let figure = |key: &str| forecast[key].as_u64().unwrap() as usize;
         // `main` has a page too, and the last 1% of executed bytes is not hot.
         assert!((functions * 95 / 100..=functions + 1).contains(&figure("hot_pages_before")), "{forecast}");
-        assert!(figure("hot_pages_after") <= 2, "{forecast}");
+        assert!(figure("hot_pages_after") <= 1 + functions.div_ceil(LINES_PER_PAGE), "{forecast}");
         let saved = figure("taken_branches_before") - figure("taken_branches_after");
         assert_eq!(saved / 10_000, functions * branches, "{forecast}");
     }

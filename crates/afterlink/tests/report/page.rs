@@ -62,6 +62,10 @@ impl Reader<'_> {
     }
 
     fn sorts_and_searches_by_keyboard(&mut self) {
+        // Only functions without names share a copy.
+        self.open("stripped --profile machine.profile");
+        assert_eq!(self.search("fold").len(), 2);
+
         self.open("machine --profile machine.profile --skip main");
         assert_eq!(self.browser.texts(NAMES)[0], INTERPRETER);
         assert!(self.browser.text("#summary").contains("--skip main"));
@@ -78,7 +82,6 @@ impl Reader<'_> {
         assert_eq!(self.search("STEP<13"), ["long machine::step<13>(long)"]);
         assert_eq!(self.search("pinned excluded"), ["main"]);
         assert_eq!(self.browser.text("td.unmoved"), "Pinned (excluded): left out by an option");
-        assert_eq!(self.search("fold step").len(), 2);
         assert!(self.search("no such thing").is_empty());
 
         // The sixteenth row is on the next page.
