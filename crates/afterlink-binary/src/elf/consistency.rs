@@ -122,18 +122,27 @@ impl<'a> Binary<'a> {
         if filled.iter().any(is_disguised) {
             return Err(Error::damaged("an unwind table has the type of another section"));
         }
-        let misplaced = |section: &&&Section| {
-            section.is_loaded()
-                && (self.file_offset(section.header.sh_addr) != Some(section.header.sh_offset as usize)
-                    || self.bytes_in(section.range()).is_none())
-        };
-        match filled.iter().find(misplaced) {
+        match filled.iter().find(|section| section.is_loaded() && !self.is_in_place(section)) {
             Some(section) => Err(Error::damaged(format!(
                 "section {} is not where the segments say",
                 section.name.escape_ascii()
             ))),
             None => Ok(()),
         }
+    }
+
+    /// Whether the segments load a section's bytes at its address.
+    fn is_in_place(&self, section: &Section) -> bool {
+        let (addresses, offset) = (section.range(), section.header.sh_offset as usize);
+        // `patchelf` lets the loader's tables run from a page that it adds on into the old first segment.
+        let tables = [elf::SHT_STRTAB, elf::SHT_DYNSYM, elf::SHT_HASH, elf::SHT_GNU_HASH];
+        let first_part = self.bytes_from(addresses.start).len();
+        let rest = addresses.start.saturating_add(first_part as u64)..addresses.end;
+        self.file_offset(addresses.start) == Some(offset)
+            && (rest.is_empty()
+                || tables.contains(&section.header.sh_type)
+                    && self.file_offset(rest.start) == Some(offset + first_part)
+                    && self.bytes_in(rest).is_some())
     }
 
     fn check_code_span(&self) -> Result<(), Error> {
