@@ -242,6 +242,10 @@ impl Effect {
     /// The effect on status flags.
     #[inline]
     pub fn on_flags(instruction: &Instruction) -> Self {
+        // The kernel only saves and restores them.
+        if matches!(instruction.code(), Code::Syscall | Code::Int_imm8 | Code::Int3 | Code::Int1) {
+            return Self::default();
+        }
         let writes = instruction.rflags_modified() as Mask & STATUS_FLAGS;
         // With a count of zero, shifts and repeated comparisons leave the flags alone.
         let counted = || {

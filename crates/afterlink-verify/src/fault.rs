@@ -117,6 +117,10 @@ pub(crate) enum Problem {
     Inlined,
     #[error("a move of the original's is missing, and its register may be seen")]
     StaleRegister,
+    #[error("a copy compares with a return address of its original")]
+    OwnReturnAddress,
+    #[error("a copied trap lacks the code at which a signal handler resumes")]
+    ResumedTrap,
     #[error("the relocations are not those of the input")]
     Relocations,
     #[error("a redirected pointer {0}")]

@@ -5,7 +5,7 @@
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::search::{Fate, enters_kernel};
+use super::search::Fate;
 use super::{Callee, Search, Subject, sequel};
 use crate::Program;
 use crate::program::{Behaviour, Region};
@@ -30,7 +30,7 @@ impl CallWatcher {
     pub fn step(&mut self, instruction: &Instruction, control: Control, suspects: &mut Vec<u64>) {
         if control.is_call() {
             self.call = Some(instruction.ip());
-        } else if let Some(call) = self.call.filter(|_| !enters_kernel(instruction)) {
+        } else if let Some(call) = self.call {
             let effect = Effect::on_flags(instruction);
             let goes_elsewhere = !matches!(control, Control::Next | Control::Return | Control::Trap);
             if effect.reads != 0 || goes_elsewhere {

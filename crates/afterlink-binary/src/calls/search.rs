@@ -1,6 +1,6 @@
 //! Follows the values of flags or registers forwards, through jumps and into callees, until they are overwritten.
 
-use iced_x86::{Code, FlowControl, Mnemonic, OpKind, Register};
+use iced_x86::{Code, Mnemonic, Register};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -164,7 +164,6 @@ impl<'p> Search<'p> {
 
     fn effect(&self, instruction: &Instruction) -> Effect {
         match self.subject {
-            Subject::Flags if enters_kernel(instruction) => Effect::default(),
             Subject::Flags => Effect::on_flags(instruction),
             Subject::Registers => Effect::on_values(instruction),
         }
@@ -174,7 +173,7 @@ impl<'p> Search<'p> {
         match (self.subject, instruction.code()) {
             (Subject::Flags, Code::Pushfq) => x86::STATUS_FLAGS,
             (Subject::Registers, Code::Push_r64) => x86::mask(instruction.op0_register()),
-            (Subject::Registers, Code::Mov_rm64_r64) if is_on_stack(instruction, 0) => {
+            (Subject::Registers, Code::Mov_rm64_r64) if is_on_stack(instruction) => {
                 x86::mask(instruction.op1_register()) & x86::ARGUMENTS
             }
             _ => 0,
@@ -190,12 +189,6 @@ impl<'p> Search<'p> {
     }
 }
 
-/// The kernel only saves and restores the flags.
-pub(super) fn enters_kernel(instruction: &Instruction) -> bool {
-    instruction.code() == Code::Syscall || instruction.flow_control() == FlowControl::Interrupt
-}
-
-fn is_on_stack(instruction: &Instruction, operand: u32) -> bool {
-    instruction.op_kind(operand) == OpKind::Memory
-        && matches!(instruction.memory_base(), Register::RSP | Register::RBP)
+fn is_on_stack(instruction: &Instruction) -> bool {
+    matches!(instruction.memory_base(), Register::RSP | Register::RBP)
 }

@@ -7,6 +7,7 @@ mod dispatch;
 mod liveness;
 mod own_address;
 mod patch;
+mod return_addresses;
 mod tables;
 
 use std::ops::Range;
@@ -125,6 +126,9 @@ impl<'a> Function<'a> {
         let mut function = body::decode(program, outline)?;
         if function.may_seek_own_frame() {
             return Err(Pin::SeeksOwnFrame);
+        }
+        if function.names_own_return_address() {
+            return Err(Pin::UsesReturnAddress);
         }
         let labels = tables::find(&mut function).ok_or(Pin::TooLarge)?;
         blocks::divide(&mut function, &labels)?;

@@ -15,6 +15,8 @@ use crate::decode::{Shape, flags_read, flags_written};
 use crate::liveness::ALL_FLAGS;
 use crate::original::Original;
 
+const MAX_INSTRUCTION_SIZE: u64 = 15;
+
 /// The calls that a linear decode of the old code meets.
 pub struct CallSites {
     all: AddressSet,
@@ -74,22 +76,26 @@ impl Callers {
         });
         let readers: Vec<_> = readers.filter(|(_, summary)| summary.is_seen()).collect();
 
-        let read_after = |calls: &AddressSet| -> Vec<Instruction> {
-            let calls: Vec<u64> = calls.within(contents.clone()).collect();
-            let read = calls.par_iter().map_init(scratch, |(original, callees), &site| {
-                let call = original.code.at(site);
-                let next = return_address(input, &call)?;
-                callees.at(original, next, Held::Flags(ALL_FLAGS)).is_seen().then_some(call)
-            });
-            read.flatten().collect()
-        };
-        // Flags can get past a second call only if one is a suspect, or leads to a reader.
-        let mut calls = read_after(&sites.suspects);
-        if !calls.is_empty() || readers.iter().any(|&(entry, _)| sites.targets.contains(entry)) {
-            calls = read_after(&sites.all);
-        }
+        // Flags that are read after a call, or by its callee, may come from the calls before it.
+        let all: Vec<u64> = sites.all.within(contents.clone()).collect();
+        let called_readers: FxHashSet<u64> =
+            readers.iter().map(|it| it.0).filter(|&entry| sites.targets.contains(entry)).collect();
+        let needing = all.par_iter().enumerate().map_init(scratch, |(original, callees), (index, &site)| {
+            let is_needed = sites.suspects.contains(site) && read_after(original, callees, site).is_some()
+                || !called_readers.is_empty()
+                    && called_readers.contains(&original.code.at(site).near_branch_target());
+            is_needed.then_some(index)
+        });
+        let needing: Vec<usize> = needing.flatten().collect();
 
         let (mut original, mut callees) = scratch();
+        let (mut calls, mut done) = (Vec::new(), 0);
+        for index in needing {
+            calls.extend(read_after(&mut original, &mut callees, all[index]));
+            let before = all[done..index].iter().rev();
+            calls.extend(before.map_while(|&site| read_after(&mut original, &mut callees, site)));
+            done = index + 1;
+        }
         let mut functions = FxHashSet::default();
         for (entry, _) in readers.into_iter().filter(|(_, summary)| summary.is_read) {
             let starts_function = |fde: &Fde| {
@@ -154,6 +160,12 @@ impl Callers {
         self.all_answer || self.answering.contains(&address)
     }
 
+    /// Whether a call ends at `address`.
+    pub fn is_return_address(&self, original: &mut Original, address: u64) -> bool {
+        let mut near = self.sites.all.within(address.saturating_sub(MAX_INSTRUCTION_SIZE)..address);
+        near.any(|site| original.code.at(site).next_ip() == address)
+    }
+
     /// The return addresses of the direct calls into the FDE that holds `address`.
     pub fn return_addresses(&self, original: &mut Original, address: u64) -> impl Iterator<Item = u64> {
         let input = original.context.input;
@@ -170,6 +182,13 @@ impl Callers {
         let rest = &by_target[by_target.partition_point(|&(target, _)| target < range.start)..];
         rest.iter().take_while(move |(target, _)| range.contains(target)).map(|&(_, next)| next)
     }
+}
+
+/// The call at `site`, if the flags that it leaves may be read.
+fn read_after(original: &mut Original, callees: &mut Callees, site: u64) -> Option<Instruction> {
+    let call = original.code.at(site);
+    let next = return_address(original.context.input, &call)?;
+    callees.at(original, next, Held::Flags(ALL_FLAGS)).is_seen().then_some(call)
 }
 
 /// Whether `address` lies in an FDE that holds no data, which could read as any instruction.

@@ -10,6 +10,7 @@ mod frames;
 mod inlined;
 mod inserted;
 mod own_address;
+mod place;
 mod plain;
 mod promotion;
 mod propagation;

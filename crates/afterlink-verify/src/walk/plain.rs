@@ -26,6 +26,7 @@ impl Walker<'_> {
             }
             self.matched(copy, &old, old.next_ip())?;
         }
+        self.check_place(copy)?;
         Ok(if copy.is_final() { Outcome::Ends } else { Outcome::Continues })
     }
 

@@ -25,32 +25,63 @@ const CASES: [(&str, &str); 8] = [
     ("a new table base out of a call", "base of a private table"),
 ];
 
-fn build(case: usize, path: &Path) -> Vec<u8> {
-    let flags = ["-pie", "-Wl,--build-id=none", &format!("-Wa,--defsym,CASE={case}"), SOURCE];
+fn build(case: usize, linking: &str, path: &Path) -> Vec<u8> {
+    let flags = [linking, "-Wl,--build-id=none", &format!("-Wa,--defsym,CASE={case}"), SOURCE];
     run(Command::new("cc").args(flags).arg("-o").arg(path));
     fs::read(path).unwrap()
+}
+
+/// The harmless subject and its instrumented form, which passes the checker.
+fn good_pair(linking: &str, directory: &Path) -> (Vec<u8>, Vec<u8>) {
+    let [input, output, profile] = ["input", "output", "profile"].map(|it| directory.join(it));
+    let harmless = build(0, linking, &input);
+    let mut instrument = Command::new(env!("CARGO_BIN_EXE_afterlink"));
+    instrument.arg("instrument").arg(&input).arg("-o").arg(&output).arg("--profile").arg(&profile);
+    for symbol in Binary::parse(&harmless).unwrap().symbols.iter().filter(|it| it.name.starts_with(b"fixed_"))
+    {
+        instrument.args(["--skip", &format!("{:#x}", symbol.address)]);
+    }
+    run(&mut instrument);
+    let good = fs::read(&output).unwrap();
+    assert_eq!(faults(&harmless, &good), "");
+    (harmless, good)
+}
+
+fn faults(input: &[u8], output: &[u8]) -> String {
+    let verdict = afterlink_verify::verify(&Binary::parse(input).unwrap(), &Binary::parse(output).unwrap());
+    verdict.err().unwrap_or_default().iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+}
+
+#[test]
+fn code_that_depends_on_its_place_must_not_be_copied() {
+    let directory = tempfile::tempdir().unwrap();
+    let (harmless, good) = good_pair("-no-pie", directory.path());
+    let binary = Binary::parse(&harmless).unwrap();
+    let returned_to = binary.symbols.iter().find(|it| it.name == b"returned_to").unwrap().address as u32;
+    // Each has a constant to look for, and what to write at which distance from it. 0xf4 is `hlt`.
+    let cases: [(u32, usize, &[u8], &str); 2] =
+        [(0x7bad_c0de, 0, &returned_to.to_le_bytes(), "return address"), (0x7bad_f00d, 4, &[0xf4], "trap")];
+    for (constant, distance, bytes, expected) in cases {
+        let [old, new] = [&harmless, &good].map(|file| {
+            let mut changed = file.clone();
+            for offset in memchr::memmem::find_iter(file, &constant.to_le_bytes()) {
+                changed[offset + distance..][..bytes.len()].copy_from_slice(bytes);
+            }
+            changed
+        });
+        let faults = faults(&old, &new);
+        assert!(faults.contains(expected), "{expected}: {faults}");
+    }
 }
 
 #[test]
 fn what_crosses_a_call_must_not_be_changed() {
     let directory = tempfile::tempdir().unwrap();
-    let [input, output, profile, variant] =
-        ["input", "output", "profile", "variant"].map(|it| directory.path().join(it));
-    let harmless = build(0, &input);
-    let binary = Binary::parse(&harmless).unwrap();
-    let mut instrument = Command::new(env!("CARGO_BIN_EXE_afterlink"));
-    instrument.arg("instrument").arg(&input).arg("-o").arg(&output).arg("--profile").arg(&profile);
-    for symbol in binary.symbols.iter().filter(|symbol| symbol.name.starts_with(b"fixed_")) {
-        instrument.args(["--skip", &format!("{:#x}", symbol.address)]);
-    }
-    run(&mut instrument);
-    let good = fs::read(&output).unwrap();
-    let rewritten = Binary::parse(&good).unwrap();
-    afterlink_verify::verify(&binary, &rewritten).unwrap();
-
+    let (harmless, good) = good_pair("-pie", directory.path());
+    let (binary, rewritten) = (Binary::parse(&harmless).unwrap(), Binary::parse(&good).unwrap());
     let text = binary.section(".text").unwrap().range();
     for ((what, expected), case) in CASES.into_iter().zip(1..) {
-        let harmful = build(case, &variant);
+        let harmful = build(case, "-pie", &directory.path().join("variant"));
         let (mut old, mut new) = (harmless.clone(), good.clone());
         for address in text.clone() {
             let offset = binary.file_offset(address).unwrap();
@@ -59,8 +90,7 @@ fn what_crosses_a_call_must_not_be_changed() {
                 new[rewritten.file_offset(address).unwrap()] = harmful[offset];
             }
         }
-        let verdict = afterlink_verify::verify(&Binary::parse(&old).unwrap(), &Binary::parse(&new).unwrap());
-        let faults: Vec<String> = verdict.err().unwrap_or_default().iter().map(ToString::to_string).collect();
-        assert!(faults.iter().any(|fault| fault.contains(expected)), "{what}: {faults:?}");
+        let faults = faults(&old, &new);
+        assert!(faults.contains(expected), "{what}: {faults}");
     }
 }

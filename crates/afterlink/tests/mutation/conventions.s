@@ -136,6 +136,21 @@ function base_across_call
     .popsection
 end
 
+# The test finds these two by their constants, in the copies too.
+function return_checked
+    call answer
+    .globl returned_to
+returned_to:
+    cmp $0x7badc0de, %rdx
+    ret
+end
+function resumed
+    mov $0x7badf00d, %eax
+    ret
+    inc %eax
+    ret
+end
+
     .globl main
 function main
     xor %eax, %eax
