@@ -124,6 +124,10 @@ impl Entries {
     pub fn open(&mut self, tag: DwTag) -> usize {
         let attributes = self.shape.len();
         self.shape.unsigned(tag.0.into());
+        if self.codes.is_empty() {
+            // No entry has code 1, but a Crystal program finds an abbreviation by its place in the table.
+            self.abbreviations.push(&[1, gimli::DW_TAG_lexical_block.0 as u8, 0, 0, 0]);
+        }
         // Each shape has two codes, which differ in the lowest bit: without children and with.
         let code = self.codes.get(&self.shape.bytes).copied().unwrap_or_else(|| {
             let code = 2 * (self.codes.len() as u64 + 1);

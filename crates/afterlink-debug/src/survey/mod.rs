@@ -35,6 +35,8 @@ pub(crate) struct Surveyed<'a> {
     unit: Unit<Slice<'a>>,
     /// The unit that has the entries, if `unit` is only its skeleton.
     split: Option<(Dwarf<'a>, Unit<Slice<'a>>)>,
+    /// Whether a reader of this file cannot follow a reference from one unit to another.
+    units_stand_alone: bool,
     pub ranges: Vec<Range<u64>>,
     pub outline: Outline<'a>,
     /// The rows of copied code by rising address, each with the distance to the next address that has one.
@@ -52,7 +54,12 @@ impl<'a> Survey<'a> {
         let headers = dwarf.units().chain(dwarf.type_units()).collect::<gimli::Result<Vec<_>>>()?;
         let mut cache = gimli::AbbreviationsCache::new();
         cache.populate(gimli::AbbreviationsCacheStrategy::Duplicates, &dwarf.debug_abbrev, dwarf.units());
-        let surveyor = Surveyor { dwarf, split, cache, copied: &copies.originals, patches: Patches(patches) };
+        // gdb 13 loses its way between units when there is a `.debug_types`. A Zig program's own reader uses the
+        // wrong abbreviations in another unit, and then names no frame of any stack trace.
+        let units_stand_alone = !gimli::Section::reader(&dwarf.debug_types).is_empty()
+            || headers.par_iter().any(|header| is_from_zig(dwarf, &cache, header) == Some(true));
+        let (copied, patches) = (&copies.originals, Patches(patches));
+        let surveyor = Surveyor { dwarf, split, cache, copied, patches, units_stand_alone };
         let results =
             headers.into_par_iter().enumerate().map(|(index, header)| surveyor.visit(index, header));
         let mut survey = Self { units: vec![], amendments: vec![], losses: vec![], functions: vec![] };
@@ -89,10 +96,9 @@ impl<'a> Surveyed<'a> {
         self.split.as_ref().map_or(self.skeleton(), |(dwarf, unit)| unit.unit_ref(dwarf))
     }
 
-    /// Whether new units must import its entries instead of referring to them. They cannot refer to another
-    /// file, and gdb 13 loses its way between units when there is a `.debug_types`.
+    /// Whether new units must import its entries instead of referring to them. They cannot refer to another file.
     pub fn is_out_of_reach(&self) -> bool {
-        self.is_split() || !gimli::Section::reader(&self.main.debug_types).is_empty()
+        self.is_split() || self.units_stand_alone
     }
 
     /// Whether its entries lie in another file.
@@ -121,6 +127,18 @@ fn name(unit: &Unit<Slice>) -> String {
     )
 }
 
+/// Whether Zig's compiler wrote the unit. Returns `None` if its producer cannot be read.
+fn is_from_zig<'a>(
+    dwarf: &Dwarf<'a>,
+    cache: &gimli::AbbreviationsCache,
+    header: &UnitHeader<Slice<'a>>,
+) -> Option<bool> {
+    let abbreviations = cache.get(&dwarf.debug_abbrev, header.debug_abbrev_offset()).ok()?;
+    let root = header.entry(&abbreviations, header.root_offset()).ok()?;
+    let producer = dwarf.attr_line_string(root.attr_value(gimli::DW_AT_producer)?).ok()?;
+    Some(producer.starts_with(b"zig "))
+}
+
 /// The attribute `name` of `entry`, if that is an address.
 pub(crate) fn address<'a>(
     unit: UnitRef<Slice<'a>>,
@@ -145,6 +163,7 @@ struct Surveyor<'a, 's> {
     cache: gimli::AbbreviationsCache,
     copied: &'s AddressSet,
     patches: Patches<'s>,
+    units_stand_alone: bool,
 }
 
 impl<'a> Surveyor<'a, '_> {
@@ -171,7 +190,9 @@ impl<'a> Surveyor<'a, '_> {
             Err(loss) => (None, Some(loss)),
         };
         let (outline, rows) = Default::default();
-        let mut surveyed = Surveyed { main: self.dwarf, unit, split, ranges, outline, rows };
+        let units_stand_alone = self.units_stand_alone;
+        let mut surveyed =
+            Surveyed { main: self.dwarf, unit, split, units_stand_alone, ranges, outline, rows };
         let mut filled = amendment.clone();
         match self.fill(&mut surveyed, &mut filled) {
             Ok(()) => Ok((Some(surveyed), filled, loss)),

@@ -79,6 +79,44 @@ fn what_we_inline_is_an_inlined_frame() {
     }
 }
 
+/// Zig's stack traces depend on this. `safety/languages zig` runs the real reader.
+#[test]
+fn no_origin_lies_in_another_unit_of_a_zig_program() {
+    let sandbox = built("gcc -O2 -g");
+    let foreign_origins = || {
+        tune(&sandbox, "app");
+        let offset = |text: &str| u64::from_str_radix(text.trim_end_matches([':', '>']), 16).unwrap();
+        let (mut unit, mut count) = (0, 0);
+        for line in sandbox.run("readelf --debug-dump=info fast").lines() {
+            if let Some((_, start)) = line.split_once("Compilation Unit @ offset 0x") {
+                unit = offset(start);
+            } else if let Some((_, origin)) = line.split_once("DW_AT_abstract_origin: <0x") {
+                count += usize::from(offset(origin) < unit);
+            }
+        }
+        count
+    };
+    assert!(foreign_origins() > 0);
+    sandbox.run("gcc -O2 -g -S subject.c leaves.c && sed -i 's/\"GNU C/\"zig /' leaves.s && gcc *.s -o app");
+    assert_eq!(foreign_origins(), 0);
+    assert_all_agree(&sandbox, "fast");
+}
+
+/// Crystal's backtraces depend on this. `safety/languages crystal` runs the real reader.
+#[test]
+fn abbreviations_are_numbered_by_their_places() {
+    let sandbox = built("gcc -O2 -g");
+    tune(&sandbox, "app");
+    let listing = sandbox.run("readelf --debug-dump=abbrev fast");
+    let tables: Vec<_> = listing.split("Number TAG").skip(1).collect();
+    assert_eq!(tables.len(), 4);
+    for table in tables {
+        for (line, place) in table.lines().filter(|line| line.contains("DW_TAG_")).zip(1..) {
+            assert!(line.trim_start().starts_with(&format!("{place} ")), "{line}");
+        }
+    }
+}
+
 #[test]
 fn the_old_kind_of_compression_is_read() {
     let sandbox = built("gcc -O2 -g -Wl,--compress-debug-sections=zlib-gnu");
