@@ -40,7 +40,7 @@ pub fn main() !void {
             std.posix.sigaction(std.posix.SIG.HUP, &action, null);
             try std.posix.raise(std.posix.SIG.HUP);
         },
-        .backtrace => say(visit(3, true)),
+        .backtrace => _ = visit(3, true),
         .crash => say(parse("x", 3) catch @panic("not a number")),
     }
 }
