@@ -4,7 +4,8 @@ use std::fs;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use afterlink_binary::{Binary, Program};
+use afterlink_analysis::Program;
+use afterlink_elf::Binary;
 use afterlink_profile::Profile;
 use afterlink_rewrite::Options;
 

@@ -1,6 +1,7 @@
 //! What is done with arbitrary bytes, by libFuzzer and by the test `bad_input`. None of it may panic.
 
-use afterlink_binary::{Binary, Function, Program, map};
+use afterlink_analysis::{Function, Program};
+use afterlink_elf::{Binary, map};
 use afterlink_flow::frequency::block_frequencies;
 use afterlink_profile::{Aggregated, Fdata, Profile, Recording, live};
 use afterlink_rewrite::{Options, instrument, optimize, shuffle};

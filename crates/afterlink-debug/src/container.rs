@@ -4,9 +4,9 @@ use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use afterlink_binary::elf::SectionHeader;
-use afterlink_binary::elf::write::{Rope, length};
-use afterlink_binary::snapshot::Snapshot;
+use afterlink_elf::file::SectionHeader;
+use afterlink_elf::file::write::{Rope, length};
+use afterlink_elf::snapshot::Snapshot;
 use flate2::bufread::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 use gimli::{LittleEndian, SectionId};

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use afterlink_binary::Binary;
-use afterlink_binary::elf::write::{self, NewSection, NewSymbol, Rope};
-use afterlink_binary::elf::{SectionHeader, is_debug_section};
-use afterlink_binary::map::{CODE_SECTION, RETIRED_PREFIX, Trail};
+use afterlink_elf::Binary;
+use afterlink_elf::file::write::{self, NewSection, NewSymbol, Rope};
+use afterlink_elf::file::{SectionHeader, is_debug_section};
+use afterlink_elf::map::{CODE_SECTION, RETIRED_PREFIX, Trail};
 use object::{LittleEndian as LE, elf, pod};
 use rayon::prelude::*;
 

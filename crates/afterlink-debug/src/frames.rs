@@ -1,7 +1,7 @@
 //! Extends `.debug_frame` to the copies of functions that have no other unwind information.
 
-use afterlink_binary::Binary;
-use afterlink_binary::elf::write::Rope;
+use afterlink_elf::Binary;
+use afterlink_elf::file::write::Rope;
 use gimli::write::{self, Address, CallFrameInstruction as Instruction, EndianVec, Expression, Writer};
 use gimli::{BaseAddresses, CfaRule, CieOrFde, DebugFrame, LittleEndian, RegisterRule, SectionId};
 use gimli::{UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, X86_64};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use afterlink_binary::map::Stretch;
+use afterlink_elf::map::Stretch;
 
 /// New code that stands for some original code. It is a stretch, or part of one.
 #[derive(Clone, Debug)]

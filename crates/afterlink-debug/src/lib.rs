@@ -28,9 +28,9 @@ mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use afterlink_binary::Binary;
-use afterlink_binary::elf::write::Rope;
-use afterlink_binary::map::Trail;
+use afterlink_elf::Binary;
+use afterlink_elf::file::write::Rope;
+use afterlink_elf::map::Trail;
 use gimli::{EndianSlice, LittleEndian};
 use rayon::prelude::*;
 

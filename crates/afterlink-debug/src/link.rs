@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use afterlink_binary::elf::write::Rope;
+use afterlink_elf::file::write::Rope;
 use gimli::SectionId;
 
 use crate::container::{Container, MAX_SECTION_SIZE, TOO_LARGE};

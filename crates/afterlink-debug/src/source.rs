@@ -6,8 +6,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use afterlink_binary::Binary;
-use afterlink_binary::snapshot::Snapshot;
+use afterlink_elf::Binary;
+use afterlink_elf::snapshot::Snapshot;
 
 use crate::container::Container;
 use crate::{Error, Loss};

@@ -12,7 +12,8 @@ use std::fmt;
 use std::hash::Hash;
 use std::io::{self, Read, Write};
 
-use afterlink_binary::{Binary, Program};
+use afterlink_analysis::Program;
+use afterlink_elf::Binary;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::events::Events;

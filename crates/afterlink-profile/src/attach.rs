@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use afterlink_binary::function::BlockId;
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::function::BlockId;
+use afterlink_analysis::{Function, Program};
 use afterlink_flow::infer::{self, Costs, Observed, Weight};
 use afterlink_flow::{Cfg, Flow};
 use rustc_hash::FxHashMap;

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use afterlink_binary::Program;
+use afterlink_analysis::Program;
 
 use crate::codec::Decoder;
 use crate::{Error, Fitted, Profile, Recording, live, stored};

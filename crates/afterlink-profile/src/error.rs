@@ -46,7 +46,7 @@ pub enum Error {
     NoSymbols,
     /// The address map of an optimized file cannot be read.
     #[error(transparent)]
-    Binary(#[from] afterlink_binary::Error),
+    Binary(#[from] afterlink_elf::Error),
     /// The format's version is not one that this release reads.
     #[error("the profile has format version {0}, which this afterlink does not read; upgrade or train again")]
     Version(u32),

@@ -3,9 +3,9 @@
 //! The weights are rounded from a logistic regression on exact profiles of Clang, GCC, Python and SQLite.
 //! Only clues that pointed the same way in most of them are kept.
 
-use afterlink_binary::Function;
-use afterlink_binary::function::{BlockId, End};
-use afterlink_binary::x86::Control;
+use afterlink_analysis::Function;
+use afterlink_analysis::function::{BlockId, End};
+use afterlink_analysis::x86::Control;
 use afterlink_flow::Cfg;
 use afterlink_flow::loops::LoopForest;
 use iced_x86::{ConditionCode, Instruction, Mnemonic};

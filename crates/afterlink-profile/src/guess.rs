@@ -1,6 +1,6 @@
 //! Counts for code that is known to run, but not how.
 
-use afterlink_binary::Function;
+use afterlink_analysis::Function;
 use afterlink_flow::infer::{Observed, Weight};
 use afterlink_flow::{Cfg, Flow, frequency};
 

@@ -4,9 +4,9 @@
 //! control passes from piece to piece, by a jump or by falling through, that becomes a transfer between their
 //! origins. Which edge of the input it was is decided later, so the input need not be at hand.
 
-use afterlink_binary::Binary;
-use afterlink_binary::map::{self, CODE_SECTION, MAP_SECTION};
-use afterlink_binary::x86::{self, Control};
+use afterlink_analysis::x86::{self, Control};
+use afterlink_elf::Binary;
+use afterlink_elf::map::{self, CODE_SECTION, MAP_SECTION};
 
 use crate::events::Events;
 use crate::text::accumulate;

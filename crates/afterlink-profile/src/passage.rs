@@ -3,9 +3,9 @@
 //! Others divide code differently: they drop padding, shortcut a jump to a jump, and know no junctions. So
 //! one transfer may stand for a short route of edges.
 
-use afterlink_binary::function::{Block, BlockId};
-use afterlink_binary::x86::{self, Control, Instruction};
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::function::{Block, BlockId};
+use afterlink_analysis::x86::{self, Control, Instruction};
+use afterlink_analysis::{Function, Program};
 use afterlink_flow::Cfg;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;

@@ -5,7 +5,8 @@ use std::io::{self, Read, Seek, Write};
 use std::ops::AddAssign;
 use std::path::Path;
 
-use afterlink_binary::{Binary, Program};
+use afterlink_analysis::Program;
+use afterlink_elf::Binary;
 use rayon::prelude::*;
 
 use crate::fdata::{MAPPED_HEADER, SAMPLES_HEADER};

@@ -9,10 +9,11 @@
 //! | 4 to 15 | The *loose* hash: the mnemonics of all but moves |
 //! | 16 to 31 | The *strict* hash: all mnemonics, with their small constants and field offsets |
 
-use afterlink_binary::elf::Stored;
-use afterlink_binary::function::Block;
-use afterlink_binary::x86::{self, Control, Instruction};
-use afterlink_binary::{Binary, Function};
+use afterlink_analysis::Function;
+use afterlink_analysis::function::Block;
+use afterlink_analysis::x86::{self, Control, Instruction};
+use afterlink_elf::Binary;
+use afterlink_elf::file::Stored;
 use afterlink_flow::{Cfg, Flow};
 use iced_x86::{Mnemonic, Register};
 use xxhash_rust::xxh3::xxh3_64;

@@ -1,7 +1,7 @@
 //! The code that a profile cannot speak for.
 
-use afterlink_binary::x86::{self, Control};
-use afterlink_binary::{Pin, Program};
+use afterlink_analysis::x86::{self, Control};
+use afterlink_analysis::{Pin, Program};
 
 use crate::{FunctionProfile, Profile, Referent};
 

@@ -2,7 +2,8 @@
 
 use std::arch::global_asm;
 
-use afterlink_binary::{Binary, Program};
+use afterlink_analysis::Program;
+use afterlink_elf::Binary;
 use afterlink_profile::events::Events;
 use afterlink_profile::{FunctionProfile, attach};
 
@@ -54,7 +55,7 @@ fn infer(name: &str, fill: impl FnOnce(&mut Events, u64)) -> Option<FunctionProf
     let profile = events.into_profile(&program).functions.pop()?;
 
     let outline = &program.outlines[program.outline_at(address).unwrap()];
-    let function = afterlink_binary::Function::recover(&program, outline).unwrap();
+    let function = afterlink_analysis::Function::recover(&program, outline).unwrap();
     let cfg = function.cfg();
     let flow = attach::conserved(&cfg, &attach::measured(&function, &cfg, &[&profile])).unwrap();
     let is_close =

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::{Function, Program};
 use afterlink_flow::Cfg;
 use afterlink_profile::attach::{self, Counts};
 use afterlink_profile::{FunctionProfile, Profile};

@@ -1,6 +1,6 @@
 //! Which cache lines and pages the executed code lies in.
 
-use afterlink_binary::x86::JUMP_SIZE;
+use afterlink_analysis::x86::JUMP_SIZE;
 use afterlink_rewrite::Pass;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;

@@ -11,7 +11,8 @@ mod quality;
 
 use std::num::NonZeroU64;
 
-use afterlink_binary::{Binary, Program, map};
+use afterlink_analysis::Program;
+use afterlink_elf::{Binary, map};
 use afterlink_profile::Profile;
 use afterlink_rewrite::{Account, Options, Output, Summary};
 use rustc_hash::FxHashMap;

@@ -1,6 +1,6 @@
 //! How far inference had to move a profile's counts from what was measured.
 
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::{Function, Program};
 use afterlink_flow::Cfg;
 use afterlink_flow::infer::{Observed, Weight};
 use afterlink_profile::events::{Events, Seen};

@@ -1,7 +1,7 @@
 //! Turns a draft and an order of its pieces into fragments: runs of finished code that the linker places.
 
-use afterlink_binary::map;
-use afterlink_binary::x86::JUMP_SIZE;
+use afterlink_analysis::x86::JUMP_SIZE;
+use afterlink_elf::map;
 use smallvec::SmallVec;
 
 use crate::draft::{Draft, Edge, Exit, Fixup, Form, PieceId, PrivateTable, Span, Target};

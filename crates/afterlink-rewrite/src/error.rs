@@ -1,6 +1,6 @@
 //! Why a whole file cannot be rewritten. Trouble with one function only pins that function.
 
-use afterlink_binary::Pin;
+use afterlink_analysis::Pin;
 
 /// A file that cannot be rewritten.
 #[derive(Debug, thiserror::Error)]

@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
-use afterlink_binary::function::Part;
-use afterlink_binary::unwind::{Cfa, FrameRule, PointerField, STACK_POINTER, Saved, TableFormat};
+use afterlink_analysis::function::Part;
+use afterlink_elf::unwind::{Cfa, FrameRule, PointerField, STACK_POINTER, Saved, TableFormat};
 use gimli::constants::*;
 use gimli::leb128::write::Leb128;
 

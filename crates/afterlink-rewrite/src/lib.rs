@@ -25,7 +25,7 @@ mod runtime;
 mod shuffle;
 mod summary;
 
-use afterlink_binary::{Function, Pin, Program};
+use afterlink_analysis::{Function, Pin, Program};
 use rayon::prelude::*;
 
 pub use error::Error;

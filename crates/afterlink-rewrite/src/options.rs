@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use afterlink_binary::{Pin, Program, map};
+use afterlink_analysis::{Pin, Program};
+use afterlink_elf::map;
 use afterlink_profile::live::Access;
 
 use crate::Error;

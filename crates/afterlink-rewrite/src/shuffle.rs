@@ -2,8 +2,8 @@
 //!
 //! No counts and no order should change what a program does, so any difference in behaviour is a fault.
 
-use afterlink_binary::x86::{self, Control};
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::x86::{self, Control};
+use afterlink_analysis::{Function, Program};
 use afterlink_flow::Flow;
 use afterlink_profile::IndirectCount;
 use fastrand::Rng;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use afterlink_binary::{Pin, Program};
+use afterlink_analysis::{Pin, Program};
 use afterlink_profile::Uncounted;
 
 use crate::assemble::Assembled;

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use afterlink_binary::{AddressSet, Binary};
+use afterlink_elf::{AddressSet, Binary};
 use iced_x86::{Code, Instruction};
 
 use crate::calls::Callers;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
     OpKind, Register,

@@ -1,8 +1,8 @@
 //! The loader's symbol tables: a look-up by name finds what it did, and one by address names a copy as its original.
 
-use afterlink_binary::Binary;
-use afterlink_binary::elf::{CHAIN_END, Exports};
-use afterlink_binary::map::{LOADER_GNU_HASH_SECTION, LOADER_HASH_SECTION, LOADER_SYMBOL_SECTION};
+use afterlink_elf::Binary;
+use afterlink_elf::file::{CHAIN_END, Exports};
+use afterlink_elf::map::{LOADER_GNU_HASH_SECTION, LOADER_HASH_SECTION, LOADER_SYMBOL_SECTION};
 use object::{LittleEndian as LE, U32, elf, pod};
 
 use crate::fault::{Fault, Problem, require};

@@ -6,11 +6,9 @@ mod unexplained;
 
 use std::ops::Range;
 
-use afterlink_binary::Binary;
-use afterlink_binary::elf::{ProgramHeader, Section};
-use afterlink_binary::map::{
-    CODE_SECTION, COUNTER_SECTION, EXCEPTION_SECTION, RUNTIME_SECTION, TABLE_SECTION,
-};
+use afterlink_elf::Binary;
+use afterlink_elf::file::{ProgramHeader, Section};
+use afterlink_elf::map::{CODE_SECTION, COUNTER_SECTION, EXCEPTION_SECTION, RUNTIME_SECTION, TABLE_SECTION};
 use object::{LittleEndian as LE, elf, pod};
 
 use crate::exports;

@@ -24,8 +24,8 @@ mod twins;
 mod unwind;
 mod walk;
 
-use afterlink_binary::Binary;
-use afterlink_binary::map::Trail;
+use afterlink_elf::Binary;
+use afterlink_elf::map::Trail;
 
 use crate::context::Context;
 pub use crate::fault::Fault;

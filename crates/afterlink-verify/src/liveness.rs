@@ -1,6 +1,6 @@
 //! Whether the original can read the flags, or a register, before it writes them.
 
-use afterlink_binary::unwind::ExceptionTable;
+use afterlink_elf::unwind::ExceptionTable;
 use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, Register, RflagsBits};
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -4,7 +4,7 @@
 use std::num::NonZeroU64;
 use std::ops::{Deref, Range};
 
-use afterlink_binary::map::Piece;
+use afterlink_elf::map::Piece;
 use iced_x86::{Code, Instruction};
 
 use crate::context::Context;

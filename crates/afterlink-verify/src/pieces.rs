@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use afterlink_binary::Binary;
-use afterlink_binary::map::{self, CODE_SECTION, MAP_SECTION, Piece};
+use afterlink_elf::Binary;
+use afterlink_elf::map::{self, CODE_SECTION, MAP_SECTION, Piece};
 
 use crate::fault::{Fault, Problem, require};
 

@@ -3,8 +3,8 @@
 //! A program may compare pointers, so a function must have one address only. It can change if the relative
 //! relocations are the only source of it, and all of them change.
 
-use afterlink_binary::elf::{Section, Stored};
-use afterlink_binary::{AddressSet, Binary};
+use afterlink_elf::file::{Section, Stored};
+use afterlink_elf::{AddressSet, Binary};
 use iced_x86::Code;
 use object::{LittleEndian as LE, elf, pod};
 use rayon::prelude::*;

@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use afterlink_binary::Binary;
-use afterlink_binary::map::{COUNTER_SECTION, RUNTIME_SECTION};
+use afterlink_elf::Binary;
+use afterlink_elf::map::{COUNTER_SECTION, RUNTIME_SECTION};
 use iced_x86::{Code, Instruction, OpKind, Register};
 
 use crate::decode::{Reader, Shape};

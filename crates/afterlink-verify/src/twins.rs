@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use afterlink_binary::Binary;
-use afterlink_binary::unwind::Fde;
+use afterlink_elf::Binary;
+use afterlink_elf::unwind::Fde;
 use iced_x86::Instruction;
 use rustc_hash::FxHashMap;
 

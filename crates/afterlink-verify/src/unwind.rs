@@ -2,8 +2,8 @@
 //!
 //! What the new records say is checked instruction by instruction, in [`crate::walk`].
 
-use afterlink_binary::Binary;
-use afterlink_binary::unwind::{Encoding, ExceptionTable, Fde, PointerField};
+use afterlink_elf::Binary;
+use afterlink_elf::unwind::{Encoding, ExceptionTable, Fde, PointerField};
 use gimli::{DW_EH_PE_datarel, DW_EH_PE_pcrel, DW_EH_PE_sdata4, DW_EH_PE_udata4};
 use object::elf;
 

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, path};
 
-use afterlink_binary::Program;
+use afterlink_analysis::Program;
 use afterlink_profile::{Bundle, Fdata, Profile, Recording, mapped};
 use afterlink_sample::perf;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};

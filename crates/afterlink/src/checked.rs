@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
-use afterlink_binary::Binary;
-use afterlink_binary::elf::write::{NewSection, Rope};
-use afterlink_binary::x86::JUMP_SIZE;
+use afterlink_analysis::x86::JUMP_SIZE;
 use afterlink_debug::Files;
+use afterlink_elf::Binary;
+use afterlink_elf::file::write::{NewSection, Rope};
 use afterlink_rewrite::Output;
 
 use crate::debug::Wanted;
@@ -236,7 +236,7 @@ mod tests {
     use std::fs;
     use std::process::Command;
 
-    use afterlink_binary::Program;
+    use afterlink_analysis::Program;
 
     use super::*;
 

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use afterlink_binary::Binary;
 use afterlink_debug::{Found, Source};
+use afterlink_elf::Binary;
 
 use crate::input::Input;
 use crate::{DebugInfo, Error, Loss, RewriteOptions};

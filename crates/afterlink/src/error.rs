@@ -71,7 +71,7 @@ pub enum Error {
         /// The input.
         path: PathBuf,
         /// What is wrong with it.
-        cause: afterlink_binary::Error,
+        cause: afterlink_elf::Error,
     },
     /// The input's code has been left out, as by `objcopy --only-keep-debug`.
     #[error("{0} holds only debug information; give the program or library that it describes")]
@@ -217,7 +217,7 @@ pub enum Error {
         /// The input.
         path: PathBuf,
         /// What is wrong with the output.
-        cause: afterlink_binary::Error,
+        cause: afterlink_elf::Error,
     },
     /// [`verify`](crate::verify) found differences.
     #[error("{output} is not a faithful rewrite of {input}{}", list(faults))]

@@ -4,8 +4,8 @@ use std::fs::{self, File, Metadata};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use afterlink_binary::Binary;
-use afterlink_binary::snapshot::{self, Snapshot};
+use afterlink_elf::Binary;
+use afterlink_elf::snapshot::{self, Snapshot};
 
 use crate::Error;
 use crate::attributes::Attributes;

@@ -52,7 +52,7 @@ mod toolbox;
 mod training;
 mod tuning;
 
-pub use afterlink_binary::Pin;
+pub use afterlink_analysis::Pin;
 pub use afterlink_debug::Loss;
 pub use afterlink_profile::live::Access as ProfileAccess;
 pub use afterlink_profile::{Difference, Disagreement, Label, Overview, Uncounted};

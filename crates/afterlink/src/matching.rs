@@ -4,7 +4,8 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use afterlink_binary::{Binary, Program};
+use afterlink_analysis::Program;
+use afterlink_elf::Binary;
 use afterlink_profile::{Bundle, Fitted, Profile, Recording, mapped};
 use afterlink_sample::{Events, perf};
 

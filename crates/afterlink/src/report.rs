@@ -12,7 +12,8 @@
 
 use std::path::{Path, PathBuf};
 
-use afterlink_binary::{Binary, Program};
+use afterlink_analysis::Program;
+use afterlink_elf::Binary;
 use afterlink_profile::{Profile, Recording};
 pub use afterlink_report::{Change, Forecast, LINE, PAGE, Reading};
 use afterlink_report::{Heading, Measurements, Source, Study};

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use afterlink_binary::Program;
+use afterlink_analysis::Program;
 use afterlink_profile::{Profile, Recording, mapped};
 use afterlink_sample::{Recorder, Sampled};
 

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use afterlink_binary::{Binary, Program};
+use afterlink_analysis::Program;
+use afterlink_elf::Binary;
 use afterlink_profile::{Profile, mapped};
 
 use crate::checked::{Checked, Rewriter};

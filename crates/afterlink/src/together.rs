@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 
 use crate::directory::OutputDirectory;
 use crate::input::Input;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use afterlink_binary::Program;
+use afterlink_analysis::Program;
 use afterlink_profile::{Difference, Fdata, Overview, Recording};
 
 use crate::destination::Destination;

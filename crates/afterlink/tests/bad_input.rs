@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::panic::catch_unwind;
 use std::process::Command;
 
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 use fastrand::Rng;
 use rayon::prelude::*;
 

@@ -10,8 +10,8 @@ mod tree;
 
 use std::ops::Range;
 
-use afterlink_binary::map::{Stretch, Trail};
-use afterlink_binary::{AddressSet, Binary};
+use afterlink_elf::map::{Stretch, Trail};
+use afterlink_elf::{AddressSet, Binary};
 use gimli::UnitOffset;
 use gimli::constants::*;
 use rayon::prelude::*;

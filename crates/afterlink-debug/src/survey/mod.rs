@@ -6,7 +6,7 @@ mod split;
 
 use std::ops::Range;
 
-use afterlink_binary::AddressSet;
+use afterlink_elf::AddressSet;
 use gimli::{Unit, UnitHeader, UnitRef, UnitType};
 use rayon::prelude::*;
 

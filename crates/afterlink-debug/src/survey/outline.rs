@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use afterlink_binary::AddressSet;
+use afterlink_elf::AddressSet;
 use gimli::constants::*;
 use gimli::{AttributeValue, UnitOffset, UnitRef};
 

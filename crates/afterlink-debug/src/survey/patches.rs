@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use afterlink_binary::x86::JUMP_SIZE;
+use afterlink_analysis::x86::JUMP_SIZE;
 use gimli::constants::*;
 use gimli::{
     Abbreviations, Attribute, AttributeValue, LineProgramHeader, Reader, Section, SectionId, UnitHeader,

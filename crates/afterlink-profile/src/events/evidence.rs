@@ -1,8 +1,8 @@
 //! Sorts events by function, and ties them to blocks and edges.
 
-use afterlink_binary::function::{BlockId, End};
-use afterlink_binary::x86::Control;
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::function::{BlockId, End};
+use afterlink_analysis::x86::Control;
+use afterlink_analysis::{Function, Program};
 use afterlink_flow::Cfg;
 use rayon::prelude::*;
 

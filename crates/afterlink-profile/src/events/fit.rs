@@ -8,8 +8,8 @@
 //! So a side without samples becomes unlikely only as far as samples were due on it. A short block in a
 //! function that has few samples keeps its static estimate.
 
-use afterlink_binary::Function;
-use afterlink_binary::function::Block;
+use afterlink_analysis::Function;
+use afterlink_analysis::function::Block;
 use afterlink_flow::{Cfg, Flow};
 use iced_x86::{Instruction, Mnemonic, Register};
 

@@ -6,8 +6,8 @@
 
 use std::iter::Sum;
 
-use afterlink_binary::Function;
-use afterlink_binary::function::End;
+use afterlink_analysis::Function;
+use afterlink_analysis::function::End;
 use afterlink_flow::{Cfg, Flow};
 
 use super::Source;

@@ -13,7 +13,7 @@ mod seen;
 
 use std::hash::Hash;
 
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::{Function, Program};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 

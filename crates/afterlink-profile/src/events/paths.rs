@@ -3,7 +3,7 @@
 //! A piece starts and ends anywhere, so its edges do not balance. Flow inference extends each to an entry
 //! and an exit, over edges that other pieces have shown if it can, and else over the likelier ones.
 
-use afterlink_binary::Function;
+use afterlink_analysis::Function;
 use afterlink_flow::infer::{Costs, Observed, Weight, infer};
 use afterlink_flow::{Cfg, Flow};
 

@@ -1,6 +1,7 @@
 //! Events as they were recorded, tied to blocks and edges, to hold against the counts inferred from them.
 
-use afterlink_binary::{Binary, Function, Program};
+use afterlink_analysis::{Function, Program};
+use afterlink_elf::Binary;
 use afterlink_flow::Cfg;
 use afterlink_flow::infer::{Observed, Weight};
 use rustc_hash::FxHashMap;

@@ -1,8 +1,8 @@
 //! From a profile of a binary to `.fdata`.
 
-use afterlink_binary::function::End;
-use afterlink_binary::x86::Control;
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::function::End;
+use afterlink_analysis::x86::Control;
+use afterlink_analysis::{Function, Program};
 use afterlink_flow::{Cfg, Flow};
 use rayon::prelude::*;
 

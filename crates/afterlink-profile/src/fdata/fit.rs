@@ -1,7 +1,8 @@
 //! From `.fdata` to a profile of a binary.
 
-use afterlink_binary::function::End;
-use afterlink_binary::{Binary, Function, Program};
+use afterlink_analysis::function::End;
+use afterlink_analysis::{Function, Program};
+use afterlink_elf::Binary;
 use afterlink_flow::Cfg;
 use afterlink_flow::infer::{Observed, Weight};
 use rustc_hash::FxHashMap;

@@ -13,8 +13,9 @@ mod symbols;
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 
-use afterlink_binary::function::{BlockId, End};
-use afterlink_binary::{Binary, Function};
+use afterlink_analysis::Function;
+use afterlink_analysis::function::{BlockId, End};
+use afterlink_elf::Binary;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 

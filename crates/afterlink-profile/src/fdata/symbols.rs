@@ -3,7 +3,7 @@
 //! A global symbol goes by its own name. A local one is `name/N` and `name/file/N`, where `N` counts the
 //! symbols of that form from 1, by address.
 
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 use object::read::elf::{FileHeader as _, Sym as _};
 use object::{LittleEndian as LE, elf};
 use rustc_hash::FxHashMap;

@@ -1,6 +1,6 @@
 //! Infers the flow of a function from the counts of the blocks that it has kept.
 
-use afterlink_binary::Function;
+use afterlink_analysis::Function;
 use afterlink_flow::infer::{self, Costs, Observed, Slopes, Weight};
 use afterlink_flow::{Cfg, Flow};
 use rustc_hash::FxHashMap;

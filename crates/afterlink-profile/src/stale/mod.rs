@@ -8,7 +8,7 @@ mod counts;
 mod digest;
 mod functions;
 
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::{Function, Program};
 use afterlink_flow::infer::Observed;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;

@@ -2,8 +2,8 @@
 
 use std::num::NonZeroU64;
 
-use afterlink_binary::function::{BlockId, End};
-use afterlink_binary::x86;
+use afterlink_analysis::function::{BlockId, End};
+use afterlink_analysis::x86;
 use afterlink_flow::Cfg;
 use afterlink_flow::loops::LoopForest;
 use afterlink_rewrite::{Account, PlacedPiece, Successor};

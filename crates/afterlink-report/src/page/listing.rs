@@ -1,6 +1,6 @@
 //! Disassembly, with callees by name.
 
-use afterlink_binary::x86::{self, Control, Instruction};
+use afterlink_analysis::x86::{self, Control, Instruction};
 use iced_x86::{Formatter, IntelFormatter, MemorySizeOptions};
 use serde::Serialize;
 

@@ -1,7 +1,7 @@
 //! What the page calls functions.
 
-use afterlink_binary::elf::Stored;
-use afterlink_binary::x86;
+use afterlink_analysis::x86;
+use afterlink_elf::file::Stored;
 use serde::Serialize;
 
 use super::table::MAX_ROWS;

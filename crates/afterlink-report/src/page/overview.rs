@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use afterlink_binary::Pin;
+use afterlink_analysis::Pin;
 use afterlink_rewrite::Pass;
 use serde::Serialize;
 

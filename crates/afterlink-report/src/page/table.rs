@@ -1,6 +1,6 @@
 //! The table of functions: those that ran, by rank, and then the pinned ones.
 
-use afterlink_binary::Pin;
+use afterlink_analysis::Pin;
 use afterlink_rewrite::{Account, Pass};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;

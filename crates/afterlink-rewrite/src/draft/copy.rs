@@ -1,8 +1,8 @@
 //! Copies blocks into a draft. Bytes are kept as they are, but for branches and RIP-relative fields.
 
-use afterlink_binary::Function;
-use afterlink_binary::function::{BlockId, End};
-use afterlink_binary::x86::{self, Control, Instruction, JUMP_SIZE};
+use afterlink_analysis::Function;
+use afterlink_analysis::function::{BlockId, End};
+use afterlink_analysis::x86::{self, Control, Instruction, JUMP_SIZE};
 use afterlink_flow::Cfg;
 
 use super::{Door, Draft, Edge, Exit, Form, PieceId, Target};

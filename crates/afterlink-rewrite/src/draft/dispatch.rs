@@ -3,8 +3,8 @@
 //! The base register keeps the original table's address, since original code may use it after an exit. Only
 //! the load changes: its displacement makes up the distance to the private table.
 
-use afterlink_binary::function::{BlockId, End, PrivateForm, TableKind};
-use afterlink_binary::x86::Instruction;
+use afterlink_analysis::function::{BlockId, End, PrivateForm, TableKind};
+use afterlink_analysis::x86::Instruction;
 use iced_x86::{Code, MemoryOperand, Register};
 
 use super::{Draft, Form, Target, encode};

@@ -10,8 +10,8 @@ mod dispatch;
 use std::num::NonZeroU64;
 use std::ops::Range;
 
-use afterlink_binary::Function;
-use afterlink_binary::function::{BlockId, PrivateForm};
+use afterlink_analysis::Function;
+use afterlink_analysis::function::{BlockId, PrivateForm};
 use iced_x86::{Encoder, Instruction};
 
 pub(crate) use self::copy::CALL;
@@ -324,7 +324,7 @@ impl<'f, 'a> Draft<'f, 'a> {
     pub fn emit_new(&mut self, instruction: Result<Instruction, iced_x86::IcedError>) {
         let instruction = instruction.expect("the operands suit the opcode");
         self.current().has_added_code = true;
-        let target = afterlink_binary::x86::rip_target(&instruction);
+        let target = afterlink_analysis::x86::rip_target(&instruction);
         let (bytes, displacement) = encode(&instruction, target.unwrap_or(0));
         match target {
             Some(target) => self.emit_rip_relative(&bytes, displacement, target),

@@ -4,8 +4,8 @@
 //! code. `dladdr` searches them all by address, but no look-up by name can find an alias. Linkers, debuggers and tracers
 //! go by section and see no alias. `patchelf` leads the loader back to those sections, which loses only the names.
 
-use afterlink_binary::elf::{CHAIN_END, Exports};
-use afterlink_binary::map::{self, Piece};
+use afterlink_elf::file::{CHAIN_END, Exports};
+use afterlink_elf::map::{self, Piece};
 use object::{LittleEndian as LE, U32, elf, pod};
 
 use super::Image;
@@ -66,7 +66,7 @@ impl Image<'_> {
             }
         }
         let is_table =
-            |it: &afterlink_binary::elf::Section| it.data.as_ptr() == exports.symbols.as_ptr().cast();
+            |it: &afterlink_elf::file::Section| it.data.as_ptr() == exports.symbols.as_ptr().cast();
         let index = self.binary.sections.iter().position(|it| is_table(it) && !it.data.is_empty());
         let address = self.sections[index.expect("the symbols were read from a section")].header.sh_addr;
         self.bytes_at(address, size_of_val(exports.symbols)).copy_from_slice(pod::bytes_of_slice(&symbols));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use afterlink_binary::elf::ProgramHeader;
+use afterlink_elf::file::ProgramHeader;
 use object::{LittleEndian as LE, elf, pod};
 
 use super::room::{MAX_DISPLACED_ALIGNMENT, PROGRAM_HEADER_SIZE, Place, Room, address_entries};

@@ -3,7 +3,7 @@
 //! Before 6.7, Linux zero-fills only after the last segment of a program's interpreter. It clears the rest of that
 //! segment's last page in any case, and fails if the page is read-only.
 
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 use object::{LittleEndian as LE, elf};
 
 use super::{Image, PAGE};

@@ -15,11 +15,12 @@ mod symbols;
 
 use std::ops::Range;
 
-use afterlink_binary::elf::write::{self, NewSection, NewSymbol, encoder};
-use afterlink_binary::elf::{ProgramHeader, SectionHeader, is_debug_section};
-use afterlink_binary::limits::{MAX_SECTIONS, MAX_SEGMENTS, MAX_SPAN};
-use afterlink_binary::map::RETIRED_PREFIX;
-use afterlink_binary::{Binary, Program};
+use afterlink_analysis::Program;
+use afterlink_elf::Binary;
+use afterlink_elf::file::write::{self, NewSection, NewSymbol, encoder};
+use afterlink_elf::file::{ProgramHeader, SectionHeader, is_debug_section};
+use afterlink_elf::limits::{MAX_SECTIONS, MAX_SEGMENTS, MAX_SPAN};
+use afterlink_elf::map::RETIRED_PREFIX;
 use object::elf;
 
 use self::room::{Place, Room};

@@ -1,6 +1,6 @@
 //! Notes that must follow the code: the build id and static probes.
 
-use afterlink_binary::elf::PROBE_SECTION;
+use afterlink_elf::file::PROBE_SECTION;
 use object::elf;
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3;

@@ -1,6 +1,6 @@
 //! Changes the address that relocations store for a function.
 
-use afterlink_binary::elf::Stored;
+use afterlink_elf::file::Stored;
 use object::{LittleEndian as LE, elf, pod};
 use rustc_hash::FxHashMap;
 

@@ -6,8 +6,9 @@
 
 use std::ops::Range;
 
-use afterlink_binary::elf::{ProgramHeader, Section, Stored};
-use afterlink_binary::{Binary, Program};
+use afterlink_analysis::Program;
+use afterlink_elf::Binary;
+use afterlink_elf::file::{ProgramHeader, Section, Stored};
 use object::{LittleEndian as LE, elf, pod};
 use rustc_hash::FxHashSet;
 

@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 
-use afterlink_binary::elf::write::{self, NewSymbol};
-use afterlink_binary::map;
+use afterlink_elf::file::write::{self, NewSymbol};
+use afterlink_elf::map;
 use object::{LittleEndian as LE, elf, pod};
 use rustc_hash::FxHashSet;
 

@@ -5,10 +5,10 @@ mod probes;
 
 use std::path::Path;
 
-use afterlink_binary::function::{BlockId, End, Liveness};
-use afterlink_binary::program::Behaviour;
-use afterlink_binary::x86::{self, Control, Instruction};
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::function::{BlockId, End, Liveness};
+use afterlink_analysis::program::Behaviour;
+use afterlink_analysis::x86::{self, Control, Instruction};
+use afterlink_analysis::{Function, Program};
 use afterlink_flow::Cfg;
 use afterlink_profile::live::{Layout, Record};
 use afterlink_profile::{EdgeCount, FunctionProfile};

@@ -3,8 +3,8 @@
 //! Counts are conserved at every block, so those of a spanning tree follow from the rest. The tree takes the
 //! edges that would cost most to count.
 
-use afterlink_binary::function::{BlockId, Liveness};
-use afterlink_binary::{Function, x86};
+use afterlink_analysis::function::{BlockId, Liveness};
+use afterlink_analysis::{Function, x86};
 use afterlink_flow::{Cfg, counters, frequency};
 use afterlink_profile::{EdgeCount, estimate};
 

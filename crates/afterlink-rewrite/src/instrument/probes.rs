@@ -1,7 +1,7 @@
 //! The instruction sequences that instrumentation adds. None changes a live register, a live flag or the
 //! red zone, so none needs to know a calling convention.
 
-use afterlink_binary::x86::{self, Instruction, Mask};
+use afterlink_analysis::x86::{self, Instruction, Mask};
 use iced_x86::{Code, OpKind, Register};
 
 use crate::draft::{CALL, Draft, Target};

@@ -1,7 +1,8 @@
 //! The only changes to original code: jumps at entries and labels, and new targets for direct branches.
 
-use afterlink_binary::x86::JUMP_SIZE;
-use afterlink_binary::{AddressSet, Pin};
+use afterlink_analysis::Pin;
+use afterlink_analysis::x86::JUMP_SIZE;
+use afterlink_elf::AddressSet;
 use rayon::prelude::*;
 
 use super::addresses::Addresses;

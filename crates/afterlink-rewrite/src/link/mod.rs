@@ -10,9 +10,10 @@ mod divert;
 mod names;
 mod unwind;
 
-use afterlink_binary::elf::Symbol;
-use afterlink_binary::elf::write::NewSymbol;
-use afterlink_binary::{Pin, Program, map};
+use afterlink_analysis::{Pin, Program};
+use afterlink_elf::file::Symbol;
+use afterlink_elf::file::write::NewSymbol;
+use afterlink_elf::map;
 use object::elf;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;

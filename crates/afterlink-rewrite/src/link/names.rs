@@ -3,9 +3,9 @@
 //! That is the copy's entry if the old one leads there, or if nothing reaches the old one any more. Where the name must
 //! stay at the old entry, calls keep going there.
 
-use afterlink_binary::Pin;
-use afterlink_binary::elf::Exports;
-use afterlink_binary::x86::JUMP_SIZE;
+use afterlink_analysis::Pin;
+use afterlink_analysis::x86::JUMP_SIZE;
+use afterlink_elf::file::Exports;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 

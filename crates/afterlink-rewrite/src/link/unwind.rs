@@ -3,8 +3,8 @@
 //! Debuggers find `.eh_frame` by name, so one section describes both bodies: the original records at their
 //! old offsets, then the copies'. The old section stays in memory, since static programs register it.
 
-use afterlink_binary::map;
-use afterlink_binary::unwind::{Encoding, PointerField};
+use afterlink_elf::map;
+use afterlink_elf::unwind::{Encoding, PointerField};
 use gimli::leb128::write::Leb128;
 
 use super::addresses::Addresses;

@@ -1,7 +1,7 @@
 //! Where the optimizer's counts come from.
 
-use afterlink_binary::function::End;
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::function::End;
+use afterlink_analysis::{Function, Program};
 use afterlink_flow::{Cfg, Flow};
 use afterlink_profile::{FunctionProfile, IndirectCount, Profile, attach};
 use fastrand::Rng;

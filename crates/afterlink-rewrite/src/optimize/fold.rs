@@ -1,8 +1,8 @@
 //! Identical code folding. Twins share one copy, but keep their original entries and so their own addresses.
 
-use afterlink_binary::program::Region;
-use afterlink_binary::x86::{self, Control};
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::program::Region;
+use afterlink_analysis::x86::{self, Control};
+use afterlink_analysis::{Function, Program};
 use afterlink_flow::upkeep;
 use afterlink_profile::IndirectCount;
 use rayon::prelude::*;

@@ -14,9 +14,9 @@
 
 use std::num::NonZeroU64;
 
-use afterlink_binary::Pin;
-use afterlink_binary::function::{BlockId, End};
-use afterlink_binary::x86::{self, Control, Effect, Instruction};
+use afterlink_analysis::Pin;
+use afterlink_analysis::function::{BlockId, End};
+use afterlink_analysis::x86::{self, Control, Effect, Instruction};
 use rustc_hash::FxHashMap;
 
 use super::{Plan, Weighted, fold};

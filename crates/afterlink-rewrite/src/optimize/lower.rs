@@ -1,8 +1,8 @@
 //! Chooses the blocks of a function to copy, and drafts them with their counts. Calls and dispatches are
 //! inlined or promoted on the way.
 
-use afterlink_binary::function::{BlockId, End, Liveness};
-use afterlink_binary::x86::{Control, Instruction};
+use afterlink_analysis::function::{BlockId, End, Liveness};
+use afterlink_analysis::x86::{Control, Instruction};
 use afterlink_flow::components::Components;
 
 use super::inline::Template;

@@ -17,7 +17,7 @@ mod propagate;
 mod tails;
 mod thread;
 
-use afterlink_binary::{Function, Pin, Program};
+use afterlink_analysis::{Function, Pin, Program};
 use afterlink_profile::{Profile, Uncounted};
 use rustc_hash::{FxHashMap, FxHashSet};
 

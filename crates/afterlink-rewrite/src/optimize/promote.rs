@@ -1,7 +1,7 @@
 //! Promotion: a test for the usual target of an indirect branch, and a direct branch to it.
 
-use afterlink_binary::function::{BlockId, End, PrivateForm};
-use afterlink_binary::x86::{self, Effect, Instruction};
+use afterlink_analysis::function::{BlockId, End, PrivateForm};
+use afterlink_analysis::x86::{self, Effect, Instruction};
 use afterlink_profile::IndirectCount;
 use iced_x86::{Code, OpKind, Register};
 

@@ -3,8 +3,8 @@
 //! Every register has its original value again by the end of the piece, so a move is removed only if the
 //! piece itself overwrites its result. No calling convention or liveness beyond the piece is involved.
 
-use afterlink_binary::unwind::{Cfa, STACK_POINTER};
-use afterlink_binary::x86::{self, Effect, Instruction};
+use afterlink_analysis::x86::{self, Effect, Instruction};
+use afterlink_elf::unwind::{Cfa, STACK_POINTER};
 use iced_x86::{Code, FlowControl, Mnemonic, OpKind, Register};
 
 use crate::draft::{self, Context, Draft, Exit, Fixup, Piece, PieceId};

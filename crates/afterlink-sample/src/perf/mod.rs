@@ -10,8 +10,8 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use afterlink_binary::Binary;
-use afterlink_binary::snapshot::Snapshot;
+use afterlink_elf::Binary;
+use afterlink_elf::snapshot::Snapshot;
 use perf_event_open_sys::bindings as abi;
 
 use self::file::PerfFile;

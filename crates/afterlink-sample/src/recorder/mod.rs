@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use std::{io, thread};
 
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 
 use self::event::Attributes;
 pub use self::options::{Method, RecordOptions};

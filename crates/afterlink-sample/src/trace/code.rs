@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use afterlink_binary::x86::{self, Control};
+use afterlink_analysis::x86::{self, Control};
 use iced_x86::{FlowControl, Instruction};
 use rustc_hash::FxHashMap;
 

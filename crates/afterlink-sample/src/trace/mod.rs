@@ -14,8 +14,8 @@ mod vector;
 
 use std::time::Instant;
 
-use afterlink_binary::Binary;
-use afterlink_binary::x86::Control;
+use afterlink_analysis::x86::Control;
+use afterlink_elf::Binary;
 use afterlink_profile::events::Events;
 use iced_x86::{FlowControl, Instruction};
 use rustc_hash::FxHashMap;

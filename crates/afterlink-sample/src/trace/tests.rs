@@ -2,7 +2,7 @@
 
 use std::arch::naked_asm;
 
-use afterlink_binary::x86;
+use afterlink_analysis::x86;
 use afterlink_needs::needs;
 use fastrand::Rng;
 

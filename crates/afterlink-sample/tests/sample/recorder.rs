@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use afterlink_binary::Program;
+use afterlink_analysis::Program;
 use afterlink_needs::needs;
 use afterlink_sample::{Error, Method, RecordOptions, Recorder, Sampled};
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 use tempfile::TempDir;
 
 /// Enough rounds for some dozens of milliseconds.

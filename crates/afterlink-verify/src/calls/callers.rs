@@ -2,9 +2,9 @@
 
 use std::sync::OnceLock;
 
-use afterlink_binary::elf::Stored;
-use afterlink_binary::unwind::Fde;
-use afterlink_binary::{AddressSet, Binary};
+use afterlink_elf::file::Stored;
+use afterlink_elf::unwind::Fde;
+use afterlink_elf::{AddressSet, Binary};
 use iced_x86::{Code, FlowControl, Instruction};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;

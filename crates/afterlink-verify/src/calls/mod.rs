@@ -3,8 +3,8 @@
 mod callees;
 mod callers;
 
-use afterlink_binary::Binary;
-use afterlink_binary::elf::Stored;
+use afterlink_elf::Binary;
+use afterlink_elf::file::Stored;
 use iced_x86::Instruction;
 
 pub use self::callees::{Callees, Held};

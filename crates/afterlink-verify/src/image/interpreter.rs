@@ -3,7 +3,7 @@
 //! It maps what the file holds of each segment. Then it clears the rest of the page in which the last one's contents
 //! end, and adds zeroed pages after that. No other segment gets its zeros.
 
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 use object::{LittleEndian as LE, elf};
 
 use super::{PAGE, WRITE};

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use afterlink_binary::Binary;
-use afterlink_binary::elf::{Section, Stored};
+use afterlink_elf::Binary;
+use afterlink_elf::file::{Section, Stored};
 use object::{LittleEndian as LE, elf, pod};
 
 use crate::fault::{Fault, Problem};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 use object::{LittleEndian as LE, elf};
 
 use super::{PAGE, table_size};

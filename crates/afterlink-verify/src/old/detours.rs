@@ -1,8 +1,8 @@
 //! A program that can write to its code may put a detour over any function whose address it takes. Every call of
 //! such a function must pass its old entry.
 
-use afterlink_binary::AddressSet;
-use afterlink_binary::elf::Stored;
+use afterlink_elf::AddressSet;
+use afterlink_elf::file::Stored;
 use iced_x86::{InstructionInfoFactory, Register};
 
 use super::References;
@@ -33,7 +33,12 @@ pub fn check(context: &Context, references: &References, redirects: &[Vec<Redire
         }
     }
 
-    let retargeted = redirects.iter().flatten().filter(|it| it.site != it.old && hookable.contains(it.old));
+    // A patch over a function that is only a jump looks like a retargeted one, but leads to that function's copy.
+    let enters_copy = |it: &Redirect| context.position_of(it.new) == Some(it.old.into());
+    let retargeted = redirects
+        .iter()
+        .flatten()
+        .filter(|it| it.site != it.old && hookable.contains(it.old) && enters_copy(it));
     let mut faults: Vec<_> = retargeted.map(|it| Problem::BypassedEntry.between(it.site, it.old)).collect();
     let (pieces, mut code) = (&context.pieces, Reader::new(context.output));
     for index in 0..pieces.len() {

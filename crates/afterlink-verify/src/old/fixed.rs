@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use afterlink_binary::elf::Stored;
+use afterlink_elf::file::Stored;
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, Register};
 use object::elf;
 use rustc_hash::FxHashMap;
@@ -104,7 +104,7 @@ impl Search<'_> {
     /// A section of the program's own, whose self-relative offsets into code all name instructions.
     fn find_listed_instructions(&mut self) {
         let context = self.context;
-        let is_list = |section: &&afterlink_binary::elf::Section| {
+        let is_list = |section: &&afterlink_elf::file::Section| {
             let is_data =
                 section.is_loaded() && !section.is_code() && section.header.sh_type == elf::SHT_PROGBITS;
             is_data && !section.name.starts_with(b".") && section.header.sh_addr.is_multiple_of(4)

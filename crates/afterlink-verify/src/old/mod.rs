@@ -8,7 +8,7 @@ mod scan;
 
 use std::ops::Range;
 
-use afterlink_binary::unwind::ExceptionTable;
+use afterlink_elf::unwind::ExceptionTable;
 use rayon::prelude::*;
 
 pub use self::edits::Patch;

@@ -1,8 +1,8 @@
 //! Every way in which the input may refer to an address.
 
-use afterlink_binary::elf::{Section, Stored};
-use afterlink_binary::unwind::ExceptionTable;
-use afterlink_binary::{AddressSet, Binary};
+use afterlink_elf::file::{Section, Stored};
+use afterlink_elf::unwind::ExceptionTable;
+use afterlink_elf::{AddressSet, Binary};
 use iced_x86::{Code, Instruction, Mnemonic, Register};
 use object::{LittleEndian as LE, elf};
 use rayon::prelude::*;

@@ -1,7 +1,7 @@
 //! One linear decode of all old code, which finds both its references and its changes.
 
-use afterlink_binary::Binary;
-use afterlink_binary::elf::Section;
+use afterlink_elf::Binary;
+use afterlink_elf::file::Section;
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
 use rayon::prelude::*;
 

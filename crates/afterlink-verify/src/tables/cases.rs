@@ -1,6 +1,6 @@
 //! Entries of the original's jump tables that the copy tests for, and then acts on without a load.
 
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 use iced_x86::Register;
 
 use super::graph::{Graph, Source};

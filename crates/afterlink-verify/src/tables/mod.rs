@@ -6,8 +6,8 @@
 mod cases;
 mod graph;
 
-use afterlink_binary::Binary;
-use afterlink_binary::map::TABLE_SECTION;
+use afterlink_elf::Binary;
+use afterlink_elf::map::TABLE_SECTION;
 use iced_x86::Register;
 use rayon::prelude::*;
 

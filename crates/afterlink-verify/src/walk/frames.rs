@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use afterlink_binary::Binary;
-use afterlink_binary::unwind::{CallSite, Cfa, ExceptionTable, Fde, FrameRule, Row, STACK_POINTER};
+use afterlink_elf::Binary;
+use afterlink_elf::unwind::{CallSite, Cfa, ExceptionTable, Fde, FrameRule, Row, STACK_POINTER};
 use gimli::DwEhPe;
 use iced_x86::Register;
 use rustc_hash::FxHashMap;

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::ops::Range;
 
-use afterlink_binary::map::Stretch;
+use afterlink_elf::map::Stretch;
 use iced_x86::Instruction;
 
 use super::Walker;

@@ -1,7 +1,7 @@
 //! The graphs of machine code.
 
-use afterlink_binary::function::{self, End};
-use afterlink_binary::{Function, Program};
+use afterlink_analysis::function::{self, End};
+use afterlink_analysis::{Function, Program};
 use afterlink_flow::reach::Point;
 use afterlink_profile::{attach, estimate};
 

@@ -240,7 +240,7 @@ fn debug_information_can_be_left_out() {
 fn damaged_debug_information_never_stops_a_run() {
     let sandbox = built("gcc -O2 -g");
     let good = std::fs::read(sandbox.path("app")).unwrap();
-    let binary = afterlink_binary::Binary::parse(&good).unwrap();
+    let binary = afterlink_elf::Binary::parse(&good).unwrap();
     let sections: Vec<_> = binary.sections.iter().filter(|it| it.name.starts_with(b".debug_")).collect();
     let (mut random, mut named) = (fastrand::Rng::with_seed(1), 0);
     for _ in 0..150 {

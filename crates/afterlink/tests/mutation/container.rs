@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use afterlink::StressOptions;
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 use object::{LittleEndian as LE, elf};
 
 use crate::run;
@@ -111,7 +111,7 @@ fn an_interpreter_must_not_need_zeros_from_the_kernel() {
     let [input, output] = [&pair.input, &pair.output].map(|bytes| Binary::parse(bytes).unwrap());
     let set_size = |files: &mut Pair, address: u64, field: usize, size: u64| {
         let is_wanted =
-            |it: &afterlink_binary::elf::ProgramHeader| it.p_type == elf::PT_LOAD && it.p_vaddr == address;
+            |it: &afterlink_elf::file::ProgramHeader| it.p_type == elf::PT_LOAD && it.p_vaddr == address;
         let index = output.segments.iter().position(is_wanted).unwrap();
         let offset = output.header.e_phoff.get(LE) as usize + index * size_of::<Segment>() + field;
         files.output[offset..][..8].copy_from_slice(&size.to_le_bytes());

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 
 use crate::run;
 

@@ -3,7 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use afterlink_binary::{Binary, Pin, Program};
+use afterlink_analysis::{Pin, Program};
+use afterlink_elf::Binary;
 
 use crate::run;
 

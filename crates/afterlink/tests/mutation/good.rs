@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use afterlink_binary::Binary;
-use afterlink_binary::map::{self, CODE_SECTION, MAP_SECTION};
-use afterlink_binary::unwind::{Action, ExceptionTable};
+use afterlink_elf::Binary;
+use afterlink_elf::map::{self, CODE_SECTION, MAP_SECTION};
+use afterlink_elf::unwind::{Action, ExceptionTable};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register};
 
 use crate::lockstep::{Pair, pairs};

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use afterlink::{InstrumentOptions, OptimizeOptions, StressOptions};
-use afterlink_binary::Binary;
+use afterlink_elf::Binary;
 use rayon::prelude::*;
 
 use crate::good::Good;

@@ -2,8 +2,8 @@
 
 use std::mem::offset_of;
 
-use afterlink_binary::Binary;
-use afterlink_binary::map::{EXCEPTION_SECTION, TABLE_SECTION};
+use afterlink_elf::Binary;
+use afterlink_elf::map::{EXCEPTION_SECTION, TABLE_SECTION};
 use iced_x86::{Instruction, Mnemonic, RflagsBits};
 use object::{LittleEndian as LE, elf};
 

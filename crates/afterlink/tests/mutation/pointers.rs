@@ -1,6 +1,6 @@
 //! Corruptions of code pointers in data.
 
-use afterlink_binary::elf::Stored;
+use afterlink_elf::file::Stored;
 
 use crate::good::Good;
 use crate::mutant::{Draw, Mutant, Random};

@@ -1,8 +1,8 @@
 //! Corruptions that leave the instructions right, but mislead a personality routine, `dladdr` or a backtrace.
 
-use afterlink_binary::Binary;
-use afterlink_binary::elf::{CHAIN_END, Exports};
-use afterlink_binary::map::{CODE_SECTION, LOADER_GNU_HASH_SECTION};
+use afterlink_elf::Binary;
+use afterlink_elf::file::{CHAIN_END, Exports};
+use afterlink_elf::map::{CODE_SECTION, LOADER_GNU_HASH_SECTION};
 use iced_x86::{Instruction, Mnemonic};
 use object::LittleEndian as LE;
 

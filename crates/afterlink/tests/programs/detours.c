@@ -17,6 +17,7 @@ FUNCTION u64 real(u64 x) { return x * 0x1234567 + 1000; }
 FUNCTION u64 twin(u64 x) { return x * 0x1234567 + 1000; }
 FUNCTION u64 mock(u64 x) { return x & 1; }
 FUNCTION u64 by_tail_call(u64 x) { return real(x + 1); }
+FUNCTION u64 only_jumps(u64 x) { return real(x); }
 static u64 (*volatile hooks[])(u64) = {real, mock};
 
 FUNCTION void install(int from, int to) {
@@ -37,5 +38,5 @@ FUNCTION void install(int from, int to) {
 
 u64 step(u64 i, int all) {
     if (all && i == 50) install(i - 50, all);
-    return real(i) + twin(i) + by_tail_call(i) + hooks[0](i);
+    return real(i) + twin(i) + by_tail_call(i) + only_jumps(i) + hooks[0](i);
 }

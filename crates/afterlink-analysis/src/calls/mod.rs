@@ -1,0 +1,46 @@
+//! What crosses a call, a tail jump or a return.
+//!
+//! The ABI binds only code that strangers may call. LLVM's outliner, GCC's `-fipa-ra`, other conventions and
+//! assembly all pass more, so a callee in the same file is looked at instead.
+
+mod flags;
+mod registers;
+mod search;
+
+pub(crate) use self::flags::{CallWatcher, CrossingFlags};
+pub(crate) use self::registers::CrossingRegisters;
+pub(crate) use self::search::{Search, Subject};
+use crate::x86::{self, Instruction};
+use afterlink_elf::Binary;
+use afterlink_elf::file::{Relocation, Stored};
+
+/// Where a call or a jump leads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Callee {
+    /// To this address, unless another file interposes a function with the same convention.
+    Local(u64),
+    /// To another file.
+    Foreign,
+    /// Wherever a pointer says.
+    Unknown,
+}
+
+impl Callee {
+    pub fn of(binary: &Binary, branch: &Instruction) -> Self {
+        if branch.op0_kind() == iced_x86::OpKind::NearBranch64 {
+            return Self::Local(branch.near_branch64());
+        }
+        let Some(slot) = x86::branch_slot(branch) else { return Self::Unknown };
+        match binary.relocations_in(slot..slot.saturating_add(1)) {
+            [Relocation { value: Stored::Symbol { own: 0, .. }, .. }] => Self::Foreign,
+            [Relocation { value: Stored::Symbol { own, .. }, .. }] => Self::Local(*own),
+            _ => binary.constant_pointer(slot).map_or(Self::Unknown, Self::Local),
+        }
+    }
+}
+
+/// The address after `instruction`, unless its unwind entry ends there.
+pub(crate) fn sequel(binary: &Binary, instruction: &Instruction) -> Option<u64> {
+    let next = instruction.next_ip();
+    binary.unwind.fde_at(instruction.ip()).is_none_or(|fde| next < fde.range.end).then_some(next)
+}

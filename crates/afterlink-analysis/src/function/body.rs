@@ -1,0 +1,176 @@
+//! Decodes a function's regions, with their frame rules and exception tables.
+
+use std::ops::Range;
+
+use super::Function;
+use crate::program::{Outline, Region};
+use crate::x86::{self, Control, Instruction};
+use crate::{Pin, Program};
+use afterlink_elf::Binary;
+use afterlink_elf::limits::MAX_FUNCTION_SIZE;
+use afterlink_elf::unwind::{CallSite, ExceptionTable, Fde, FrameRule, Row};
+
+/// One region of a function.
+pub struct Part<'a> {
+    /// The region.
+    pub region: &'a Region,
+    /// Its bytes.
+    pub bytes: &'a [u8],
+    /// Its instructions in [`Function::instructions`].
+    pub instructions: Range<u32>,
+    /// Its unwind entry.
+    pub fde: Option<&'a Fde>,
+    /// Its frame rules; none without an unwind entry.
+    pub rows: Vec<Row<'a>>,
+    /// Its exception table.
+    pub exceptions: Option<ExceptionTable<'a>>,
+}
+
+impl<'a> Part<'a> {
+    /// The index of the row that covers `address`; zero if there are none.
+    pub fn row_at(&self, address: u64) -> usize {
+        self.rows.partition_point(|row| row.start <= address).saturating_sub(1)
+    }
+
+    /// The frame rule at `address`.
+    pub fn rule_at(&self, address: u64) -> Option<&FrameRule<'a>> {
+        self.rows.get(self.row_at(address)).map(|row| &row.rule)
+    }
+
+    /// The call sites of its exception table.
+    pub fn call_sites(&self) -> &[CallSite] {
+        self.exceptions.as_ref().map_or(&[], |table| &table.sites)
+    }
+
+    /// The bytes of one of its instructions.
+    pub fn bytes_of(&self, instruction: &Instruction) -> &'a [u8] {
+        &self.bytes[(instruction.ip() - self.region.range.start) as usize..][..instruction.len()]
+    }
+}
+
+/// Returns the function with its parts and instructions, but no blocks yet.
+pub(super) fn decode<'a>(program: &'a Program<'a>, outline: &Outline) -> Result<Function<'a>, Pin> {
+    if outline.size > MAX_FUNCTION_SIZE {
+        return Err(Pin::TooLarge);
+    }
+    let binary = program.binary;
+    let mut instructions: Vec<Instruction> = Vec::new();
+    let mut parts = Vec::with_capacity(outline.regions.len());
+    for region in outline.regions.iter().map(|&index| &program.regions[index as usize]) {
+        let bytes = binary.bytes_in(region.range.clone()).ok_or(Pin::Undecodable)?;
+        let first = instructions.len();
+        instructions.reserve(bytes.len() / 3);
+        for instruction in x86::decoder(bytes, region.range.start) {
+            let unlocked = instructions[first..].last().and_then(|it| without_lock(it, &instruction, binary));
+            instructions.push(instruction);
+            instructions.extend(unlocked);
+        }
+        if instructions[first..]
+            .iter()
+            .any(|it| it.is_invalid() || it.memory_base() == iced_x86::Register::EIP)
+        {
+            return Err(Pin::Undecodable);
+        }
+        let fde = region.fde.map(|index| &binary.unwind.fdes[index as usize]);
+        let rows = fde.map_or(Some(Vec::new()), |fde| binary.unwind.rows(fde)).ok_or(Pin::OddUnwindEntry)?;
+        let counts_bytes = fde.is_none_or(|fde| binary.unwind.cie(fde).entry.code_alignment_factor() == 1);
+        if !counts_bytes || rows.iter().any(|row| row.rule.depends_on_address()) {
+            return Err(Pin::OddUnwindEntry);
+        }
+        let exceptions = match fde {
+            Some(fde) if fde.exceptions.is_some() => Some(movable_table(binary, fde)?),
+            _ => None,
+        };
+        parts.push(Part {
+            region,
+            bytes,
+            instructions: first as u32..instructions.len() as u32,
+            fde,
+            rows,
+            exceptions,
+        });
+    }
+    let function = Function {
+        program,
+        parts,
+        instructions,
+        blocks: Vec::new(),
+        tables: Vec::new(),
+        entries: Vec::new(),
+        open_junction: None,
+        computes_with_labels: false,
+    };
+    function.check_unwind_boundaries()?;
+    Ok(function)
+}
+
+/// The exception table of `fde`, if a copy can have one that means the same.
+fn movable_table<'a>(binary: &Binary<'a>, fde: &Fde) -> Result<ExceptionTable<'a>, Pin> {
+    let table = ExceptionTable::read(binary, fde).ok_or(Pin::OddExceptionTable)?;
+    // Each copy repeats the tail, which many functions may share.
+    let is_modest = table.tail.len() as u64 <= 4096 + 16 * (fde.range.end - fde.range.start);
+    let mut pads = table.sites.iter().filter_map(|site| site.landing_pad);
+    if !is_modest || (table.format.pad_base.is_none() && pads.any(|pad| !fde.range.contains(&pad))) {
+        return Err(Pin::OddExceptionTable);
+    }
+    if binary.compares_exception_tables(fde) && table.may_catch() {
+        return Err(Pin::ComparedExceptionTable);
+    }
+    Ok(table)
+}
+
+/// glibc's allocator jumps over a `lock` prefix while the process has one thread. The instruction without
+/// the prefix becomes a block of its own, which overlaps the locked one and ends where that ends.
+#[inline]
+fn without_lock(branch: &Instruction, locked: &Instruction, binary: &Binary) -> Option<Instruction> {
+    const LOCK: u8 = 0xf0;
+    let is_skipped = locked.has_lock_prefix()
+        && Control::of(branch) == Control::Branch(locked.ip() + 1)
+        && binary.bytes_from(locked.ip()).first() == Some(&LOCK);
+    is_skipped.then(|| x86::instructions_at(binary, locked.ip() + 1).next())?
+}
+
+impl Function<'_> {
+    /// The index of the part that holds `address`.
+    pub fn part_index(&self, address: u64) -> Option<usize> {
+        if self.parts[0].region.range.contains(&address) {
+            return Some(0);
+        }
+        // All parts but the first are in address order.
+        let index = self.parts[1..].partition_point(|part| part.region.range.start <= address);
+        self.parts[index].region.range.contains(&address).then_some(index)
+    }
+
+    /// The index of the instruction that starts at `address`.
+    pub fn instruction_at(&self, address: u64) -> Option<usize> {
+        let Range { start, end } = self.parts[self.part_index(address)?].instructions;
+        let within =
+            self.instructions[start as usize..end as usize].binary_search_by_key(&address, Instruction::ip);
+        within.ok().map(|index| start as usize + index)
+    }
+
+    /// Unwinders look a call up by its last byte. A copy gives each instruction the rule and handler of its
+    /// first, so the two must agree.
+    fn check_unwind_boundaries(&self) -> Result<(), Pin> {
+        for part in &self.parts {
+            let body = &self.instructions[part.instructions.start as usize..part.instructions.end as usize];
+            let splits_call = |address: u64| {
+                let instruction = &body[body.partition_point(|it| it.ip() <= address).saturating_sub(1)];
+                instruction.ip() < address
+                    && address < instruction.next_ip()
+                    && Control::of(instruction).is_call()
+            };
+            if part.rows.iter().any(|row| splits_call(row.start)) {
+                return Err(Pin::OddUnwindEntry);
+            }
+            if part
+                .call_sites()
+                .iter()
+                .any(|site| splits_call(site.range.start) || splits_call(site.range.end))
+            {
+                return Err(Pin::OddExceptionTable);
+            }
+        }
+        Ok(())
+    }
+}

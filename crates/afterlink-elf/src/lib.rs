@@ -1,0 +1,21 @@
+//! Reads linked ELF files: segments, sections, relocations, symbols, unwind tables, and the address map of a file
+//! that afterlink wrote.
+//!
+//! It decodes no instructions. That makes it the one crate that the rewriter and the checker can share.
+
+mod address;
+mod address_set;
+mod error;
+pub mod file;
+pub mod limits;
+mod machine;
+pub mod map;
+pub mod snapshot;
+pub mod unwind;
+mod x86_64;
+
+pub use address::{InputAddress, OutputAddress};
+pub use address_set::AddressSet;
+pub use error::Error;
+pub use file::Binary;
+pub use machine::Machine;

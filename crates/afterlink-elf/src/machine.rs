@@ -1,0 +1,28 @@
+//! What the file formats say differently for each processor.
+
+use object::elf::RelocationType;
+
+/// The facts of one processor's ELF and DWARF supplements. Instructions are not among them.
+#[derive(Debug)]
+pub struct Machine {
+    /// The smallest page that a loader maps.
+    pub page_size: u64,
+    /// The DWARF number of the stack pointer.
+    pub stack_pointer: u16,
+    /// The DWARF number of the frame pointer.
+    pub frame_pointer: u16,
+    /// The DWARF number of the return address.
+    pub return_address: u16,
+    /// How far a call lowers the stack pointer.
+    pub call_depth: i64,
+    /// The relocation that does nothing.
+    pub no_relocation: RelocationType,
+    /// The relocation that stores an address of the same file.
+    pub relative_relocation: RelocationType,
+    /// The relocation that stores what a resolver returns.
+    pub resolver_relocation: RelocationType,
+    /// The relocations that store a symbol's address.
+    pub symbol_relocations: &'static [RelocationType],
+    /// Given a linker stub's bytes and address, the slot that it jumps through, if it does nothing else.
+    pub(crate) stub_slot: fn(&[u8], u64) -> Option<u64>,
+}

@@ -1,0 +1,229 @@
+//! Unwind tables: the records of `.eh_frame`, the frame rules that they give, and exception tables.
+
+mod call_sites;
+mod exceptions;
+mod pointer;
+mod rules;
+mod runtimes;
+
+use std::ops::Range;
+
+use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, Reader, UnwindSection};
+use object::elf;
+
+pub use self::call_sites::{CallSite, SiteEncoding};
+pub use self::exceptions::{Action, ExceptionTable, TableFormat, TypeTable};
+pub use self::pointer::{Encoding, PointerField};
+pub use self::rules::{Cfa, FrameRule, Row, STACK_POINTER, Saved};
+use crate::limits::Budget;
+use crate::{Binary, Error};
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+
+/// The length and id fields that open each record.
+pub const RECORD_HEADER_SIZE: usize = 8;
+
+/// A common information entry: what a group of [`Fde`]s shares.
+pub struct Cie<'a> {
+    /// Its offset in the section.
+    pub offset: u32,
+    /// The routine that interprets its functions' exception tables.
+    pub personality: Option<PointerField>,
+    /// How its FDEs store code addresses.
+    pub address_encoding: Encoding,
+    /// How its FDEs point to exception tables, if they have that field.
+    pub exception_encoding: Option<Encoding>,
+    /// The entry as gimli reads it.
+    pub entry: gimli::CommonInformationEntry<Slice<'a>, usize>,
+}
+
+/// A frame description entry: the unwind record of one range of code.
+#[derive(Clone, Debug)]
+pub struct Fde {
+    /// The code that it covers.
+    pub range: Range<u64>,
+    /// Its offset in the section.
+    pub offset: u32,
+    /// Its index in [`UnwindTable::cies`].
+    pub cie: u32,
+    /// Its exception table, unless that is absent or null.
+    pub exceptions: Option<PointerField>,
+}
+
+/// The contents of `.eh_frame`; empty if there is none.
+#[derive(Default)]
+pub struct UnwindTable<'a> {
+    /// The section's address.
+    pub address: u64,
+    /// All records, without the terminator.
+    pub records: &'a [u8],
+    /// The CIEs, by rising offset.
+    pub cies: Vec<Cie<'a>>,
+    /// The FDEs, by rising address. Empty and overlapping ones are kept.
+    pub fdes: Vec<Fde>,
+    /// Where exception tables start, by rising address.
+    tables: Vec<u64>,
+    evidence: runtimes::Evidence,
+}
+
+impl<'a> UnwindTable<'a> {
+    pub(crate) fn read(binary: &Binary<'a>) -> Result<Self, Error> {
+        let found = binary
+            .sections
+            .iter()
+            .find(|it| it.name == b".eh_frame" && it.is_loaded() && !it.data.is_empty());
+        let mut table = found.map_or_else(Self::default, |section| Self {
+            address: section.header.sh_addr,
+            records: section.data,
+            ..Self::default()
+        });
+        let (section, bases) = table.section();
+        let mut entries = section.entries(&bases);
+        let mut end = 0;
+        while let Some(entry) = entries.next()? {
+            end = match entry {
+                CieOrFde::Cie(entry) => {
+                    let end = entry.offset() + 4 + entry.entry_len();
+                    table.cies.push(table.read_cie(entry).ok_or_else(odd_record)?);
+                    end
+                }
+                CieOrFde::Fde(entry) => {
+                    table
+                        .fdes
+                        .push(table.read_fde(entry.offset(), entry.cie_offset().0).ok_or_else(odd_record)?);
+                    entry.offset() + 4 + entry.entry_len()
+                }
+            };
+        }
+        table.records = &table.records[..end];
+        table.fdes.sort_by_key(|fde| (fde.range.start, fde.range.end));
+        table.tables = table.fdes.iter().filter_map(|fde| Some(fde.exceptions?.target)).collect();
+        table.tables.sort_unstable();
+        // Records of discarded code are left to overlap at address zero.
+        let code =
+            binary.code_sections().first().map_or(0, |section| section.header.sh_addr)..binary.contents().end;
+        let live = table.fdes.iter().filter(|fde| code.contains(&fde.range.start));
+        let mut budget = Budget::new(0, 4, binary.bytes.len());
+        live.map(|fde| ((fde.range.end - fde.range.start) as usize).min(binary.bytes.len()))
+            .try_for_each(|size| budget.spend(size))
+            .ok_or_else(|| Error::damaged("its unwind records cover the same code many times over"))?;
+        // Such a record would come to describe a copy.
+        if table.fdes.iter().any(|fde| !fde.range.is_empty() && fde.range.start >= binary.image().end) {
+            return Err(Error::damaged("an unwind record describes code that is not in the file"));
+        }
+        if searchable_count(binary) > table.fdes.len() {
+            return Err(Error::Unsupported(
+                "some unwind records lie outside .eh_frame; link the program again with another linker"
+                    .into(),
+            ));
+        }
+        Ok(table)
+    }
+
+    fn section(&self) -> (EhFrame<Slice<'a>>, BaseAddresses) {
+        let mut section = EhFrame::new(self.records, LittleEndian);
+        section.set_address_size(8);
+        (section, BaseAddresses::default().set_eh_frame(self.address))
+    }
+
+    /// What follows the header of the record at `offset`. The 64-bit format gives `None`.
+    fn body(&self, offset: usize) -> Option<Slice<'a>> {
+        let length = u32::from_le_bytes(*self.records.get(offset..)?.first_chunk()?) as usize;
+        Some(Slice::new(self.records.get(offset + RECORD_HEADER_SIZE..offset + 4 + length)?, LittleEndian))
+    }
+
+    fn read_field(&self, reader: &mut Slice<'a>, encoding: Encoding) -> Option<PointerField> {
+        let offset = reader.offset_from(Slice::new(self.records, LittleEndian));
+        let target =
+            encoding.read(reader.split(encoding.size()).ok()?.slice(), self.address + offset as u64)?;
+        Some(PointerField { offset: offset as u32, encoding, target })
+    }
+
+    /// Moving the table takes the position of each pointer, which gimli does not report.
+    fn read_cie(&self, entry: gimli::CommonInformationEntry<Slice<'a>, usize>) -> Option<Cie<'a>> {
+        let mut reader = self.body(entry.offset())?;
+        reader.skip(1).ok()?;
+        let augmentation = reader.read_null_terminated_slice().ok()?;
+        let mut personality = None;
+        if let Some((encoding, _)) = entry.personality_with_encoding() {
+            // The two alignment factors, the return column and the augmentation's length.
+            (0..4).try_for_each(|_| reader.skip_leb128()).ok()?;
+            let before = augmentation.iter().take_while(|&&letter| letter != b'P');
+            reader.skip(before.filter(|letter| b"LR".contains(letter)).count() + 1).ok()?;
+            personality = Some(self.read_field(&mut reader, Encoding::new(encoding)?)?);
+        }
+        Some(Cie {
+            offset: entry.offset() as u32,
+            personality,
+            address_encoding: Encoding::new(entry.fde_address_encoding().unwrap_or(gimli::DW_EH_PE_absptr))?,
+            exception_encoding: match entry.lsda_encoding() {
+                Some(gimli::DW_EH_PE_omit) | None => None,
+                Some(encoding) => Some(Encoding::new(encoding)?),
+            },
+            entry,
+        })
+    }
+
+    fn read_fde(&self, offset: usize, cie_offset: usize) -> Option<Fde> {
+        let index = self.cies.binary_search_by_key(&cie_offset, |cie| cie.offset as usize).ok()?;
+        let cie = &self.cies[index];
+        let mut reader = self.body(offset)?;
+        let start = self.read_field(&mut reader, cie.address_encoding)?.target;
+        let length = reader.read_uint(cie.address_encoding.size().min(reader.len()).max(1)).ok()?;
+        let mut exceptions = None;
+        if let Some(encoding) = cie.exception_encoding {
+            reader.skip_leb128().ok()?;
+            exceptions = Some(self.read_field(&mut reader, encoding)?).filter(|field| field.target != 0);
+        }
+        Some(Fde {
+            range: start..start.saturating_add(length),
+            offset: offset as u32,
+            cie: index as u32,
+            exceptions,
+        })
+    }
+
+    /// Where the next exception table after the one at `address` starts.
+    fn table_after(&self, address: u64) -> u64 {
+        self.tables.get(self.tables.partition_point(|&start| start <= address)).copied().unwrap_or(u64::MAX)
+    }
+
+    /// The CIE that `fde` belongs to.
+    pub fn cie(&self, fde: &Fde) -> &Cie<'a> {
+        &self.cies[fde.cie as usize]
+    }
+
+    /// The FDE that an unwinder would pick for `address`.
+    pub fn fde_at(&self, address: u64) -> Option<&Fde> {
+        let before = self.fdes.partition_point(|fde| fde.range.start <= address);
+        self.fdes[..before].last().filter(|fde| fde.range.contains(&address))
+    }
+
+    /// Every pointer in the records.
+    pub fn pointers(&self) -> impl Iterator<Item = PointerField> {
+        let in_fdes = self.fdes.iter().flat_map(|fde| {
+            let offset = fde.offset + RECORD_HEADER_SIZE as u32;
+            let start =
+                PointerField { offset, encoding: self.cie(fde).address_encoding, target: fde.range.start };
+            [Some(start), fde.exceptions]
+        });
+        self.cies.iter().map(|cie| cie.personality).chain(in_fdes).flatten()
+    }
+}
+
+fn odd_record() -> Error {
+    Error::Unsupported(
+        "an unwind record has a form that no x86-64 compiler writes; build the file again".into(),
+    )
+}
+
+/// How many FDEs the search table lists.
+fn searchable_count(binary: &Binary) -> usize {
+    let count = |segment: &crate::file::ProgramHeader| {
+        let bases = BaseAddresses::default().set_eh_frame_hdr(segment.p_vaddr);
+        let header =
+            EhFrameHdr::new(binary.bytes_from(segment.p_vaddr), LittleEndian).parse(&bases, 8).ok()?;
+        Some(header.table()?.iter(&bases).size_hint().0)
+    };
+    binary.segments.iter().find(|segment| segment.p_type == elf::PT_GNU_EH_FRAME).and_then(count).unwrap_or(0)
+}

@@ -1,0 +1,34 @@
+//! The x86-64 supplement to ELF and DWARF.
+
+use gimli::X86_64;
+use object::elf;
+
+use crate::Machine;
+
+const MACHINE: Machine = Machine {
+    page_size: 4096,
+    stack_pointer: X86_64::RSP.0,
+    frame_pointer: X86_64::RBP.0,
+    return_address: X86_64::RA.0,
+    call_depth: 8,
+    no_relocation: elf::R_X86_64_NONE,
+    relative_relocation: elf::R_X86_64_RELATIVE,
+    resolver_relocation: elf::R_X86_64_IRELATIVE,
+    symbol_relocations: &[elf::R_X86_64_64, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_JUMP_SLOT],
+    stub_slot,
+};
+
+/// The machine, if `header` names this one.
+pub(crate) fn recognize(header: &elf::FileHeader64<object::LittleEndian>) -> Option<&'static Machine> {
+    (header.e_machine.get(object::LittleEndian) == elf::EM_X86_64).then_some(&MACHINE)
+}
+
+/// A stub is `jmp [rip+slot]`, perhaps after `endbr64` and with a `bnd` prefix.
+fn stub_slot(stub: &[u8], address: u64) -> Option<u64> {
+    let rest = stub.strip_prefix(&[0xf3, 0x0f, 0x1e, 0xfa]).unwrap_or(stub);
+    let rest = rest.strip_prefix(&[0xf2]).unwrap_or(rest);
+    let (&distance, rest) = rest.strip_prefix(&[0xff, 0x25])?.split_first_chunk()?;
+    Some(
+        (address + (stub.len() - rest.len()) as u64).wrapping_add_signed(i32::from_le_bytes(distance).into()),
+    )
+}
