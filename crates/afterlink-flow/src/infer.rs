@@ -16,12 +16,12 @@
 //! ```
 
 mod costs;
-mod even;
 mod islands;
 mod network;
+mod node_order;
 mod regions;
 mod solver;
-mod turns;
+mod tie_break;
 
 pub use crate::FlowError as Error;
 use crate::{Cfg, Flow};
@@ -95,9 +95,9 @@ pub(crate) fn infer_fitting(cfg: &Cfg, observed: &Observed, costs: &Costs) -> Fl
     }
     let mut network = Network::new(cfg, observed, costs);
     network.solve_shortened(solver::solve);
-    even::cancel_idle_cycles(&mut network);
+    tie_break::cancel_idle_cycles(&mut network);
     if costs.even_distribution {
-        even::distribute(&mut network, cfg);
+        tie_break::distribute(&mut network, cfg);
     }
     debug_assert!(network.is_optimal());
     let mut flow = network.to_flow(cfg);

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::shape::mix;
+use crate::matching::fingerprint::mix;
 use crate::{Error, Recording};
 
 /// A function as a profile knows it.

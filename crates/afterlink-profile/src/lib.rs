@@ -8,37 +8,22 @@
 //! |---|---|
 //! | A file in any format, of this build or another | [`Recording::read`], then [`Recording::fit`] |
 //! | A file with profiles of several binaries | [`Bundle::add_file`], then [`Bundle::fit`] |
-//! | Samples | [`events::Events::into_profile`] |
-//! | Samples of an optimized file | [`mapped::map_back`], then [`Recording::fit`] |
+//! | Samples | [`samples::Events::into_profile`] |
+//! | Samples of an optimized file | [`Aggregated::mapped_back`], then [`Recording::fit`] |
 
-mod aggregated;
-pub mod attach;
-mod bundle;
-mod codec;
 mod compare;
 mod error;
-pub mod estimate;
-pub mod events;
-mod fdata;
-mod guess;
-pub mod live;
-pub mod mapped;
-mod merge;
+mod formats;
+mod matching;
 mod model;
-mod passage;
-mod recording;
-mod shape;
+pub mod samples;
 mod stale;
-mod stored;
-mod text;
-mod uncounted;
 
-pub use aggregated::Aggregated;
-pub use bundle::Bundle;
 pub use compare::{Difference, Disagreement, Label, Overview};
 pub use error::Error;
-pub use fdata::Fdata;
-pub use model::{BlockShape, EdgeCount, FunctionProfile, IndirectCount, Profile, Reference, Referent};
-pub use recording::{Fitted, Recording};
+pub use formats::{Aggregated, Bundle, Fdata, Recording, live};
+pub use matching::{Fitted, attach, estimate};
+pub use model::{
+    BlockShape, EdgeCount, FunctionProfile, IndirectCount, Profile, Reference, Referent, Uncounted,
+};
 pub use stale::carried_measurements;
-pub use uncounted::Uncounted;

@@ -4,7 +4,7 @@ use std::arch::global_asm;
 
 use afterlink_analysis::Program;
 use afterlink_elf::Binary;
-use afterlink_profile::events::Events;
+use afterlink_profile::samples::Events;
 use afterlink_profile::{FunctionProfile, attach};
 
 // Two tests in a row: the first has two long sides of equal cost, the second two short ones.

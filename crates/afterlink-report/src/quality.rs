@@ -3,7 +3,7 @@
 use afterlink_analysis::{Function, Program};
 use afterlink_flow::Cfg;
 use afterlink_flow::infer::{Observed, Weight};
-use afterlink_profile::events::{Events, Seen};
+use afterlink_profile::samples::{Events, RawCounts};
 use afterlink_profile::{Profile, carried_measurements};
 use rustc_hash::FxHashMap;
 
@@ -26,7 +26,7 @@ pub(crate) enum Gauge {
     Counters,
     /// By the index of each function that has a partner in the other build.
     Earlier(FxHashMap<usize, Observed>),
-    Events(Seen),
+    Events(RawCounts),
     None,
 }
 
@@ -38,7 +38,7 @@ impl Gauge {
         match measurements {
             Measurements::Counters => Self::Counters,
             Measurements::Earlier(counters) => Self::Earlier(carried_measurements(&counters, program)),
-            Measurements::Events(events) => Self::Events(Seen::new(events, program)),
+            Measurements::Events(events) => Self::Events(RawCounts::new(events, program)),
             Measurements::Unavailable => Self::None,
         }
     }

@@ -26,7 +26,7 @@ mod sampled;
 mod spaces;
 mod trace;
 
-pub use afterlink_profile::events::Events;
+pub use afterlink_profile::samples::Events;
 pub use error::Error;
 pub use recorder::{Method, RecordOptions, Recorder};
 pub use sampled::Sampled;

@@ -1,6 +1,6 @@
 //! Adds up samples.
 
-use afterlink_profile::events::Events;
+use afterlink_profile::samples::Events;
 use perf_event_open_sys::bindings as abi;
 
 use crate::record::{Layout, Sample};

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, path};
 
 use afterlink_analysis::Program;
-use afterlink_profile::{Bundle, Fdata, Profile, Recording, mapped};
+use afterlink_profile::samples::is_output;
+use afterlink_profile::{Bundle, Fdata, Profile, Recording};
 use afterlink_sample::perf;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -84,13 +85,16 @@ pub fn convert(binary: &Path, samples: &Path, outputs: &[&Path]) -> Result<bool,
     let destinations = outputs.iter().map(|output| Destination::check(output, &protected));
     let destinations = destinations.collect::<Result<Vec<_>, _>>()?;
     let (path, binary) = (binary, input.parse()?);
-    let recording = if !mapped::is_output(&binary) {
+    let recording = if !is_output(&binary) {
         Recording::Shaped(match matching::sum(&[(samples, 1)], &Program::scan(&binary), path, None) {
             Err(Error::TooFewSamples) => Profile { binary: binary.identity(), ..Profile::default() },
             result => result?.0,
         })
     } else if matching::is_perf_data(samples)? {
-        Recording::Aggregated(mapped::map_back(&perf::read(samples, &binary, path)?.events, &binary)?)
+        Recording::Aggregated(afterlink_profile::Aggregated::mapped_back(
+            &perf::read(samples, &binary, path)?.events,
+            &binary,
+        )?)
     } else {
         Recording::read(samples, 1)?.mapped_back(&binary)?.0
     };

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use afterlink_analysis::Program;
 use afterlink_elf::Binary;
-use afterlink_profile::{Bundle, Fitted, Profile, Recording, mapped};
+use afterlink_profile::samples::is_output;
+use afterlink_profile::{Bundle, Fitted, Profile, Recording};
 use afterlink_sample::{Events, perf};
 
 use crate::Error;
@@ -105,7 +106,7 @@ impl<'a> Matcher<'a> {
     fn fit(&self, recording: Recording) -> Result<Fitted, Error> {
         let (recording, share) = match (self.other, recording) {
             (None, recording) | (_, recording @ Recording::Shaped(_)) => (recording, 1.0),
-            (Some(output), recording) if mapped::is_output(output) => recording.mapped_back(output)?,
+            (Some(output), recording) if is_output(output) => recording.mapped_back(output)?,
             (Some(build), recording) => {
                 let Fitted { profile, matched } = recording.fit(self.scanned(build));
                 (Recording::Shaped(profile), matched)
@@ -118,8 +119,8 @@ impl<'a> Matcher<'a> {
     fn fit_samples(&self, events: Events) -> Result<Fitted, Error> {
         let recording = match self.other {
             None => Recording::Shaped(events.into_profile(self.program)),
-            Some(output) if mapped::is_output(output) => {
-                Recording::Aggregated(mapped::map_back(&events, output)?)
+            Some(output) if is_output(output) => {
+                Recording::Aggregated(afterlink_profile::Aggregated::mapped_back(&events, output)?)
             }
             Some(build) => Recording::Shaped(events.into_profile(self.scanned(build))),
         };

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use afterlink_analysis::Program;
-use afterlink_profile::{Profile, Recording, mapped};
+use afterlink_profile::samples::is_output;
+use afterlink_profile::{Profile, Recording};
 use afterlink_sample::{Recorder, Sampled};
 
 use crate::cleanup::Interruptible;
@@ -109,11 +110,11 @@ pub fn record(options: &RecordOptions, progress: impl Fn(Stage)) -> Result<Recor
     drop(interrupt);
     input.require_unchanged()?;
 
-    let is_mapped_back = mapped::is_output(&binary);
+    let is_mapped_back = is_output(&binary);
     let recorded =
         Recorded { method, samples: sampled.total, samples_matched: sampled.matched, is_mapped_back };
     let recording = if is_mapped_back && sampled.matched > 0 {
-        Recording::Aggregated(mapped::map_back(&sampled.events, &binary)?)
+        Recording::Aggregated(afterlink_profile::Aggregated::mapped_back(&sampled.events, &binary)?)
     } else {
         Recording::Shaped(infer(sampled, &input, &scan(&binary, &progress))?)
     };

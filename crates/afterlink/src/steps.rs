@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use afterlink_analysis::Program;
 use afterlink_elf::Binary;
-use afterlink_profile::{Profile, mapped};
+use afterlink_profile::Profile;
+use afterlink_profile::samples::is_output;
 
 use crate::checked::{Checked, Rewriter};
 use crate::destination::{Destination, Privileges};
@@ -116,7 +117,7 @@ pub fn stress(options: &StressOptions, progress: impl Fn(Stage)) -> Result<Outco
 pub fn verify(input: &Path, output: &Path) -> Result<Report, Error> {
     let (original, rewritten) = (Input::open(input)?, Input::open(output)?);
     let (original, rewritten) = (original.parse()?, rewritten.parse()?);
-    if !mapped::is_output(&rewritten) {
+    if !is_output(&rewritten) {
         return Err(Error::NotAnOutput(output.into()));
     }
     afterlink_verify::verify(&original, &rewritten).map_err(|faults| Error::Mismatch {

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::network::{BLOCKED, Move, Network};
-use super::turns::balancing_order;
+use super::node_order::balancing_order;
 use crate::NONE;
 
 /// The distance of a node that the search has not found. A blocked move leads farther still.

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::shape::mix;
+use crate::matching::fingerprint::mix;
 use crate::{BlockShape, FunctionProfile, Referent};
 
 /// Blocks with fewer instructions are often equal by chance.

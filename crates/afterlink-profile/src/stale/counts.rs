@@ -6,7 +6,8 @@ use afterlink_flow::{Cfg, Flow};
 use rustc_hash::FxHashMap;
 
 use super::blocks::{Blocks, Pairing};
-use crate::{estimate, guess};
+use crate::estimate;
+use crate::matching::static_flow;
 
 /// A function's own count is the surest. New code is cheap to enter, since flow has to pass somewhere.
 const COSTS: Costs = Costs {
@@ -44,7 +45,7 @@ pub(super) fn infer(function: &Function, cfg: &Cfg, old: &Blocks, new: &Blocks, 
             weights[edge] = flow.edges[edge] as f64 / flow.blocks[block as usize] as f64 + doubt;
         }
     }
-    guess::by_weights(cfg, &weights, flow.entries[0].div_ceil(CALLS_PER_EXPLORER), &flow)
+    static_flow::by_weights(cfg, &weights, flow.entries[0].div_ceil(CALLS_PER_EXPLORER), &flow)
 }
 
 pub(super) fn observe(cfg: &Cfg, old: &Blocks, new: &Blocks, pairing: &Pairing) -> Observed {

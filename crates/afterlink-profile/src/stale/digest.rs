@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::shape::mix;
+use crate::matching::fingerprint::mix;
 use crate::{FunctionProfile, Referent};
 
 /// Tokens are counted in a table of this many slots.

@@ -16,9 +16,10 @@ use rustc_hash::FxHashMap;
 use self::blocks::{Blocks, Pairing};
 use self::digest::Digest;
 use self::functions::Partner;
-use crate::merge::sum_indirect;
-use crate::recording::Share;
-use crate::{Fitted, FunctionProfile, IndirectCount, Profile, Referent, guess};
+use crate::matching::static_flow;
+use crate::model::counts::Share;
+use crate::model::merge::sum_indirect;
+use crate::{Fitted, FunctionProfile, IndirectCount, Profile, Referent};
 
 /// How many calls deep to follow code that ran into functions that the profile does not know.
 const NEW_CALLEE_DEPTH: usize = 3;
@@ -177,7 +178,7 @@ fn add_new_callees(functions: &mut Vec<FunctionProfile>, program: &Program) {
         functions.par_extend(called.filter_map(|(outline, calls)| {
             let function = Function::recover(program, outline).ok()?;
             let cfg = function.cfg();
-            let flow = guess::statically(&function, &cfg, calls);
+            let flow = static_flow::statically(&function, &cfg, calls);
             Some(FunctionProfile::shape_of(&function, &cfg).with_flow(&cfg, &flow))
         }));
     }

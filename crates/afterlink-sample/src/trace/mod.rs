@@ -16,7 +16,7 @@ use std::time::Instant;
 
 use afterlink_analysis::x86::Control;
 use afterlink_elf::Binary;
-use afterlink_profile::events::Events;
+use afterlink_profile::samples::Events;
 use iced_x86::{FlowControl, Instruction};
 use rustc_hash::FxHashMap;
 

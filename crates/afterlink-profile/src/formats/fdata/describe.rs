@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::symbols::{self, Alias};
 use super::{Counts, Fdata, Location, Record, is_second_jump};
-use crate::passage::{Transfer, last_effective};
+use crate::samples::edge_matching::{Transfer, last_effective};
 use crate::{Error, FunctionProfile, Profile, attach};
 
 const UNKNOWN: &[u8] = b"[unknown]";

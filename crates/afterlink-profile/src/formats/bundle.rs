@@ -8,8 +8,9 @@ use std::path::Path;
 
 use afterlink_analysis::Program;
 
-use crate::codec::Decoder;
-use crate::{Error, Fitted, Profile, Recording, live, stored};
+use crate::formats::codec::Decoder;
+use crate::formats::stored;
+use crate::{Error, Fitted, Profile, Recording, live};
 
 const MAGIC: [u8; 8] = *b"AFTLMANY";
 const VERSION: u32 = 1;

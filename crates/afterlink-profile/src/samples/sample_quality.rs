@@ -24,7 +24,7 @@ const ENOUGH_SITES: usize = 100;
 
 /// Totals over some functions.
 #[derive(Clone, Copy, Default)]
-pub struct Merit {
+pub struct SampleQuality {
     observations: f64,
     /// Blocks or edges that were observed exactly once.
     seen_once: f64,
@@ -35,10 +35,10 @@ pub struct Merit {
     misordered: f64,
 }
 
-impl Merit {
+impl SampleQuality {
     /// `observations` has one count for each block or for each edge.
     pub fn of(function: &Function, cfg: &Cfg, flow: &Flow, observations: &[u64]) -> Self {
-        let mut merit = Self {
+        let mut quality = Self {
             observations: observations.iter().map(|&count| count as f64).sum(),
             seen_once: observations.iter().filter(|&&count| count == 1).count() as f64,
             ..Self::default()
@@ -48,14 +48,14 @@ impl Merit {
                 let count = flow.blocks[block as usize];
                 // The root keeps one hot loop from speaking for the program.
                 let weight = (count as f64).sqrt();
-                merit.sites += usize::from(count > 0);
-                merit.branches += weight;
+                quality.sites += usize::from(count > 0);
+                quality.branches += weight;
                 if flow.edges[cfg.out_edges(block).start as usize] > count / 2 {
-                    merit.misordered += weight;
+                    quality.misordered += weight;
                 }
             }
         }
-        merit
+        quality
     }
 
     /// Whether a layout by these counts is likely to be faster than the present one.
@@ -71,14 +71,14 @@ impl Merit {
     }
 }
 
-impl Sum for Merit {
-    fn sum<I: Iterator<Item = Self>>(merits: I) -> Self {
-        merits.fold(Self::default(), |sum, merit| Self {
-            observations: sum.observations + merit.observations,
-            seen_once: sum.seen_once + merit.seen_once,
-            sites: sum.sites + merit.sites,
-            branches: sum.branches + merit.branches,
-            misordered: sum.misordered + merit.misordered,
+impl Sum for SampleQuality {
+    fn sum<I: Iterator<Item = Self>>(qualities: I) -> Self {
+        qualities.fold(Self::default(), |sum, quality| Self {
+            observations: sum.observations + quality.observations,
+            seen_once: sum.seen_once + quality.seen_once,
+            sites: sum.sites + quality.sites,
+            branches: sum.branches + quality.branches,
+            misordered: sum.misordered + quality.misordered,
         })
     }
 }

@@ -60,35 +60,6 @@ impl FunctionProfile {
         self.edges.iter_mut().zip(counts).for_each(|(edge, &count)| edge.count = count);
         self
     }
-
-    /// How many instructions ran in this function.
-    pub fn executed_instructions(&self) -> u64 {
-        let size = |block: u32| self.blocks.get(block as usize).map_or(0, |block| block.instructions.into());
-        let arrivals = self.edges.iter().filter_map(|edge| Some(edge.count.saturating_mul(size(edge.to?))));
-        arrivals.fold(0, u64::saturating_add)
-    }
-
-    /// How often this function was entered.
-    pub fn entries(&self) -> u64 {
-        self.edges.iter().filter(|edge| edge.from.is_none()).map(|it| it.count).fold(0, u64::saturating_add)
-    }
-
-    /// How often each block ran.
-    pub(crate) fn block_counts(&self) -> Vec<u64> {
-        let mut counts = vec![0u64; self.blocks.len()];
-        for edge in &self.edges {
-            if let Some(count) = edge.to.map(|block| &mut counts[block as usize]) {
-                *count = count.saturating_add(edge.count);
-            }
-        }
-        counts
-    }
-
-    /// The references that the instructions of `block` make.
-    pub(crate) fn references_in(&self, block: &BlockShape) -> &[Reference] {
-        let rest = &self.references[self.references.partition_point(|it| it.site < block.address)..];
-        &rest[..rest.partition_point(|it| it.site < block.end())]
-    }
 }
 
 fn exits(cfg: &Cfg) -> impl Iterator<Item = u32> {

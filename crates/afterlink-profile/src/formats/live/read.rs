@@ -9,10 +9,11 @@ use rustc_hash::FxHashMap;
 
 use super::format::{COUNTER_SIZE, COUNTERS_PER_PAGE, Header, IndexEntry};
 use super::{FOREIGN_TARGET, Geometry, PAGE_SIZE, SHARDS, Source};
-use crate::codec::Decoder;
 use crate::error::check_limit;
-use crate::merge::{sum_functions, sum_indirect};
-use crate::{Error, FunctionProfile, IndirectCount, Profile, stored};
+use crate::formats::codec::Decoder;
+use crate::formats::stored;
+use crate::model::merge::{sum_functions, sum_indirect};
+use crate::{Error, FunctionProfile, IndirectCount, Profile};
 
 const TARGETS_PER_SITE: usize = 8;
 const WORD_SIZE: usize = COUNTER_SIZE as usize;

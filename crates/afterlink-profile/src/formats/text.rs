@@ -5,23 +5,16 @@ use std::io::Read;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::Error;
+use crate::model::counts::MAX_COUNT;
 
 /// Small enough to stay in the processor's cache.
 const CHUNK: usize = 128 << 10;
 const LONGEST_LINE: usize = 16 << 20;
 /// How much of a wrong field an error quotes.
 const QUOTED: usize = 40;
-/// The largest count that BOLT reads. Sums in its formats stop here.
-pub(crate) const MAX_COUNT: u64 = i64::MAX as u64;
 
 /// What is wrong with a line.
 pub(crate) type Problem = String;
-
-/// Adds `weight` times `count` to `sum`.
-#[inline]
-pub(crate) fn accumulate(sum: &mut u64, count: u64, weight: u64) {
-    *sum = sum.saturating_add(count.saturating_mul(weight)).min(MAX_COUNT);
-}
 
 /// The text of `source`, without its byte order mark.
 pub(crate) fn decoded(source: impl Read) -> impl Read {

@@ -11,10 +11,10 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::Events;
 use crate::Fitted;
-use crate::events::Events;
-use crate::recording::Share;
-use crate::text::accumulate;
+use crate::model::counts::Share;
+use crate::model::counts::accumulate;
 
 /// The most edges that one transfer may stand for.
 const LONGEST_ROUTE: usize = 4;
@@ -42,7 +42,7 @@ pub(crate) enum Sources {
 }
 
 /// What a transfer means to the function that it leaves from.
-pub(crate) enum Passage {
+pub(crate) enum EdgeMatch {
     Edges(Route),
     /// A call or an indirect tail call.
     Call {
@@ -53,7 +53,7 @@ pub(crate) enum Passage {
     Plain,
 }
 
-impl Passage {
+impl EdgeMatch {
     /// Returns `None` if the code cannot have made `transfer`.
     pub fn of(function: &Function, cfg: &Cfg, transfer: &Transfer, sources: Sources) -> Option<Self> {
         let from = transfer.from?;
@@ -72,11 +72,11 @@ impl Passage {
         {
             return Some(Self::Edges(route));
         }
-        let passage = |instruction| Self::of_instruction(instruction, to);
-        exact.and_then(passage).or_else(|| {
+        let edge_match = |instruction| Self::of_instruction(instruction, to);
+        exact.and_then(edge_match).or_else(|| {
             let mut others = function.body(block).iter().filter(|_| sources == Sources::Blocks);
             let calls_it = |it: &&Instruction| Some(Control::of(it)) == to.map(Control::Call);
-            others.clone().find(calls_it).and_then(passage).or_else(|| others.find_map(passage))
+            others.clone().find(calls_it).and_then(edge_match).or_else(|| others.find_map(edge_match))
         })
     }
 
@@ -172,10 +172,10 @@ pub(crate) fn fit(program: &Program, mut events: Events, sources: Sources) -> Fi
 fn restate(function: &Function, cfg: &Cfg, leaving: &[Transfer], sources: Sources) -> (Vec<Transfer>, Share) {
     let (mut transfers, mut matched) = (Vec::new(), Share::default());
     for transfer in leaving {
-        let passage = Passage::of(function, cfg, transfer, sources);
-        matched.add(transfer.count, passage.is_some());
-        match passage {
-            Some(Passage::Edges(route)) => {
+        let edge_match = EdgeMatch::of(function, cfg, transfer, sources);
+        matched.add(transfer.count, edge_match.is_some());
+        match edge_match {
+            Some(EdgeMatch::Edges(route)) => {
                 let mut from = None;
                 for (index, &edge) in route.iter().enumerate() {
                     let [source, target] = [cfg.source(edge), cfg.target(edge)].map(|it| function.block(it));
@@ -185,9 +185,9 @@ fn restate(function: &Function, cfg: &Cfg, leaving: &[Transfer], sources: Source
                     }
                 }
             }
-            Some(Passage::Call { site, .. }) => transfers.push(Transfer { from: Some(site), ..*transfer }),
-            Some(Passage::Plain) if sources == Sources::Instructions => transfers.push(*transfer),
-            Some(Passage::Plain) | None => {}
+            Some(EdgeMatch::Call { site, .. }) => transfers.push(Transfer { from: Some(site), ..*transfer }),
+            Some(EdgeMatch::Plain) if sources == Sources::Instructions => transfers.push(*transfer),
+            Some(EdgeMatch::Plain) | None => {}
         }
     }
     (transfers, matched)

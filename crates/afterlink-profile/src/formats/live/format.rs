@@ -5,8 +5,8 @@ use std::ops::Range;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Error;
-use crate::codec::{Decoder, Encoder, FUNCTIONS};
 use crate::error::check_limit;
+use crate::formats::codec::{Decoder, Encoder, FUNCTIONS};
 
 pub(crate) const MAGIC: [u8; 8] = *b"AFTLLIVE";
 const VERSION: u32 = 1;

@@ -8,12 +8,13 @@ use afterlink_flow::infer::{Observed, Weight};
 use rustc_hash::FxHashMap;
 
 use super::{Fdata, Location, is_second_jump, symbols};
-use crate::events::Events;
-use crate::merge::sum_indirect;
-use crate::passage::{self, Passage, Sources, Transfer};
-use crate::recording::Share;
-use crate::text::accumulate;
-use crate::{Fitted, FunctionProfile, IndirectCount, Profile, attach, guess};
+use crate::matching::static_flow;
+use crate::model::counts::Share;
+use crate::model::counts::accumulate;
+use crate::model::merge::sum_indirect;
+use crate::samples::Events;
+use crate::samples::edge_matching::{self, EdgeMatch, Sources, Transfer};
+use crate::{Fitted, FunctionProfile, IndirectCount, Profile, attach};
 
 /// Counters balance all but exactly. Branch records that are further off than this were sampled.
 const COUNTED_IMBALANCE: f64 = 0.01;
@@ -51,8 +52,8 @@ impl Fdata {
     pub(crate) fn fit(&self, program: &Program) -> Fitted {
         let (events, known) = self.events(program.binary);
         let sources = if self.is_mapped { Sources::Blocks } else { Sources::Instructions };
-        let fitted =
-            counted(program, &events, sources).unwrap_or_else(|| passage::fit(program, events, sources));
+        let fitted = counted(program, &events, sources)
+            .unwrap_or_else(|| edge_matching::fit(program, events, sources));
         Fitted { matched: fitted.matched * known, ..fitted }
     }
 }
@@ -63,7 +64,7 @@ fn counted(program: &Program, events: &Events, sources: Sources) -> Option<Fitte
         return None;
     }
     let (mut matched, mut unbalanced, mut functions) = (Share::default(), Share::default(), Vec::new());
-    let (results, strays) = passage::by_function(program, &events.branches, Counted::new);
+    let (results, strays) = edge_matching::by_function(program, &events.branches, Counted::new);
     matched += strays;
     for result in results {
         matched += result.matched;
@@ -90,17 +91,17 @@ impl Counted {
         let mut entries = 0;
         let mut matched = Share::default();
         for transfer @ &Transfer { to, count, .. } in leaving {
-            let passage = Passage::of(function, cfg, transfer, Sources::Instructions);
-            matched.add(count, passage.is_some());
-            match passage {
-                Some(Passage::Edges(route)) => {
+            let edge_match = EdgeMatch::of(function, cfg, transfer, Sources::Instructions);
+            matched.add(count, edge_match.is_some());
+            match edge_match {
+                Some(EdgeMatch::Edges(route)) => {
                     route.iter().for_each(|&it| accumulate(&mut edges[it as usize], count, 1))
                 }
-                Some(Passage::Call { site, is_indirect }) => {
+                Some(EdgeMatch::Call { site, is_indirect }) => {
                     accumulate(calls.entry(site).or_default(), count, 1);
                     indirect.extend(is_indirect.then_some(IndirectCount { site, target: to, count }));
                 }
-                Some(Passage::Plain) | None => {}
+                Some(EdgeMatch::Plain) | None => {}
             }
         }
         for transfer in arriving.iter().filter(|transfer| transfer.to == Some(function.address())) {
@@ -120,7 +121,7 @@ impl Counted {
         let calls = calls.into_values().fold(entries, u64::max);
         // With misfits, the records are of other code. With no edge counted, BOLT did not understand it.
         let flow = if matched.ratio() < 0.5 || edges.iter().all(|&count| count == 0) {
-            guess::statically(function, cfg, calls)
+            static_flow::statically(function, cfg, calls)
         } else {
             choices().for_each(|edge| observed.edges[edge] = Weight::Known(edges[edge]));
             if choices().all(|edge| edges[edge] == 0) {

@@ -20,7 +20,8 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::Error;
-use crate::text::{self, Fields, Problem, accumulate, expected};
+use crate::formats::text::{self, Fields, Problem, expected};
+use crate::model::counts::accumulate;
 
 pub(crate) const MAPPED_HEADER: &[u8] = b"boltedcollection";
 pub(crate) const SAMPLES_HEADER: &[u8] = b"no_lbr";

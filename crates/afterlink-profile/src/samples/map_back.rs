@@ -8,9 +8,9 @@ use afterlink_analysis::x86::{self, Control};
 use afterlink_elf::Binary;
 use afterlink_elf::map::{self, CODE_SECTION, MAP_SECTION};
 
-use crate::events::Events;
-use crate::text::accumulate;
-use crate::{Aggregated, Error};
+use super::Events;
+use crate::Error;
+use crate::model::counts::accumulate;
 
 /// The size of `endbr64`, which a patch steps over.
 const LANDING_MARKER_SIZE: u64 = 4;
@@ -20,8 +20,9 @@ pub fn is_output(binary: &Binary) -> bool {
     binary.section(MAP_SECTION).is_some()
 }
 
-/// What `events` in `output` mean for the file that it was made from.
-pub fn map_back(events: &Events, output: &Binary) -> Result<Aggregated, Error> {
+/// What `events` in `output` mean for the file that it was made from. The source of a branch is then any
+/// place in its block.
+pub(crate) fn map_back(events: &Events, output: &Binary) -> Result<Events, Error> {
     let pieces = map::decode(output.section(MAP_SECTION).map_or(&[], |section| section.data))?;
     let code = output.section(CODE_SECTION).map_or(0..0, |section| section.range());
     let piece_at = |address: u64| {
@@ -85,5 +86,5 @@ pub fn map_back(events: &Events, output: &Binary) -> Result<Aggregated, Error> {
             accumulate(mapped.branches.entry(ends).or_default(), count, 1);
         }
     }
-    Ok(Aggregated::of_mapped(&mapped, output))
+    Ok(mapped)
 }

@@ -1,19 +1,17 @@
 //! Events as they were recorded, tied to blocks and edges, to hold against the counts inferred from them.
 
 use afterlink_analysis::{Function, Program};
-use afterlink_elf::Binary;
 use afterlink_flow::Cfg;
 use afterlink_flow::infer::{Observed, Weight};
 use rustc_hash::FxHashMap;
 
+use super::edge_matching::{EdgeMatch, Sources, Transfer};
 use super::evidence::{self, Evidence, Located};
 use super::{Events, Source};
-use crate::Recording;
-use crate::passage::{Passage, Sources, Transfer};
-use crate::text::accumulate;
+use crate::model::counts::accumulate;
 
 /// The events of a program, sorted by function.
-pub struct Seen {
+pub struct RawCounts {
     source: Source,
     /// Samples and ranges.
     located: Vec<Located>,
@@ -21,7 +19,7 @@ pub struct Seen {
     branches: FxHashMap<usize, Vec<Transfer>>,
 }
 
-impl Seen {
+impl RawCounts {
     /// Sorts `events`, which must be in the addresses of `program`.
     pub fn new(mut events: Events, program: &Program) -> Self {
         let source = events.best_source();
@@ -51,7 +49,7 @@ impl Seen {
             return observed;
         }
         for transfer in self.branches.get(&index).into_iter().flatten() {
-            if let Some(Passage::Edges(route)) = Passage::of(function, cfg, transfer, Sources::Blocks) {
+            if let Some(EdgeMatch::Edges(route)) = EdgeMatch::of(function, cfg, transfer, Sources::Blocks) {
                 route.iter().for_each(|&edge| accumulate(&mut edges[edge as usize], transfer.count, 1));
             }
         }
@@ -59,16 +57,5 @@ impl Seen {
             observed.edges[edge as usize] = Weight::Known(edges[edge as usize]);
         }
         observed
-    }
-}
-
-impl Recording {
-    /// Its records by their addresses in `binary`. afterlink's own formats hold only finished counts.
-    pub fn events(&self, binary: &Binary) -> Option<Events> {
-        match self {
-            Self::Shaped(_) => None,
-            Self::Fdata(fdata) => Some(fdata.events(binary).0),
-            Self::Aggregated(aggregated) => Some(aggregated.events(binary).0),
-        }
     }
 }

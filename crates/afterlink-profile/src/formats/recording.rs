@@ -2,16 +2,16 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::ops::AddAssign;
 use std::path::Path;
 
 use afterlink_analysis::Program;
 use afterlink_elf::Binary;
 use rayon::prelude::*;
 
-use crate::fdata::{MAPPED_HEADER, SAMPLES_HEADER};
-use crate::text::{self, Fields};
-use crate::{Aggregated, Bundle, Error, Fdata, Profile, attach, mapped, stale};
+use crate::formats::fdata::{MAPPED_HEADER, SAMPLES_HEADER};
+use crate::formats::text::{self, Fields};
+use crate::samples::Events;
+use crate::{Aggregated, Bundle, Error, Fdata, Fitted, Profile, attach, stale};
 
 /// How much of a text is searched for its first record.
 const HEAD_SIZE: u64 = 64 << 10;
@@ -27,15 +27,6 @@ pub enum Recording {
     Fdata(Fdata),
     /// BOLT's counts by address.
     Aggregated(Aggregated),
-}
-
-/// A profile of one binary that was made from something else.
-#[derive(Clone, Debug)]
-pub struct Fitted {
-    /// The profile.
-    pub profile: Profile,
-    /// The share of the counts, from 0 to 1, that found their place in the binary.
-    pub matched: f64,
 }
 
 impl Recording {
@@ -150,6 +141,15 @@ impl Recording {
         }
     }
 
+    /// Its records by their addresses in `binary`. afterlink's own formats hold only finished counts.
+    pub fn events(&self, binary: &Binary) -> Option<Events> {
+        match self {
+            Self::Shaped(_) => None,
+            Self::Fdata(fdata) => Some(fdata.events(binary).0),
+            Self::Aggregated(aggregated) => Some(aggregated.events(binary).0),
+        }
+    }
+
     /// Takes text that names places in the optimized file `output` back to its input. Also returns the share
     /// of the counts that concern `output`. What already speaks of the input stays as it is.
     pub fn mapped_back(self, output: &Binary) -> Result<(Self, f64), Error> {
@@ -158,32 +158,6 @@ impl Recording {
             Self::Aggregated(aggregated) if !aggregated.is_mapped() => aggregated.events(output),
             _ => return Ok((self, 1.0)),
         };
-        Ok((Self::Aggregated(mapped::map_back(&events, output)?), share))
-    }
-}
-
-/// A part of a total. Whole numbers keep it independent of the order of addition.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Share {
-    part: u128,
-    total: u128,
-}
-
-impl Share {
-    pub fn add(&mut self, count: u64, is_part: bool) {
-        self.total += u128::from(count);
-        self.part += u128::from(if is_part { count } else { 0 });
-    }
-
-    /// A share of nothing is 0.
-    pub fn ratio(self) -> f64 {
-        self.part as f64 / self.total.max(1) as f64
-    }
-}
-
-impl AddAssign for Share {
-    fn add_assign(&mut self, other: Self) {
-        self.part += other.part;
-        self.total += other.total;
+        Ok((Self::Aggregated(Aggregated::mapped_back(&events, output)?), share))
     }
 }

@@ -1,10 +1,10 @@
-//! What a profile holds, and the two ways to obtain one.
+//! What a profile holds, and how profiles add up.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+pub(crate) mod counts;
+pub(crate) mod merge;
+mod uncounted;
 
-use crate::{Error, live, stored};
+pub use uncounted::Uncounted;
 
 /// How often each part of one binary ran. All addresses are link-time addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -90,37 +90,40 @@ pub struct IndirectCount {
 }
 
 impl Profile {
-    /// Reads a stored profile or a live file. Programs may be counting into the latter meanwhile.
-    pub fn read(path: &Path) -> Result<Profile, Error> {
-        let read = || {
-            let file = File::open(path)?;
-            let mut bytes = Vec::new();
-            (&file).take(stored::MAGIC.len() as u64).read_to_end(&mut bytes)?;
-            if bytes == live::MAGIC {
-                return live::read(&live::Source::file(&file)?);
-            }
-            if bytes == stored::MAGIC {
-                stored::check_size(file.metadata()?.len())?;
-                // A pipe has no size to check in advance.
-                (&file).take(stored::MAX_SIZE).read_to_end(&mut bytes)?;
-            }
-            stored::parse(&bytes)
-        };
-        read().map_err(|error| error.in_file(path))
-    }
-
-    /// Parses the contents of a stored profile or a live file. Every block index of the result is in range.
-    pub fn parse(bytes: &[u8]) -> Result<Profile, Error> {
-        if bytes.starts_with(&live::MAGIC) {
-            live::read(&live::Source::Bytes(bytes))
-        } else {
-            stored::parse(bytes)
-        }
-    }
-
     /// Whether nothing ran.
     pub fn is_empty(&self) -> bool {
         self.functions.is_empty()
+    }
+}
+
+impl FunctionProfile {
+    /// How many instructions ran in this function.
+    pub fn executed_instructions(&self) -> u64 {
+        let size = |block: u32| self.blocks.get(block as usize).map_or(0, |block| block.instructions.into());
+        let arrivals = self.edges.iter().filter_map(|edge| Some(edge.count.saturating_mul(size(edge.to?))));
+        arrivals.fold(0, u64::saturating_add)
+    }
+
+    /// How often this function was entered.
+    pub fn entries(&self) -> u64 {
+        self.edges.iter().filter(|edge| edge.from.is_none()).map(|it| it.count).fold(0, u64::saturating_add)
+    }
+
+    /// How often each block ran.
+    pub(crate) fn block_counts(&self) -> Vec<u64> {
+        let mut counts = vec![0u64; self.blocks.len()];
+        for edge in &self.edges {
+            if let Some(count) = edge.to.map(|block| &mut counts[block as usize]) {
+                *count = count.saturating_add(edge.count);
+            }
+        }
+        counts
+    }
+
+    /// The references that the instructions of `block` make.
+    pub(crate) fn references_in(&self, block: &BlockShape) -> &[Reference] {
+        let rest = &self.references[self.references.partition_point(|it| it.site < block.address)..];
+        &rest[..rest.partition_point(|it| it.site < block.end())]
     }
 }
 

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use super::access::{WRITABLE_BY_ALL, is_planted};
 use super::format::{COUNTER_SIZE, COUNTERS_PER_PAGE, Header, IndexEntry, MAX_TABLE_ENTRIES};
 use super::{Access, Geometry, HEADER_SIZE, PAGE_SIZE, SHARDS};
-use crate::codec::Encoder;
+use crate::formats::codec::Encoder;
 use crate::{Error, FunctionProfile};
 
 const TABLE_ENTRIES_PER_SITE: usize = 4;

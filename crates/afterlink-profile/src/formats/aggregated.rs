@@ -16,10 +16,11 @@ use afterlink_analysis::Program;
 use afterlink_elf::Binary;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::events::Events;
-use crate::passage::{self, Sources};
-use crate::recording::Share;
-use crate::text::{self, Fields, Problem, accumulate, expected};
+use crate::formats::text::{self, Fields, Problem, expected};
+use crate::model::counts::Share;
+use crate::model::counts::accumulate;
+use crate::samples::edge_matching::{self, Sources};
+use crate::samples::{Events, map_back};
 use crate::{Error, Fitted};
 
 /// The name of the event of records that were mapped back from an optimized file.
@@ -76,10 +77,11 @@ impl Aggregated {
         })
     }
 
-    /// Holds `events`, whose sources are blocks and whose addresses are those of a file like `binary`.
-    pub(crate) fn of_mapped(events: &Events, binary: &Binary) -> Self {
+    /// What `events` in the optimized file `output` mean for the file that it was made from.
+    pub fn mapped_back(events: &Events, output: &Binary) -> Result<Self, Error> {
+        let events = map_back(events, output)?;
         let place = |address: Option<u64>| match address {
-            Some(address) => Place { build_id: None, address: address.wrapping_sub(base(binary)) },
+            Some(address) => Place { build_id: None, address: address.wrapping_sub(base(output)) },
             None => Place { build_id: Some(ELSEWHERE.into()), address: 0 },
         };
         let branches =
@@ -88,7 +90,7 @@ impl Aggregated {
             events.ranges.iter().map(|(&(a, b), n)| (Record::Range('F', place(Some(a)), place(Some(b))), n));
         let samples = events.samples.iter().map(|(&at, count)| (Record::Sample(place(Some(at))), count));
         let records = branches.chain(ranges).chain(samples).map(|(record, &count)| (record, [count, 0]));
-        Self { is_mapped: true, records: records.collect() }
+        Ok(Self { is_mapped: true, records: records.collect() })
     }
 
     pub(crate) fn is_mapped(&self) -> bool {
@@ -126,7 +128,7 @@ impl Aggregated {
 
     pub(crate) fn fit(&self, program: &Program) -> Fitted {
         let (events, own) = self.events(program.binary);
-        let fitted = passage::fit(
+        let fitted = edge_matching::fit(
             program,
             events,
             if self.is_mapped { Sources::Blocks } else { Sources::Instructions },

@@ -8,7 +8,7 @@ use afterlink_flow::infer::{self, Costs, Observed, Weight};
 use afterlink_flow::{Cfg, Flow};
 use rustc_hash::FxHashMap;
 
-use crate::merge::sum_functions;
+use crate::model::merge::sum_functions;
 use crate::{EdgeCount, FunctionProfile, Profile};
 
 /// The most functions that one record is divided into. Each part repeats all its blocks.

@@ -4,12 +4,14 @@
 //! samples show where time went, and the counts are those that explain them best. Either way the result is
 //! kept only if it is likely to beat the layout that the compiler chose.
 
+pub(crate) mod edge_matching;
 mod evidence;
 mod expected;
 mod fit;
-mod merit;
+mod map_back;
 mod paths;
-mod seen;
+mod raw_counts;
+mod sample_quality;
 
 use std::hash::Hash;
 
@@ -18,8 +20,10 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use self::evidence::{Evidence, Located};
-use self::merit::Merit;
-pub use self::seen::Seen;
+pub use self::map_back::is_output;
+pub(crate) use self::map_back::map_back;
+pub use self::raw_counts::RawCounts;
+use self::sample_quality::SampleQuality;
 use crate::{FunctionProfile, Profile, estimate};
 
 /// Address-level evidence, in the link-time addresses of one file.
@@ -60,8 +64,8 @@ impl Events {
         let located = evidence::locate(self, program);
         let by_function = located.par_chunk_by(|left, right| left.outline == right.outline);
         let inferred = by_function.filter_map(|events| infer(program, events, source));
-        let (mut functions, merits): (Vec<_>, Vec<_>) = inferred.unzip();
-        if !merits.into_iter().sum::<Merit>().pays(source) {
+        let (mut functions, qualities): (Vec<_>, Vec<_>) = inferred.unzip();
+        if !qualities.into_iter().sum::<SampleQuality>().pays(source) {
             functions.clear();
         }
         Profile { binary: program.binary.identity(), is_estimate: true, functions }
@@ -83,7 +87,7 @@ enum Source {
 }
 
 /// The profile of the function that `events` lie in.
-fn infer(program: &Program, events: &[Located], source: Source) -> Option<(FunctionProfile, Merit)> {
+fn infer(program: &Program, events: &[Located], source: Source) -> Option<(FunctionProfile, SampleQuality)> {
     let function = Function::recover(program, &program.outlines[events.first()?.outline]).ok()?;
     let cfg = function.cfg();
     let evidence = Evidence::gather(&function, &cfg, events);
@@ -92,7 +96,7 @@ fn infer(program: &Program, events: &[Located], source: Source) -> Option<(Funct
         Source::Paths => (paths::join(&function, &cfg, &prior, &evidence)?, &evidence.edges),
         Source::Samples => (fit::explain(&function, &cfg, &prior, &evidence.samples)?, &evidence.samples),
     };
-    let merit = Merit::of(&function, &cfg, &flow, observations);
+    let quality = SampleQuality::of(&function, &cfg, &flow, observations);
 
     let mut profile = FunctionProfile::shape_of(&function, &cfg);
     let exits = cfg.blocks().filter(|&block| cfg.successors(block).is_empty());
@@ -101,5 +105,5 @@ fn infer(program: &Program, events: &[Located], source: Source) -> Option<(Funct
     if source == Source::Paths {
         profile.indirect = evidence.indirect;
     }
-    Some((profile, merit))
+    Some((profile, quality))
 }

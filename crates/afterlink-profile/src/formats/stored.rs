@@ -3,8 +3,8 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::codec::{Decoder, Encoder, FUNCTIONS};
 use crate::error::check_limit;
+use crate::formats::codec::{Decoder, Encoder, FUNCTIONS};
 use crate::{Error, Profile};
 
 pub(crate) const MAGIC: [u8; 8] = *b"AFTLPROF";
