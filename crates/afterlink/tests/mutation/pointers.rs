@@ -5,17 +5,17 @@ use afterlink_elf::file::Stored;
 use crate::good::Good;
 use crate::mutant::{Draw, Mutant, Random};
 
-pub const KINDS: [(&str, Draw); 2] =
-    [("data pointer", data_pointer), ("redirected pointer", redirected_pointer)];
+pub const KINDS: &[(&str, Draw)] =
+    &[("data pointer", data_pointer), ("redirected pointer", redirected_pointer)];
 
 /// A word of the output that holds a code pointer, and its value in each file.
-struct Pointer {
+pub struct Pointer {
     site: u64,
     old: u64,
-    new: u64,
+    pub new: u64,
 }
 
-fn pointers(good: &Good) -> Vec<Pointer> {
+pub fn pointers(good: &Good) -> Vec<Pointer> {
     let text = good.input.section(".text").unwrap().range();
     let is_pointer = |word: u64| {
         let mut relocations = good.input.relocations.iter();
@@ -33,29 +33,12 @@ fn pointers(good: &Good) -> Vec<Pointer> {
     words.filter(|it| is_pointer(it.old)).collect()
 }
 
-/// Whether the program can get at the address in some other way than through one pointer, and so compare it.
-fn has_other_source(good: &Good, pointers: &[Pointer], address: u64) -> bool {
-    good.input.fixed_address
-        || pointers.iter().filter(|it| it.old == address).count() > 1
-        || good
-            .old_code
-            .iter()
-            .any(|it| it.is_ip_rel_memory_operand() && it.ip_rel_memory_address() == address)
-        || good.functions.iter().all(|(range, _)| range.start != address)
-}
-
 /// Redirects a pointer that was left alone, to an equivalent piece if there is one.
 fn data_pointer(good: &Good, random: &mut Random) -> Option<Mutant> {
     let pointers = pointers(good);
     let &Pointer { site, old, .. } = random.pick(pointers.iter().filter(|it| it.old == it.new))?;
-    let equivalent = good.origins.keys().find(|&&start| good.position(start) == (old, None));
-    let new = equivalent.or_else(|| random.pick(good.origins.keys()))?;
-    Mutant::at(
-        good,
-        site,
-        &new.to_le_bytes(),
-        good.meaning(*new) != good.meaning(old) || has_other_source(good, &pointers, old),
-    )
+    let new = random.pick(good.copies(old)).or_else(|| random.pick(good.origins.keys().copied()))?;
+    Mutant::at(good, site, &new.to_le_bytes())
 }
 
 /// Gives a redirected pointer its old value, that of another pointer, or a nearby piece.
@@ -67,8 +50,5 @@ fn redirected_pointer(good: &Good, random: &mut Random) -> Option<Mutant> {
         1 => random.pick(&pointers)?.new,
         _ => *random.pick(good.origins.range(new - 64..new + 64))?.0,
     };
-    let is_taken = pointers.iter().any(|it| it.new == wrong);
-    let is_harmful =
-        is_taken || good.meaning(wrong) != good.meaning(old) || has_other_source(good, &pointers, old);
-    Mutant::at(good, site, &wrong.to_le_bytes(), wrong != new && is_harmful)
+    Mutant::at(good, site, &wrong.to_le_bytes())
 }

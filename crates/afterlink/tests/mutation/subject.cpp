@@ -1,9 +1,11 @@
 // A program with everything that the checker must reason about: jump tables with the base in and before a
 // loop, label tables, exceptions of several types, clean-ups, calls through pointers, small callees,
-// twins and near twins, and tails that test what their predecessors have just set.
+// twins and near twins, and backtraces. With an argument it also takes paths that training leaves out.
 #include <cstdio>
+#include <dlfcn.h>
 #include <stdexcept>
 #include <string>
+#include <unwind.h>
 #include <vector>
 
 #if __has_attribute(noipa)
@@ -14,6 +16,37 @@
 
 static volatile long sink;
 
+// These are in subject.s.
+extern "C" long flagged(long n), calls_leaf(long n), based(long bits), labelled(long bits);
+extern "C" long framed_twin(), reframed_twin();
+
+static unsigned long traces;
+
+// Mixes in the names of the frames that have one. The others may be inlined.
+APART static void trace() {
+    _Unwind_Backtrace(
+        [](_Unwind_Context *frame, void *) {
+            Dl_info found;
+            if (dladdr((void *)_Unwind_GetIP(frame), &found) && found.dli_sname)
+                for (const char *letter = found.dli_sname; *letter; letter++) traces = traces * 31 + *letter;
+            return _URC_NO_REASON;
+        },
+        nullptr);
+}
+
+extern "C" APART long finds_marked_frame() {
+    long count = 0;
+    _Unwind_Backtrace(
+        [](_Unwind_Context *frame, void *count) {
+            const int rbx = 3;
+            if (_Unwind_GetGR(frame, rbx) != 0x7bad0007) return _URC_NO_REASON;
+            ++*(long *)count;
+            return _URC_NORMAL_STOP;
+        },
+        &count);
+    return count;
+}
+
 struct Noisy {
     long value;
     APART ~Noisy() { sink = sink + value; }
@@ -23,6 +56,7 @@ APART static long risky(long n) {
     if (n % 11 == 3) throw std::runtime_error("three");
     if (n % 13 == 5) throw n;
     if (n % 17 == 7) throw 'c';
+    if (n % 64 == 2) trace();
     return n * 3;
 }
 
@@ -47,6 +81,7 @@ APART static long choose(unsigned kind, long x) {
     case 4: sink = x; return 4;
     case 5: return sink - x;
     case 7: return x / 7;
+    case 9: trace(); return guarded(x + 2) - x;
     default: return -1;
     }
 }
@@ -148,39 +183,6 @@ APART static long skewed(unsigned kind, long x) {
     }
 }
 
-// A compiler would resolve these tails itself.
-extern "C" long flagged(long n);
-asm(R"(
-    .intel_syntax noprefix
-    .pushsection .text
-    .type flagged, @function
-flagged:
-    .cfi_startproc
-    test dil, 1
-    jz 1f
-    mov ecx, 7
-    mov rdx, rdi
-    jmp 3f
-1:  test dil, 2
-    jz 2f
-    mov ecx, -3
-    lea rdx, [rdi + 9]
-    jmp 3f
-2:  xor ecx, ecx
-    mov edx, 40
-3:  mov rax, rdx
-    mov edx, 1
-    cmp ecx, 5
-    jl 4f
-    imul rax, rax
-4:  add rax, rdx
-    ret
-    .cfi_endproc
-    .size flagged, . - flagged
-    .popsection
-    .att_syntax
-)");
-
 APART static long small_calls(long n) {
     static const Square square;
     static const Line line;
@@ -188,21 +190,36 @@ APART static long small_calls(long n) {
     if (is_odd_one(&n)) total += mostly_early(n + 3);
     total += n % 32 ? measure(square, n) : measure(line, n);
     total += steps[n % 16 ? 0 : 1](n) + (steps[n & 3] == compared);
-    return total + skewed(n % 16 ? 3 : n % 6, n) + flagged(n) + mostly_early(n);
+    return total + skewed(n % 16 ? 3 : n % 6, n) + flagged(n) + calls_leaf(n) + mostly_early(n);
+}
+
+// Training never gets here, so this stays old code that calls new code.
+extern "C" APART long untrained(long n) {
+    long total = twin(n) + 2 * other_factor(n) + 3 * other_cell(n) + 5 * other_callee(n) + 7 * flagged(n);
+    total += choose(n & 1, total) + 2 * masked(total) + 3 * based(total) + 5 * labelled(total);
+    return total + 3 * calls_leaf(n) + 5 * mostly_early(n) + 7 * skewed(n & 3, n) + small_calls(n);
 }
 
 int main(int argc, char **) {
     static const unsigned char code[] = {0, 9, 1, 3, 2, 4, 0, 200, 1, 5, 5};
+    const bool trains = argc == 1;
     std::vector<unsigned char> kinds;
-    long total = 0;
-    for (long n = 0; n < 300; n++) {
-        for (long i = 0; i < 40; i++) total += small_calls(n + i) & 0xffff;
+    unsigned long total = 0;
+    for (long n = 0; n < (trains ? 300 : 100); n++) {
+        for (long i = 0; i < (trains ? 40 : 2); i++) total = total * 3 + small_calls(n + i);
         kinds.push_back(n * n % 23 % 8);
+        const long bits = n * 2654435761;
+        total = total * 3 + interpret(code + argc / 3) + masked(bits) + based(bits) + labelled(bits);
+        if (trains || n < 2) total += framed_twin() * 2 + reframed_twin();
+        if (!trains) total += untrained(n);
         try {
-            total += choose(n % 9, n) + operations[n % 3](n) + interpret(code + (argc - 1)) + masked(n * 2654435761);
+            total += choose(n % (trains ? 9 : 11), n) + operations[n % 3](n);
         } catch (char letter) {
             total += letter;
         }
     }
-    std::printf("%ld %ld\n", total, fold(kinds));
+    const long folded = fold(kinds);
+    Dl_info found;
+    const bool is_found = dladdr(dlsym(RTLD_DEFAULT, "main"), &found) && found.dli_sname;
+    std::printf("%lu %ld %lu %ld %d\n", total, folded, traces, sink, is_found);
 }
