@@ -18,7 +18,9 @@ FUNCTION u64 twin(u64 x) { return x * 0x1234567 + 1000; }
 FUNCTION u64 mock(u64 x) { return x & 1; }
 FUNCTION u64 by_tail_call(u64 x) { return real(x + 1); }
 FUNCTION u64 only_jumps(u64 x) { return real(x); }
-static u64 (*volatile hooks[])(u64) = {real, mock};
+// Nothing but a jump, which its own patch then covers. The section keeps the jump long.
+FUNCTION __attribute__((section(".text.thunk"))) u64 thunk(u64 x) { return real(x); }
+static u64 (*volatile hooks[])(u64) = {real, mock, thunk};
 
 FUNCTION void install(int from, int to) {
     char *entry = (char *)hooks[from], jump[5] = {0xe9};
@@ -38,5 +40,5 @@ FUNCTION void install(int from, int to) {
 
 u64 step(u64 i, int all) {
     if (all && i == 50) install(i - 50, all);
-    return real(i) + twin(i) + by_tail_call(i) + only_jumps(i) + hooks[0](i);
+    return real(i) + twin(i) + by_tail_call(i) + only_jumps(i) + hooks[0](i) + hooks[2](i);
 }
