@@ -28,29 +28,12 @@
 //! The work runs on the current `rayon` thread pool, and gives the same bytes for any number of
 //! threads. Each phase opens a `tracing` span.
 
-mod attributes;
-pub mod bolt;
-pub mod cfg;
-mod checked;
-mod cleanup;
-pub mod compare;
-mod debug;
-mod descendants;
-mod destination;
-mod directory;
+mod commands;
+mod demangle;
 mod error;
-mod input;
-mod matching;
-mod names;
-mod options;
-mod profiles;
-pub mod report;
-mod sampling;
-mod steps;
-mod together;
-mod toolbox;
-mod training;
-mod tuning;
+mod fs;
+mod pipeline;
+mod process;
 
 pub use afterlink_analysis::Pin;
 pub use afterlink_debug::Loss;
@@ -63,17 +46,23 @@ pub use afterlink_rewrite::{
 pub use afterlink_sample::{Method as SampleMethod, RecordOptions as SampleOptions};
 pub use afterlink_verify::{Fault, Report};
 
-pub use attributes::LostAttribute;
-pub use checked::{Outcome, Refusal};
-pub use cleanup::supervise_process;
-pub use debug::DebugOutcome;
-pub use error::Error;
-pub use matching::Match;
-pub use names::demangle;
-pub use options::{InstrumentOptions, OptimizeOptions, Stage, StressOptions, TuneOptions};
-pub use profiles::{reset_profile, save_profile};
-pub use sampling::{RecordOptions, Recorded, Subject, record};
-pub use steps::{instrument, optimize, stress, tune, verify};
-pub use together::{TunedFile, tune_together};
-pub use toolbox::{MatchOptions, MergeOptions, ProfileFormat, diff_profiles, merge_profiles, show_profile};
-pub use tuning::Skip;
+pub use commands::instrument::{InstrumentOptions, instrument};
+pub use commands::optimize::{OptimizeOptions, optimize};
+pub use commands::profile::{
+    MatchOptions, MergeOptions, ProfileFormat, diff_profiles, merge_profiles, reset_profile, save_profile,
+    show_profile,
+};
+pub use commands::record::{RecordOptions, Recorded, Subject, record};
+pub use commands::stress::{StressOptions, stress};
+pub use commands::tune::{TuneOptions, tune};
+pub use commands::tune_many::{TunedFile, tune_together};
+pub use commands::verify::verify;
+pub use commands::{bolt, cfg, compare, report};
+pub use demangle::demangle;
+pub use error::{Error, Skip};
+pub use fs::attributes::LostAttribute;
+pub use pipeline::debug_info::DebugOutcome;
+pub use pipeline::load_profiles::Match;
+pub use pipeline::outcome::{Outcome, Refusal};
+pub use pipeline::stage::Stage;
+pub use process::signals::supervise_process;

@@ -4,20 +4,18 @@ use std::path::Path;
 
 use afterlink::{InstrumentOptions, OptimizeOptions, Outcome, RewriteOptions, bolt};
 
-use super::request::Request;
-use super::words::Words;
+use super::lexer::Lexer;
+use super::options::BoltOptions;
 use super::{Failure, Tool};
-use crate::progress::Progress;
-use crate::reply::Reply;
-use crate::{output, text};
+use crate::output::{self, Rewritten, progress, text};
 
 /// Where BOLT's instrumented programs write unless they are told otherwise.
 const DEFAULT_PROFILE: &str = "/tmp/prof.fdata";
 /// Clang's build takes a file with this section to be optimized already.
 const MARKER_SECTION: &str = ".bolt.org.text";
 
-pub fn run(tool: Tool, words: Words) -> Result<(), Failure> {
-    let request = Request::parse(words)?;
+pub fn run(tool: Tool, lexer: Lexer) -> Result<(), Failure> {
+    let request = BoltOptions::parse(lexer)?;
     if !request.unused.is_empty() {
         tool.say(&format!("these flags have no effect: -{}", request.unused.join(", -")));
     }
@@ -39,16 +37,12 @@ pub fn run(tool: Tool, words: Words) -> Result<(), Failure> {
         convert(tool, &request, &[])?;
     }
     let outcome = rewrite(&request)?;
-    output::reply(
-        &Reply::Rewritten { output: &request.output, outcome: outcome.into(), list: false },
-        false,
-    )?;
+    output::show(&Rewritten::one(&request.output, outcome, false), false)?;
     Ok(())
 }
 
-fn rewrite(request: &Request) -> Result<Outcome, Failure> {
-    let display = Progress::new();
-    let progress = |stage| display.show(stage);
+fn rewrite(request: &BoltOptions) -> Result<Outcome, Failure> {
+    let progress = progress::display();
     let (binary, output, rewrite) = (request.binary.clone(), request.output.clone(), narrowed(request)?);
     Ok(if request.instrument {
         let profile = request.instrumentation_file.clone().unwrap_or_else(|| DEFAULT_PROFILE.into());
@@ -66,7 +60,7 @@ fn rewrite(request: &Request) -> Result<Outcome, Failure> {
 }
 
 /// The options of `request`, with its patterns turned into addresses.
-fn narrowed(request: &Request) -> Result<RewriteOptions, Failure> {
+fn narrowed(request: &BoltOptions) -> Result<RewriteOptions, Failure> {
     let mut options = request.rewrite.clone();
     if request.only.is_empty() && request.skip.is_empty() {
         return Ok(options);
@@ -81,7 +75,7 @@ fn narrowed(request: &Request) -> Result<RewriteOptions, Failure> {
 }
 
 /// Writes the profile to `outputs`, and to the file that `-w` names.
-fn convert(tool: Tool, request: &Request, outputs: &[&Path]) -> Result<(), Failure> {
+fn convert(tool: Tool, request: &BoltOptions, outputs: &[&Path]) -> Result<(), Failure> {
     let [profile] = &request.profiles[..] else {
         return Err(Failure::Usage("name one profile with -p or -data".into()));
     };

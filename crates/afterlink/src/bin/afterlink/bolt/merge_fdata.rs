@@ -6,28 +6,28 @@ use std::path::PathBuf;
 use afterlink::Error;
 use afterlink::bolt::Merged;
 
-use super::words::Words;
+use super::lexer::Lexer;
 use super::{Failure, Tool};
 
-pub fn run(mut words: Words) -> Result<(), Failure> {
+pub fn run(mut lexer: Lexer) -> Result<(), Failure> {
     let (mut output, mut quiet, mut lists) = (None, false, false);
-    while let Some(flag) = words.next_flag() {
+    while let Some(flag) = lexer.next_flag() {
         match flag.name.as_str() {
-            "o" => output = Some(PathBuf::from(words.value(&flag)?)),
+            "o" => output = Some(PathBuf::from(lexer.value(&flag)?)),
             "q" => quiet = flag.is_on(&[])?,
-            "print" => lists = words.choice(&flag, "none exec branches")? != "none",
+            "print" => lists = lexer.choice(&flag, "none exec branches")? != "none",
             _ => return Err(flag.unknown()),
         }
     }
     if lists {
         Tool::MergeFdata.say("-print has no effect; see `afterlink profile show`");
     }
-    if words.operands.is_empty() {
+    if lexer.operands.is_empty() {
         return Err(Failure::Usage(
             "name the profiles; if there are none, the instrumented program never ran".into(),
         ));
     }
-    let merged = Merged::read(&words.operands)?;
+    let merged = Merged::read(&lexer.operands)?;
     match output.filter(|path| path != "-") {
         Some(path) => Ok(merged.store(&path)?),
         None if quiet => Ok(()),

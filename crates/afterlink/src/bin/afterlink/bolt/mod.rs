@@ -1,12 +1,12 @@
 //! BOLT's command lines, which afterlink takes when it is called by the name of one of BOLT's tools.
 
-mod inert;
+mod ignored_flags;
+mod lexer;
 pub mod links;
 mod llvm_bolt;
 mod merge_fdata;
+mod options;
 mod patterns;
-mod request;
-mod words;
 
 use std::env;
 use std::ffi::OsString;
@@ -14,7 +14,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use self::words::Words;
+use self::lexer::Lexer;
 use crate::output;
 
 /// Scripts look for these words and a number. It is the release whose flags are known.
@@ -73,7 +73,7 @@ impl Tool {
             return Ok(());
         }
         afterlink::supervise_process()?;
-        let words = Words::new(words.into_iter())?;
+        let words = Lexer::new(words.into_iter())?;
         if self == Self::MergeFdata { merge_fdata::run(words) } else { llvm_bolt::run(self, words) }
     }
 

@@ -7,7 +7,7 @@ use afterlink::Selector;
 use regex_lite::Regex;
 
 use super::Failure;
-use super::words::{Flag, Words};
+use super::lexer::{Flag, Lexer};
 
 /// Names and regular expressions. Each must match the whole of one of BOLT's names for a function.
 #[derive(Default)]
@@ -19,8 +19,8 @@ pub struct Patterns {
 
 impl Patterns {
     /// Adds the value of `flag`, whose name tells whether that is a file, and whether of plain names.
-    pub fn add(&mut self, flag: &Flag, words: &mut Words) -> Result<(), Failure> {
-        let value = words.value(flag)?;
+    pub fn add(&mut self, flag: &Flag, lexer: &mut Lexer) -> Result<(), Failure> {
+        let value = lexer.value(flag)?;
         let (list, separator) = if flag.name.contains("-file") {
             let text = fs::read_to_string(&value);
             (text.map_err(|cause| afterlink::Error::Read { path: value.into(), cause })?, '\n')

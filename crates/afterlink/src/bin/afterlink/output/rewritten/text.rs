@@ -1,0 +1,113 @@
+//! The report for people.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use afterlink::{Outcome, Summary, TunedFile};
+use indicatif::{DecimalBytes, HumanCount};
+
+use super::by_reason;
+use crate::output::text::{change, count, coverage, lost_attribute, matches, name, path, printable, row};
+
+const REFUSALS_SHOWN: usize = 10;
+
+pub fn several(out: &mut impl Write, files: &[TunedFile], list: bool) -> io::Result<()> {
+    for file in files {
+        match &file.result {
+            Ok(outcome) => rewritten(out, &file.output, outcome, list)?,
+            Err(reason) => writeln!(out, "Skipped {}: {reason}", path(&file.input))?,
+        }
+    }
+    Ok(())
+}
+
+pub fn rewritten(out: &mut impl Write, output: &Path, outcome: &Outcome, list: bool) -> io::Result<()> {
+    if list {
+        functions(out, &outcome.summary)?;
+    }
+    writeln!(out, "Wrote and checked {}", path(output))?;
+    summary(out, outcome)
+}
+
+fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
+    let summary = &outcome.summary;
+    matches(out, &outcome.matches)?;
+    let mut row = |label: &str, value: String| row(out, label, value);
+    row("Functions moved", format!("{} of {}", count(summary.moved.len()), count(summary.functions)))?;
+    if let Some(share) = summary.coverage {
+        row("Coverage", coverage(share, summary.uncounted))?;
+    }
+    if let Some((before, after)) = summary.taken_branches {
+        row(
+            "Taken branches",
+            format!("{} -> {}{}", HumanCount(before), HumanCount(after), change(before, after)),
+        )?;
+    }
+    let (before, after) = (outcome.input_size, outcome.output_size);
+    row(
+        "File size",
+        format!("{} -> {}{}", DecimalBytes(before), DecimalBytes(after), change(before, after)),
+    )?;
+    for (index, (reason, tally)) in by_reason(&summary.left_alone).into_iter().enumerate() {
+        let label = if index == 0 { "Left alone" } else { "" };
+        row(label, format!("{} ({}): {reason}", HumanCount(tally.functions), DecimalBytes(tally.bytes)))?;
+    }
+    if let Some(debug) = &outcome.debug_info {
+        let beside: String = debug.written.iter().map(|file| format!("; wrote {}", path(file))).collect();
+        if debug.functions > 0 || !beside.is_empty() {
+            let copies = if debug.functions == 1 { "copy" } else { "copies" };
+            row("Debug info", format!("extended to {} {copies}{beside}", count(debug.functions)))?;
+        }
+        for (index, loss) in debug.losses.iter().enumerate() {
+            row(if index == 0 { "Dropped" } else { "" }, printable(&loss.to_string()))?;
+        }
+    }
+    for (index, lost) in outcome.lost_attributes.iter().enumerate() {
+        row(if index == 0 { "Not kept" } else { "" }, lost_attribute(lost))?;
+    }
+    let refusals = &outcome.checker_refusals;
+    if !refusals.is_empty() {
+        row("Checker refused", format!("{}; left alone, but please report this bug", count(refusals.len())))?;
+    }
+    for refusal in refusals.iter().take(REFUSALS_SHOWN) {
+        let place = format!("{:#x} {}", refusal.address, name(refusal.name.as_deref()));
+        row("", format!("{}: {}", place.trim_end(), printable(&refusal.fault.to_string())))?;
+    }
+    if refusals.len() > REFUSALS_SHOWN {
+        row("", format!("and {} more, which --json lists", count(refusals.len() - REFUSALS_SHOWN)))?;
+    }
+    if outcome.processes_stopped > 0 {
+        row(
+            "Processes ended",
+            format!("{}, left running by the training command", outcome.processes_stopped),
+        )?;
+    }
+    Ok(())
+}
+
+fn functions(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
+    writeln!(out, "Moved:")?;
+    for function in &summary.moved {
+        let line = format!("  {:#010x}  {}", function.address, name(function.name.as_deref()));
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    if !summary.left_alone.is_empty() {
+        writeln!(
+            out,
+            "Left alone:\n  {:<10}  {:>8}  {:>14}  {:<22}  name",
+            "address", "bytes", "executed", "reason"
+        )?;
+    }
+    for function in &summary.left_alone {
+        let line = format!(
+            "  {:#010x}  {:>8}  {:>14}  {:<22}  {}",
+            function.address,
+            function.size,
+            function.executed,
+            function.reason.code(),
+            name(function.name.as_deref()),
+        );
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,9 @@
+//! Running the user's commands, and cleaning up after them.
+
+pub mod child;
+pub mod command;
+mod descendants;
+mod diagnose;
+pub mod signals;
+pub mod training;
+pub mod workspace;
