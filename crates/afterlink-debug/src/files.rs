@@ -141,7 +141,7 @@ fn detached_file<'a>(
     let first_header = size_of_val(&header) as u64;
     header.e_phoff.set(LE, first_header);
     let start = first_header + (output.segments.len() * size_of::<elf::ProgramHeader64<LE>>()) as u64;
-    let (table, rest) = write::lay_out(&mut sections, output.section_names(), start)?;
+    let (table, rest) = write::lay_out(&mut sections, output.section_names(), start, output.machine)?;
     header.e_shoff.set(LE, table);
     let mut head = pod::bytes_of(&header).to_vec();
     for mut segment in output.segments.iter().cloned() {

@@ -1,12 +1,16 @@
 //! What the file formats say differently for each processor.
 
-use object::elf::RelocationType;
+use object::elf::{RelocationType, SectionType};
 
 /// The facts of one processor's ELF and DWARF supplements. Instructions are not among them.
 #[derive(Debug)]
 pub struct Machine {
     /// The smallest page that a loader maps.
     pub page_size: u64,
+    /// The byte with which linkers fill the gaps in code.
+    pub code_filler: u8,
+    /// The type that the section of unwind records may have in place of `SHT_PROGBITS`.
+    pub unwind_section: SectionType,
     /// The DWARF number of the stack pointer.
     pub stack_pointer: u16,
     /// The DWARF number of the frame pointer.

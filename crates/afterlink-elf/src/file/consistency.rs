@@ -115,7 +115,7 @@ impl<'a> Binary<'a> {
             return Err(Error::damaged("sections overlap"));
         }
         let is_disguised = |section: &&Section| {
-            let kinds = [elf::SHT_PROGBITS, elf::SHT_X86_64_UNWIND, elf::SHT_GNU_SFRAME];
+            let kinds = [elf::SHT_PROGBITS, self.machine.unwind_section, elf::SHT_GNU_SFRAME];
             (section.name.starts_with(b".eh_frame") || section.name == b".sframe")
                 && !kinds.contains(&section.header.sh_type)
         };

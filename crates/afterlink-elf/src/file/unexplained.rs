@@ -7,8 +7,8 @@ use object::{LittleEndian as LE, elf};
 
 use super::Binary;
 
-/// What tools pad with: zeros, the `int3` of linkers, and the letters with which `patchelf` wipes what it moves.
-const FILLERS: [u8; 4] = [0, 0xcc, b'X', b'Z'];
+/// What tools pad with, besides the machine's filler for code: zeros, and the letters with which `patchelf` wipes what it moves.
+const FILLERS: [u8; 3] = [0, b'X', b'Z'];
 
 impl<'a> Binary<'a> {
     /// The file offsets of the headers, and of the contents of each section.
@@ -39,7 +39,7 @@ impl<'a> Binary<'a> {
         for range in known {
             let end = range.start.min(window.end).min(self.bytes.len() as u64);
             let gap = self.bytes.get(start as usize..end as usize).unwrap_or_default();
-            if gap.iter().any(|byte| !FILLERS.contains(byte)) {
+            if gap.iter().any(|byte| !FILLERS.contains(byte) && *byte != self.machine.code_filler) {
                 found = Some(end);
             }
             start = start.max(range.end);

@@ -6,9 +6,8 @@ use object::write::elf::{Encoder, Sym};
 use object::{LittleEndian as LE, elf, pod};
 
 use super::{Binary, SectionHeader};
+use crate::Machine;
 
-/// No section needs its contents aligned to more than this within the file.
-const MAX_ALIGNMENT: u64 = 4096;
 const TABLE_ALIGNMENT: u64 = 8;
 
 /// Bytes in parts, so that large unchanged stretches of an input need not be copied.
@@ -19,9 +18,9 @@ pub fn length(rope: &Rope) -> u64 {
     rope.iter().map(|part| part.len() as u64).sum()
 }
 
-/// The encoder for the files that afterlink handles.
+/// The encoder for the files that afterlink handles. Only MIPS would need it to know the machine.
 pub fn encoder() -> Encoder<LE> {
-    Encoder::new(LE, true, elf::EM_X86_64)
+    Encoder::new(LE, true, elf::EM_NONE)
 }
 
 /// A section of a file that is being written.
@@ -45,7 +44,12 @@ impl<'a> NewSection<'a> {
 
 /// Places the contents of `sections`, and then their table, from file offset `start` on. Returns the offset of
 /// the table and all those bytes, or `None` if the section with index `names` has no contents.
-pub fn lay_out<'a>(sections: &mut [NewSection<'a>], names: usize, start: u64) -> Option<(u64, Rope<'a>)> {
+pub fn lay_out<'a>(
+    sections: &mut [NewSection<'a>],
+    names: usize,
+    start: u64,
+    machine: &Machine,
+) -> Option<(u64, Rope<'a>)> {
     let mut table = sections.get_mut(names)?.contents.take()?.concat();
     for NewSection { name, header, .. } in sections.iter_mut() {
         let present = table.get(header.sh_name as usize..).and_then(|rest| rest.strip_prefix(&**name));
@@ -57,7 +61,7 @@ pub fn lay_out<'a>(sections: &mut [NewSection<'a>], names: usize, start: u64) ->
 
     let (mut rope, mut end) = (Rope::new(), start);
     let mut append = |contents: Rope<'a>, alignment: u64| {
-        let offset = end.next_multiple_of(alignment.clamp(1, MAX_ALIGNMENT));
+        let offset = end.next_multiple_of(alignment.clamp(1, machine.page_size));
         rope.push(vec![0; (offset - end) as usize].into());
         end = offset + length(&contents);
         rope.extend(contents);
@@ -125,11 +129,11 @@ impl<'a> Binary<'a> {
         names: usize,
         start: u64,
     ) -> Option<(u64, Rope<'a>)> {
-        let (mut table, mut rope) = lay_out(sections, names, start)?;
+        let (mut table, mut rope) = lay_out(sections, names, start, self.machine)?;
         let payload = self.payload();
         if !payload.is_empty() {
             let old = (self.bytes.len() - payload.len()) as u64;
-            let padding = old.wrapping_sub(start + length(&rope)) % MAX_ALIGNMENT;
+            let padding = old.wrapping_sub(start + length(&rope)) % self.machine.page_size;
             let after_table = padding % TABLE_ALIGNMENT;
             table += padding - after_table;
             rope.insert(rope.len() - 1, vec![0; (padding - after_table) as usize].into());

@@ -7,6 +7,8 @@ use crate::Machine;
 
 const MACHINE: Machine = Machine {
     page_size: 4096,
+    code_filler: 0xcc,
+    unwind_section: elf::SHT_X86_64_UNWIND,
     stack_pointer: X86_64::RSP.0,
     frame_pointer: X86_64::RBP.0,
     return_address: X86_64::RA.0,

@@ -6,7 +6,7 @@ use afterlink_elf::file::ProgramHeader;
 use object::{LittleEndian as LE, elf, pod};
 
 use super::room::{MAX_DISPLACED_ALIGNMENT, PROGRAM_HEADER_SIZE, Place, Room, address_entries};
-use super::{Image, PADDING_SECTION, PAGE, encoder};
+use super::{Image, PADDING_SECTION, encoder};
 use crate::Error;
 
 impl Image<'_> {
@@ -26,7 +26,7 @@ impl Image<'_> {
             in_file.for_each(|segment| segment.p_offset = segment.p_offset.wrapping_add(shift));
             let sections = self.sections.iter_mut().skip(1);
             sections.for_each(|it| it.header.sh_offset = it.header.sh_offset.wrapping_add(shift));
-            self.loads.iter_mut().for_each(|load| load.p_align = PAGE);
+            self.loads.iter_mut().for_each(|load| load.p_align = self.page);
         }
         let (first, end) = (&mut self.loads[0], table.end + (notes.end - notes.start));
         (first.p_vaddr, first.p_paddr) = (first.p_vaddr - shift, first.p_paddr.wrapping_sub(shift));
@@ -37,7 +37,7 @@ impl Image<'_> {
     /// Makes new segments lie as far from the file header in the file as in memory.
     pub(super) fn pad_to_addresses(&mut self) {
         let base = self.loads[0].p_vaddr;
-        let offset = (self.floor - base).max(self.bytes.len() as u64).next_multiple_of(PAGE);
+        let offset = (self.floor - base).max(self.bytes.len() as u64).next_multiple_of(self.page);
         self.bytes.resize(offset as usize, 0);
         self.floor = base + offset;
     }
@@ -45,7 +45,7 @@ impl Image<'_> {
     /// Puts a table that lies apart at the start of the current segment.
     pub(super) fn add_table(&mut self) {
         let size = self.room.table.end - self.room.table.start;
-        let (_, offset) = self.grow(PAGE, size, true);
+        let (_, offset) = self.grow(self.page, size, true);
         self.room.table = offset..offset + size;
     }
 

@@ -6,7 +6,7 @@
 use afterlink_elf::Binary;
 use object::{LittleEndian as LE, elf};
 
-use super::{Image, PAGE};
+use super::Image;
 use crate::Error;
 
 /// A static position-independent executable seldom serves as an interpreter. It is worth this many zeros in the file.
@@ -37,13 +37,13 @@ impl Image<'_> {
         let offset = if old.p_offset.checked_add(old.p_filesz) == Some(end) {
             old.p_offset
         } else {
-            end + old.p_vaddr.wrapping_sub(end) % old.p_align.max(PAGE)
+            end + old.p_vaddr.wrapping_sub(end) % old.p_align.max(self.page)
         };
         if old.p_memsz.max(offset.saturating_sub(end)) > super::MAX_NEEDED_GAP {
             return Err(Error::TooManyZeros);
         }
         // glibc's loader allocates from the rest of its last page, and takes that to be zeroed too.
-        self.bytes.resize((offset + old.p_memsz).next_multiple_of(PAGE) as usize, 0);
+        self.bytes.resize((offset + old.p_memsz).next_multiple_of(self.page) as usize, 0);
         if offset != old.p_offset && old.p_filesz > 0 {
             let contents = old.p_offset as usize..(old.p_offset + old.p_filesz) as usize;
             self.bytes.copy_within(contents, offset as usize);

@@ -16,11 +16,11 @@ mod symbols;
 use std::ops::Range;
 
 use afterlink_analysis::Program;
-use afterlink_elf::Binary;
 use afterlink_elf::file::write::{self, NewSection, NewSymbol, encoder};
 use afterlink_elf::file::{ProgramHeader, SectionHeader, is_debug_section};
 use afterlink_elf::limits::{MAX_SECTIONS, MAX_SEGMENTS, MAX_SPAN};
 use afterlink_elf::map::RETIRED_PREFIX;
+use afterlink_elf::{Binary, Machine};
 use object::elf;
 
 use self::room::{Place, Room};
@@ -28,7 +28,6 @@ pub(crate) use self::symbols::Body;
 
 use crate::Error;
 
-pub(crate) const PAGE: u64 = 4096;
 /// The most zeros that are put into the file for the sake of profilers.
 const MAX_GAP: u64 = 16 << 20;
 /// The most that are put there if the output would not work without them.
@@ -41,6 +40,8 @@ const MAX_NEW_SECTIONS: usize = 32;
 /// An output file under construction.
 pub(crate) struct Image<'a> {
     binary: &'a Binary<'a>,
+    /// The machine's page size.
+    page: u64,
     bytes: Vec<u8>,
     /// The loaded segments, old and new.
     loads: Vec<ProgramHeader>,
@@ -79,7 +80,7 @@ impl<'a> Image<'a> {
         let room = Room::find(program, count, kept).ok_or(Error::NoRoomForHeaders)?;
 
         let mut sections = binary.sections_to_write();
-        sections.iter_mut().for_each(retire_if_stale);
+        sections.iter_mut().for_each(|section| retire_if_stale(section, binary.machine));
         // Spare capacity costs nothing until it is touched, and growing would copy the whole file.
         let code: usize = binary.code_sections().iter().map(|section| section.data.len()).sum();
         let mut bytes = Vec::new();
@@ -88,9 +89,20 @@ impl<'a> Image<'a> {
             .map_err(|_| Error::TooLarge)?;
         bytes.resize(room.shift() as usize, 0);
         bytes.extend_from_slice(&binary.bytes[..kept as usize]);
-        let (loads, floor) = (binary.loads().to_vec(), first_new_address(binary));
-        let mut image =
-            Self { binary, bytes, loads, others, others_in_front, sections, room, floor, build_id: None };
+        let (page, loads, floor) =
+            (binary.machine.page_size, binary.loads().to_vec(), first_new_address(binary));
+        let mut image = Self {
+            binary,
+            page,
+            bytes,
+            loads,
+            others,
+            others_in_front,
+            sections,
+            room,
+            floor,
+            build_id: None,
+        };
         image.make_room();
         if interpreter::may_be_interpreter(binary) {
             image.store_zeros()?;
@@ -113,8 +125,8 @@ impl<'a> Image<'a> {
         let wished = ends.chain(text.map(|distance| self.floor.wrapping_sub(distance))).max().unwrap_or(0);
         let (wished, size) = (wished.saturating_add(shift), self.bytes.len() as u64);
         if wished < size {
-            let address = text.unwrap_or(0).wrapping_add((size - shift).next_multiple_of(PAGE));
-            if address.wrapping_sub(self.floor) <= MAX_GAP && address.is_multiple_of(PAGE) {
+            let address = text.unwrap_or(0).wrapping_add((size - shift).next_multiple_of(self.page));
+            if address.wrapping_sub(self.floor) <= MAX_GAP && address.is_multiple_of(self.page) {
                 self.floor = address;
             }
         } else if wished <= size + MAX_GAP {
@@ -134,13 +146,13 @@ impl<'a> Image<'a> {
             // GNU `strip` puts the table directly after the last section of the segment before it.
             self.end_on_page();
         }
-        self.bytes.resize(self.bytes.len().next_multiple_of(PAGE as usize), 0);
-        let address = self.next_address(PAGE).max(self.floor);
+        self.bytes.resize(self.bytes.len().next_multiple_of(self.page as usize), 0);
+        let address = self.next_address(self.page).max(self.floor);
         let offset = self.bytes.len() as u64;
         // Without a fixed address, more leaves fewer addresses to choose from at random. Only the table is worth that.
         let keeps_gap = self.binary.fixed_address || is_apart;
         let alignment = self.alignment_that_keeps_gap(offset, address).filter(|_| keeps_gap);
-        self.loads.push(segment(elf::PT_LOAD, flags, offset, address, 0, alignment.unwrap_or(PAGE)));
+        self.loads.push(segment(elf::PT_LOAD, flags, offset, address, 0, alignment.unwrap_or(self.page)));
         if starts_with_table {
             self.add_table();
         }
@@ -148,7 +160,7 @@ impl<'a> Image<'a> {
 
     /// Pads the current segment to the end of its page.
     fn end_on_page(&mut self) {
-        let size = self.next_address(PAGE) - self.next_address(1);
+        let size = self.next_address(self.page) - self.next_address(1);
         let (address, _) = self.grow(1, size, true);
         self.cover(PADDING_SECTION, elf::SHT_PROGBITS, address..address + size);
     }
@@ -172,7 +184,7 @@ impl<'a> Image<'a> {
     /// `strip` closes a gap in the file, such as the one for profilers, unless the next segment's alignment exceeds it.
     fn alignment_that_keeps_gap(&self, offset: u64, address: u64) -> Option<u64> {
         let end = self.loads.iter().map(|load| load.p_offset + load.p_filesz).max()?;
-        let alignment = (offset.checked_sub(end)? + 1).next_power_of_two().max(PAGE);
+        let alignment = (offset.checked_sub(end)? + 1).next_power_of_two().max(self.page);
         (address % alignment == offset % alignment).then_some(alignment)
     }
 
@@ -288,7 +300,8 @@ impl<'a> Image<'a> {
 
 /// One page stays unmapped, so that running off the end of the input's data still faults.
 fn first_new_address(binary: &Binary) -> u64 {
-    binary.image().end.next_multiple_of(PAGE) + PAGE
+    let page = binary.machine.page_size;
+    binary.image().end.next_multiple_of(page) + page
 }
 
 /// How much of the input stays where it is in the file: all that a segment holds, and all that no header explains.
@@ -299,7 +312,7 @@ fn kept_size(binary: &Binary) -> u64 {
 }
 
 /// Keeps tools from reading a section of the input that would mislead them about the output.
-fn retire_if_stale(NewSection { name, header, contents }: &mut NewSection) {
+fn retire_if_stale(NewSection { name, header, contents }: &mut NewSection, machine: &Machine) {
     let is_unwind_table = [&b".eh_frame"[..], b".eh_frame_hdr", b".sframe"].contains(&&**name);
     // Debug information knows nothing of the patches and the copies. A later step may bring it back, extended.
     let is_debug_info = contents.is_some() && is_debug_section(name);
@@ -314,7 +327,7 @@ fn retire_if_stale(NewSection { name, header, contents }: &mut NewSection) {
         *name = [RETIRED_PREFIX, name].concat().into();
         header.sh_flags.0 &= !elf::SHF_COMPRESSED.0;
         // Tools find these tables by type as well.
-        if [elf::SHT_X86_64_UNWIND, elf::SHT_GNU_SFRAME].contains(&header.sh_type) {
+        if [machine.unwind_section, elf::SHT_GNU_SFRAME].contains(&header.sh_type) {
             header.sh_type = elf::SHT_PROGBITS;
         }
     }

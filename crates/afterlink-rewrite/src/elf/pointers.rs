@@ -12,13 +12,15 @@ impl Image<'_> {
         if moves.is_empty() {
             return;
         }
+        let binary = self.binary;
         let tables =
             self.sections.iter().filter(|it| it.contents.is_none() && it.header.sh_type == elf::SHT_RELA);
         for header in tables.map(|section| &section.header) {
             let bytes = &mut self.bytes[header.sh_offset as usize..][..header.sh_size as usize];
             let records: &mut [elf::Rela64<LE>] = pod::slice_from_all_bytes_mut(bytes).unwrap_or_default();
-            for record in
-                records.iter_mut().filter(|record| record.r_type(LE, false) == elf::R_X86_64_RELATIVE)
+            for record in records
+                .iter_mut()
+                .filter(|record| record.r_type(LE, false) == binary.machine.relative_relocation)
             {
                 if let Some(&new) = moves.get(&(record.r_addend.get(LE) as u64)) {
                     record.r_addend.set(LE, new as i64);
@@ -26,7 +28,6 @@ impl Image<'_> {
             }
         }
         // A packed relocation keeps its value in the word itself, and some linkers put it there as well.
-        let binary = self.binary;
         for relocation in &binary.relocations {
             if let Stored::Address(old) = relocation.value
                 && let Some(new) = moves.get(&old).filter(|_| binary.word(relocation.site) == Some(old))

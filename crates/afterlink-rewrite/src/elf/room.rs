@@ -12,7 +12,7 @@ use afterlink_elf::file::{ProgramHeader, Section, Stored};
 use object::{LittleEndian as LE, elf, pod};
 use rustc_hash::FxHashSet;
 
-use super::{MAX_GAP, MAX_NEEDED_GAP, PAGE, first_new_address};
+use super::{MAX_GAP, MAX_NEEDED_GAP, first_new_address};
 
 pub(super) const FILE_HEADER_SIZE: u64 = size_of::<elf::FileHeader64<LE>>() as u64;
 pub(super) const PROGRAM_HEADER_SIZE: u64 = size_of::<elf::ProgramHeader64<LE>>() as u64;
@@ -107,6 +107,8 @@ struct Search<'a> {
     binary: &'a Binary<'a>,
     /// The address of the file header.
     base: u64,
+    /// The machine's page size.
+    page: u64,
     /// The size of the table, without spare slots.
     size: u64,
     /// The loaded sections that have contents, by rising address.
@@ -137,7 +139,8 @@ impl<'a> Search<'a> {
                 named_notes.extend(words.map(|&it| u64::from_le_bytes(it)).filter(|it| notes.contains(it)));
             }
         }
-        Self { program, binary, base: binary.loads()[0].p_vaddr, size, sections, named_notes }
+        let (base, page) = (binary.loads()[0].p_vaddr, binary.machine.page_size);
+        Self { program, binary, base, page, size, sections, named_notes }
     }
 
     /// The addresses of the notes, and the interpreter's name, with which the file starts, if they can move as one.
@@ -147,10 +150,9 @@ impl<'a> Search<'a> {
             .first()
             .zip(leading.last())
             .map_or(0..0, |(first, last)| first.range().start..last.range().end);
-        let fits = range
-            .end
-            .checked_sub(self.base)
-            .is_some_and(|end| end <= PAGE / 2 && self.displaceable(0..end).is_some_and(|all| all == range));
+        let fits = range.end.checked_sub(self.base).is_some_and(|end| {
+            end <= self.page / 2 && self.displaceable(0..end).is_some_and(|all| all == range)
+        });
         if fits && leading.iter().all(|it| it.header.sh_addralign <= NOTE_ALIGNMENT) { range } else { 0..0 }
     }
 
@@ -176,7 +178,7 @@ impl<'a> Search<'a> {
 
     fn prepended(&self, notes: &Range<u64>) -> Option<Room> {
         let (least, roomy) = (FILE_HEADER_SIZE + self.size, self.roomy_end(notes));
-        let shift = least.next_multiple_of(PAGE);
+        let shift = least.next_multiple_of(self.page);
         let (end, notes) =
             if roomy + (notes.end - notes.start) <= shift { (roomy, notes.clone()) } else { (least, 0..0) };
         let room =
@@ -189,9 +191,9 @@ impl<'a> Search<'a> {
         let first = &self.binary.loads()[0];
         let early = self.sections.iter().take(EARLY_SECTIONS);
         let mut starts: Vec<u64> =
-            early.map(|it| (it.header.sh_addr - self.base).next_multiple_of(PAGE)).collect();
+            early.map(|it| (it.header.sh_addr - self.base).next_multiple_of(self.page)).collect();
         starts.dedup();
-        starts.retain(|start| (PAGE..first.p_filesz).contains(start) && first.p_filesz == first.p_memsz);
+        starts.retain(|start| (self.page..first.p_filesz).contains(start) && first.p_filesz == first.p_memsz);
         starts.into_iter().find_map(|start| {
             let table = start..start + self.size + (1 + SPARE_HEADERS) * PROGRAM_HEADER_SIZE;
             let displaced = self.displaceable(table.clone())?;
@@ -200,7 +202,7 @@ impl<'a> Search<'a> {
     }
 
     fn apart(&self, kept: u64, max_gap: u64) -> Option<Room> {
-        let start = (first_new_address(self.binary) - self.base).max(kept).next_multiple_of(PAGE);
+        let start = (first_new_address(self.binary) - self.base).max(kept).next_multiple_of(self.page);
         let table = 0..self.size + SPARE_HEADERS * PROGRAM_HEADER_SIZE;
         let room = Room { place: Place::Apart, table, displaced: 0..0, notes: 0..0 };
         (start - kept <= max_gap).then_some(room)
@@ -211,7 +213,9 @@ impl<'a> Search<'a> {
         let (binary, end) = (self.binary, offsets.end);
         let (first, rest) = binary.loads().split_first()?;
         let (floor, limit) = (self.base + offsets.start, self.base + end);
-        if rest.iter().any(|it| it.p_filesz > 0 && it.p_offset < end || it.p_vaddr / PAGE * PAGE < limit)
+        if rest
+            .iter()
+            .any(|it| it.p_filesz > 0 && it.p_offset < end || it.p_vaddr / self.page * self.page < limit)
             || first.p_memsz > first.p_filesz && first.p_filesz < end
             || !binary.is_described(offsets)
         {

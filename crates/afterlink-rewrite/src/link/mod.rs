@@ -24,7 +24,7 @@ use self::names::Names;
 use crate::Error;
 use crate::assemble::{Assembled, CACHE_LINE, Fragment};
 use crate::draft::{Form, PrivateTable, Target};
-use crate::elf::{Body, Image, PAGE};
+use crate::elf::{Body, Image};
 use crate::runtime::{self, Runtime};
 
 /// Fills the gaps between fragments.
@@ -89,7 +89,11 @@ impl Link<'_> {
         if let Some((runtime, code)) = self.runtime.zip(runtime_code) {
             let constants = image.add(".afterlink.shapes", 8, runtime.constants());
             image.start_segment(elf::PF_R.0 | elf::PF_W.0);
-            let zeroed = image.add_zeroed(map::COUNTER_SECTION, PAGE, runtime.zeroed_size());
+            let zeroed = image.add_zeroed(
+                map::COUNTER_SECTION,
+                self.program.binary.machine.page_size,
+                runtime.zeroed_size(),
+            );
             let linked = runtime.link(&runtime::Addresses { code, constants, zeroed, image: binary.image() });
             image.bytes_at(code, linked.code.len()).copy_from_slice(&linked.code);
             addresses.place_runtime(zeroed, &linked);
