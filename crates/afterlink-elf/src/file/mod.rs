@@ -7,6 +7,7 @@ mod relocations;
 mod symbols;
 mod unexplained;
 pub mod write;
+mod zip;
 
 use std::ops::Range;
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use object::write::elf::{Encoder, Sym};
 use object::{LittleEndian as LE, elf, pod};
 
-use super::{Binary, SectionHeader};
+use super::{Binary, SectionHeader, zip};
 use crate::Machine;
 
 const TABLE_ALIGNMENT: u64 = 8;
@@ -137,7 +137,14 @@ impl<'a> Binary<'a> {
             let after_table = padding % TABLE_ALIGNMENT;
             table += padding - after_table;
             rope.insert(rope.len() - 1, vec![0; (padding - after_table) as usize].into());
-            rope.extend([vec![0; after_table as usize].into(), payload.into()]);
+            rope.push(vec![0; after_table as usize].into());
+            match zip::directory_offset_in_copy(payload, old, start + length(&rope)) {
+                Some((place, offset)) => {
+                    let (before, after) = (&payload[..place], &payload[place + offset.len()..]);
+                    rope.extend([before.into(), offset.to_vec().into(), after.into()]);
+                }
+                None => rope.push(payload.into()),
+            }
         }
         Some((table, rope))
     }

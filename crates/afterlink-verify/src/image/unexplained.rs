@@ -1,5 +1,6 @@
 //! Bytes of the input that no header accounts for, and that the program may read from its own file.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use afterlink_elf::Binary;
@@ -35,10 +36,30 @@ pub fn check(input: &Binary, output: &Binary, overwritten: &Range<u64>) -> Resul
     let follows_table =
         section_table(input).end == payload.start && payload.start.is_multiple_of(SECTION_TABLE_ALIGNMENT);
     let is_found = is_kept(&payload)
-        && output.bytes.ends_with(bytes(input, &payload))
+        && output.bytes.ends_with(&moved(bytes(input, &payload), payload.start, copy))
         && copy % PAGE == payload.start % PAGE
         && (!follows_table || section_table(output).end == copy);
     require(is_found, Problem::Payload.in_file())
+}
+
+/// `payload` as it must read at offset `to`. A ZIP archive whose end record finds its directory by an offset from the
+/// start of the file must still find it directly before that record.
+fn moved(payload: &[u8], from: u64, to: u64) -> Cow<'_, [u8]> {
+    for (comment, record) in payload.array_windows::<22>().rev().take(1 << 16).enumerate() {
+        let number = |at: Range<usize>| record[at].iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
+        if !record.starts_with(b"PK\x05\x06") || number(20..22) != comment as u64 {
+            continue;
+        }
+        let place = payload.len() - comment - record.len();
+        if let Some(directory) = (place as u64).checked_sub(number(12..16))
+            && number(16..20) == from + directory
+            && let Ok(offset) = u32::try_from(to + directory)
+        {
+            return [&payload[..place + 16], &offset.to_le_bytes(), &payload[place + 20..]].concat().into();
+        }
+        break;
+    }
+    payload.into()
 }
 
 fn bytes<'a>(binary: &Binary<'a>, offsets: &Range<u64>) -> &'a [u8] {

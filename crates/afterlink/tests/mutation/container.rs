@@ -72,6 +72,13 @@ fn a_payload_must_be_found_in_each_way() {
 }
 
 #[test]
+fn an_archive_must_lead_to_its_directory() {
+    let pair = Pair::new("gcc -O2 $P/appended_archive.c -o input; sh $P/support/add_archive.sh '' input");
+    let old_end = &pair.input[pair.input.len() - 22..];
+    pair.assert_caught("payload", |it| drop(it.output.splice(it.output.len() - 22.., old_end.to_vec())));
+}
+
+#[test]
 fn unexplained_bytes_must_keep_their_offset() {
     let pair =
         Pair::new("gcc -O2 $P/unexplained_bytes.c -o input; sh $P/support/add_payload.sh inside input");
