@@ -8,8 +8,8 @@ use iced_x86::{Code, Instruction};
 
 use crate::calls::Callers;
 use crate::decode::Shape;
-use crate::old::Patch;
 use crate::original::Position;
+use crate::original_code::Patch;
 use crate::pieces::Pieces;
 use crate::probes::ProbeSections;
 use crate::twins::Twins;

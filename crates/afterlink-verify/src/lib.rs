@@ -7,30 +7,37 @@
 
 mod calls;
 mod context;
-mod decode;
-mod exports;
 mod facts;
 mod fault;
-mod image;
+mod file;
+mod isa;
 mod liveness;
-mod old;
 mod original;
+mod original_code;
 mod pieces;
-mod pointers;
 mod probes;
 mod progress;
 mod tables;
 mod twins;
-mod unwind;
 mod walk;
+mod x86_64;
+
+/// The names by which the lockstep walk knows these.
+mod decode {
+    pub use crate::x86_64::Reader;
+    pub use crate::x86_64::decode::{InstructionExt as Shape, *};
+}
 
 use afterlink_elf::Binary;
 use afterlink_elf::map::Trail;
 
+use crate::calls::{CallSites, Callers};
 use crate::context::Context;
 pub use crate::fault::Fault;
+use crate::original::Original;
+use crate::original_code::Scan;
 use crate::pieces::Pieces;
-use crate::pointers::Pointers;
+use crate::x86_64::X86_64;
 
 /// The most faults that one run returns.
 const MAX_FAULTS: usize = 10_000;
@@ -64,26 +71,34 @@ pub fn trace(input: &Binary, output: &Binary) -> Result<Trail, Vec<Fault>> {
 
 fn check(input: &Binary, output: &Binary, keeps_trail: bool) -> Result<(Report, Trail), Vec<Fault>> {
     let _phase = tracing::info_span!("verify").entered();
-    let (frame, (pieces, scan)) = rayon::join(
-        || {
-            let pointers = Pointers::find(input, output)?;
-            let overwritten = image::check(input, output, &pointers)?;
-            unwind::check(input, output).map(|()| (pointers, overwritten))
-        },
-        || rayon::join(|| Pieces::read(output), || old::Scan::run(input, output)),
+    let calls = CallSites::new(input);
+    let observer = || {
+        let (calls, mut last_call) = (&calls, None);
+        move |instruction: &_| calls.add(instruction, &mut last_call)
+    };
+    let (changes, (pieces, scan)) = rayon::join(
+        || file::check::<X86_64>(input, output),
+        || rayon::join(|| Pieces::read(output), || Scan::run::<X86_64, _>(input, output, observer)),
     );
-    let ((pointers, overwritten), pieces) =
-        frame.and_then(|it| Ok((it, pieces?))).map_err(|fault| vec![fault])?;
+    let (changes, pieces) = changes.and_then(|it| Ok((it, pieces?))).map_err(|fault| vec![fault])?;
 
-    let context = Context::new(input, output, pieces, &scan.edits.patches);
-    let patches: Vec<u64> = scan.edits.patches.iter().map(|patch| patch.0).collect();
-    let mut faults = old::check(&context, scan, &pointers, &overwritten);
-    faults.extend(exports::check(input, output, &context.pieces).err());
-    let mut walked = walk::run(&context, keeps_trail);
+    let context = &Context::new(input, output, pieces, &scan.edits.patches);
+    context.callers.get_or_init(|| Callers::find(context, calls, |address| scan.may_take(address)));
+    let patches: Vec<u64> = scan.edits.patches.iter().map(|patch| patch.bytes.start).collect();
+    let entrance = || {
+        let mut original = Original::new(context);
+        move |new, old| {
+            context.entries.insert(new);
+            context.pieces.code.contains(&new) && original.is_equivalent(new, old)
+        }
+    };
+    let mut faults = original_code::check::<X86_64, _>(output, &context.pieces, scan, &changes, entrance);
+    faults.extend(file::exports::check(input, output, &context.pieces).err());
+    let mut walked = walk::run(context, keeps_trail);
     let stretches = walked.trail.take().map(|trail| trail.finish()).unwrap_or_default();
     faults.append(&mut walked.faults);
     let (instructions, tables) = (walked.instructions, walked.dispatches.len());
-    faults.extend(tables::check(&context, walked));
+    faults.extend(tables::check(context, walked));
 
     if faults.is_empty() {
         let report = Report { pieces: context.pieces.len(), instructions, patches: patches.len(), tables };

@@ -5,12 +5,10 @@ use iced_x86::{Code, FlowControl, Instruction, InstructionInfoFactory, Register,
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::calls::{Callees, Destination, Held, return_address};
+pub use crate::decode::ALL_FLAGS;
 use crate::decode::{Shape, Usage, flags_read, flags_written, is_argument, is_callee_saved};
 use crate::original::Original;
 
-/// The status flags.
-pub const ALL_FLAGS: u32 =
-    RflagsBits::CF | RflagsBits::PF | RflagsBits::AF | RflagsBits::ZF | RflagsBits::SF | RflagsBits::OF;
 /// The flags that `inc` changes.
 pub const ALL_BUT_CARRY: u32 = ALL_FLAGS & !RflagsBits::CF;
 

@@ -2,26 +2,19 @@
 
 use std::ops::Range;
 
-use iced_x86::{Code, Instruction};
-
 use crate::fault::{Fault, Problem};
-use crate::image::first_difference;
+use crate::file::first_difference;
+use crate::isa::Isa;
 
-const JUMP_OPCODE: u8 = 0xe9;
-const JUMP_SIZE: u64 = 5;
-const DISPLACEMENT_SIZE: u64 = 4;
-
-/// A jump written over old code, by its address.
-pub struct Patch(pub u64);
+/// A jump written over old code.
+pub struct Patch {
+    pub bytes: Range<u64>,
+}
 
 impl Patch {
-    pub fn bytes(&self) -> Range<u64> {
-        self.0..self.0 + JUMP_SIZE
-    }
-
     /// The addresses where control must no longer arrive.
     pub fn interior(&self) -> Range<u64> {
-        self.0 + 1..self.0 + JUMP_SIZE
+        self.bytes.start + 1..self.bytes.end
     }
 }
 
@@ -76,52 +69,39 @@ impl<'a> Comparison<'a> {
         self.next_change = found.map_or(u64::MAX, |distance| address + distance as u64);
     }
 
-    /// Accounts for the changes within the input's next instruction.
+    /// Accounts for the changes within the input's next instruction, which has the addresses `extent`.
     #[inline]
-    pub fn visit(&mut self, instruction: &Instruction) {
-        if self.next_change < instruction.next_ip() {
-            self.explain(instruction);
+    pub fn visit<I: Isa>(&mut self, instruction: &I::Instruction, extent: Range<u64>) {
+        while self.next_change < extent.end {
+            self.explain::<I>(instruction, extent.start, extent.end);
         }
     }
 
-    fn explain(&mut self, instruction: &Instruction) {
-        let (site, end) = (instruction.ip(), instruction.next_ip());
-        let has_displacement = matches!(instruction.code(), Code::Call_rel32_64 | Code::Jmp_rel32_64)
-            || instruction.is_jcc_near();
-        let patch = Patch(site);
-        if has_displacement && self.next_change >= end - DISPLACEMENT_SIZE {
+    fn explain<I: Isa>(&mut self, instruction: &I::Instruction, site: u64, end: u64) {
+        let bytes = &self.new[(site - self.start) as usize..];
+        let is_under_patch = self.has_patch_past(site);
+        let changed = (self.next_change - site) as usize;
+        if let Some(old) = I::direct_target(instruction)
+            && let Some(new) = I::retargeted(instruction, &bytes[..(end - site) as usize], changed)
+        {
             // What a patch leaves of a branch is never run.
-            if !self.has_patch_past(site) {
-                let new = self.target_of_branch_ending_at(end);
-                self.redirects.extend(new.map(|new| Redirect {
-                    site,
-                    old: instruction.near_branch64(),
-                    new,
-                }));
+            if !is_under_patch {
+                self.redirects.push(Redirect { site, old, new });
             }
             self.resume(end);
-        } else if self.next_change == site
-            && self.new[(site - self.start) as usize] == JUMP_OPCODE
-            && let Some(new) = self.target_of_branch_ending_at(patch.bytes().end)
-        {
+        } else if !is_under_patch && let Some(new) = I::patch_target(bytes, site) {
             self.redirects.push(Redirect { site, old: site, new });
-            self.resume(patch.bytes().end);
-            self.edits.patches.push(patch);
-            self.visit(instruction);
+            self.edits.patches.push(Patch { bytes: site..site + I::PATCH_SIZE });
+            self.resume(site + I::PATCH_SIZE);
         } else {
             self.edits.faults.push(Problem::ChangedByte.between(self.next_change, site));
             self.resume(end);
         }
     }
 
-    fn target_of_branch_ending_at(&self, end: u64) -> Option<u64> {
-        let displacement = self.new.get(..(end - self.start) as usize)?.last_chunk()?;
-        Some(end.wrapping_add_signed(i32::from_le_bytes(*displacement).into()))
-    }
-
     /// Whether a patch that was found so far reaches past `address`.
     pub fn has_patch_past(&self, address: u64) -> bool {
-        self.edits.patches.last().is_some_and(|last| last.bytes().end > address)
+        self.edits.patches.last().is_some_and(|last| last.bytes.end > address)
     }
 
     pub fn finish(mut self) -> Edits {

@@ -6,17 +6,18 @@ use std::ops::Range;
 use afterlink_elf::Binary;
 use object::{LittleEndian as LE, elf};
 
-use super::{PAGE, table_size};
+use super::headers::table_size;
 use crate::fault::{Fault, Problem, require};
 
-/// Linkers and `patchelf` pad with these.
-const PADDING: [u8; 4] = [0, 0xcc, b'X', b'Z'];
+/// Linkers and `patchelf` pad with these, or with traps.
+const PADDING: [u8; 3] = [0, b'X', b'Z'];
 const SECTION_TABLE_ALIGNMENT: u64 = 8;
 
 /// `overwritten` holds the addresses that the output's headers take.
-pub fn check(input: &Binary, output: &Binary, overwritten: &Range<u64>) -> Result<(), Fault> {
+pub fn check(input: &Binary, output: &Binary, overwritten: &Range<u64>, trap: u8) -> Result<(), Fault> {
     let is_kept = |gap: &Range<u64>| bytes(input, gap) == bytes(output, gap);
-    let is_padding = |gap: &Range<u64>| bytes(input, gap).iter().all(|byte| PADDING.contains(byte));
+    let is_padding =
+        |gap: &Range<u64>| bytes(input, gap).iter().all(|byte| PADDING.contains(byte) || *byte == trap);
     let (between, payload) = gaps(input, true);
     require(between.iter().all(|gap| is_padding(gap) || is_kept(gap)), Problem::Unexplained.in_file())?;
 
@@ -37,7 +38,7 @@ pub fn check(input: &Binary, output: &Binary, overwritten: &Range<u64>) -> Resul
         section_table(input).end == payload.start && payload.start.is_multiple_of(SECTION_TABLE_ALIGNMENT);
     let is_found = is_kept(&payload)
         && output.bytes.ends_with(&moved(bytes(input, &payload), payload.start, copy))
-        && copy % PAGE == payload.start % PAGE
+        && copy % input.machine.page_size == payload.start % input.machine.page_size
         && (!follows_table || section_table(output).end == copy);
     require(is_found, Problem::Payload.in_file())
 }

@@ -1,113 +1,145 @@
 //! Every way in which the input may refer to an address.
 
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
 use afterlink_elf::file::{Section, Stored};
 use afterlink_elf::unwind::ExceptionTable;
 use afterlink_elf::{AddressSet, Binary};
-use iced_x86::{Code, Instruction, Mnemonic, Register};
 use object::{LittleEndian as LE, elf};
 use rayon::prelude::*;
 
-use crate::context::Context;
-use crate::decode::Shape;
+use crate::isa::{Isa, Reference};
 
-/// The registers in which a function is mostly given a buffer.
-pub const POINTER_ARGUMENTS: [Register; 3] = [Register::RDI, Register::RSI, Register::RDX];
+/// `PROT_READ | PROT_EXEC`, without and with `PROT_WRITE`.
+const EXECUTABLE: [u64; 2] = [5, 7];
+
+/// An instruction that makes an address of code an argument.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PassedCode {
+    /// The address of the instruction after it.
+    pub next: u64,
+    /// An index into [`Isa::ARGUMENTS`].
+    pub argument: usize,
+    pub address: u64,
+}
 
 /// Sets of input addresses.
-pub struct References {
+pub struct References<'a> {
+    pub input: &'a Binary<'a>,
+    /// Where the FDEs start.
+    pub fde_starts: AddressSet,
     /// Where control may arrive: branch targets, taken addresses, symbols and landing pads. It is complete only
     /// within patches.
     pub reached: AddressSet,
     /// Values that look like addresses, and may be anything.
     pub guessed: AddressSet,
-    /// The bytes of code that RIP-relative operands read or write.
+    /// The bytes of code that PC-relative operands read or write.
     pub read: AddressSet,
-    /// The targets of all RIP-relative operands, and the absolute addresses of notes.
+    /// The targets of all PC-relative operands, and the absolute addresses of notes.
     pub named: AddressSet,
     /// Static probes.
     pub probes: AddressSet,
-    /// The targets of `lea`, where a table of offsets may start.
+    /// The addresses that code takes, where a table of offsets may start.
     pub taken: AddressSet,
     /// The targets of direct calls.
     pub called: AddressSet,
-    /// The instructions that make an address of code one of [`POINTER_ARGUMENTS`].
-    pub passes_code: AddressSet,
     /// The instructions that make `PROT_READ | PROT_EXEC`, with or without `PROT_WRITE`, a third argument.
     pub asks_execution: AddressSet,
+    passed_code: Mutex<Vec<PassedCode>>,
+    sections: Vec<Range<u64>>,
     /// From the first byte of code to the last.
-    code: std::ops::Range<u64>,
+    code: Range<u64>,
     /// The notes that the program headers may have displaced.
-    notes: std::ops::Range<u64>,
-    fixed_address: bool,
+    notes: Range<u64>,
 }
 
-impl References {
-    pub fn new(input: &Binary) -> Self {
+impl<'a> References<'a> {
+    pub fn new(input: &'a Binary<'a>) -> Self {
         let sections = input.code_sections();
         let code =
             sections.first().zip(sections.last()).map_or(0..0, |(a, z)| a.range().start..z.range().end);
+        let fde_starts = AddressSet::new(input.contents());
+        for fde in &input.unwind.fdes {
+            fde_starts.insert(fde.range.start);
+        }
         Self {
+            input,
+            fde_starts,
             reached: AddressSet::new(code.clone()),
             guessed: AddressSet::new(code.clone()),
             read: AddressSet::new(code.clone()),
             probes: AddressSet::new(code.clone()),
             called: AddressSet::new(code.clone()),
-            passes_code: AddressSet::new(code.clone()),
+            passed_code: Mutex::default(),
+            sections: sections.iter().map(|section| section.range()).collect(),
             asks_execution: AddressSet::new(code.clone()),
             named: AddressSet::new(input.contents()),
             taken: AddressSet::new(input.contents()),
             code,
             notes: input.first_notes(),
-            fixed_address: input.fixed_address,
         }
     }
 
-    /// Adds what one instruction refers to.
+    /// Whether `address` lies in a code section.
+    pub fn is_code(&self, address: u64) -> bool {
+        let index = self.sections.partition_point(|range| range.end <= address);
+        self.sections.get(index).is_some_and(|range| range.contains(&address))
+    }
+
+    /// By rising address.
+    pub fn passed_code(&self) -> Vec<PassedCode> {
+        let mut list = self.passed_code.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        list.sort_unstable();
+        list
+    }
+
+    /// Adds a reference that `instruction` makes.
     #[inline]
-    pub fn add_instruction(&self, instruction: &Instruction) {
-        if let Some(target) = instruction.direct_target() {
-            self.reached.insert(target);
-            if instruction.is_near_call() {
-                self.called.insert(target);
-            }
-        } else if instruction.code() == Code::Mov_r32_imm32 {
-            if instruction.op0_register() == Register::EDX && matches!(instruction.immediate32(), 5 | 7) {
-                self.asks_execution.insert(instruction.ip());
-            }
-        } else if instruction.is_ip_rel_memory_operand() {
-            let target = instruction.ip_rel_memory_address();
-            self.named.insert(target);
-            if instruction.mnemonic() == Mnemonic::Lea {
-                self.reached.insert(target);
-                self.taken.insert(target);
-                if POINTER_ARGUMENTS.contains(&instruction.op0_register()) && self.code.contains(&target) {
-                    self.passes_code.insert(instruction.ip());
-                }
-            } else if self.code.contains(&target) && !instruction.is_idle() {
-                let size = instruction.memory_size().size().max(1) as u64;
-                (target..target + size).for_each(|address| self.read.insert(address));
-            }
-        }
-        if self.fixed_address {
-            let immediate = match instruction.code() {
-                Code::Mov_r32_imm32 | Code::Mov_rm32_imm32 | Code::Mov_rm64_imm32 | Code::Mov_r64_imm64 => {
-                    Some(instruction.immediate(1))
-                }
-                Code::Pushq_imm32 => Some(instruction.immediate(0)),
-                _ => None,
-            };
-            immediate.into_iter().for_each(|address| self.guessed.insert(address));
-            let displacement =
-                (instruction.memory_displ_size() >= 4).then(|| instruction.memory_displacement64());
-            for address in immediate.into_iter().chain(displacement).filter(|it| self.notes.contains(it)) {
+    pub fn add<I: Isa>(&self, instruction: &I::Instruction, reference: Reference<I::Register>) {
+        match reference {
+            Reference::Taken { address, into } => {
                 self.named.insert(address);
+                self.reached.insert(address);
+                self.taken.insert(address);
+                if self.code.contains(&address)
+                    && let Some(argument) = I::ARGUMENTS.iter().position(|&it| it == into)
+                {
+                    let passed = PassedCode { next: I::extent(instruction).end, argument, address };
+                    self.passed_code.lock().unwrap_or_else(PoisonError::into_inner).push(passed);
+                }
             }
+            Reference::Accessed { address, size } => {
+                self.named.insert(address);
+                if self.code.contains(&address) {
+                    for byte in address..address + size {
+                        self.read.insert(byte);
+                    }
+                }
+            }
+            Reference::Constant { value, into } => {
+                if EXECUTABLE.contains(&value) && into == Some(I::ARGUMENTS[2]) {
+                    self.asks_execution.insert(I::extent(instruction).start);
+                }
+                if self.input.fixed_address {
+                    self.guessed.insert(value);
+                }
+                self.add_absolute(value);
+            }
+            Reference::Offset(value) => self.add_absolute(value),
+        }
+    }
+
+    #[inline]
+    fn add_absolute(&self, value: u64) {
+        if self.input.fixed_address && self.notes.contains(&value) {
+            self.named.insert(value);
         }
     }
 
     /// Adds what the headers and the data refer to. All instructions must have been added.
-    pub fn add_data(&self, context: &Context) {
-        let input = context.input;
+    pub fn add_data(&self) {
+        let input = self.input;
         self.reached.insert(input.header.e_entry.get(LE));
         input.symbols.iter().for_each(|symbol| self.reached.insert(symbol.address));
         input.probes().for_each(|(address, _)| self.probes.insert(address));
@@ -124,7 +156,7 @@ impl References {
         for section in
             input.sections.iter().filter(|it| it.is_loaded() && !it.is_code() && !it.data.is_empty())
         {
-            self.add_offset_tables(context, section);
+            self.add_offset_tables(section);
             if input.fixed_address && may_hold_pointers(section) {
                 let skipped = (section.header.sh_addr.wrapping_neg() % 8) as usize;
                 let words = section.data.get(skipped..).unwrap_or_default().as_chunks().0;
@@ -133,14 +165,14 @@ impl References {
         }
     }
 
-    fn add_offset_tables(&self, context: &Context, section: &Section) {
+    fn add_offset_tables(&self, section: &Section) {
         let range = section.range();
         for base in self.taken.within(range.clone()).filter(|base| base.is_multiple_of(4)) {
             let end = self.named.first_in(base + 1..range.end).unwrap_or(range.end);
             let bytes = &section.data[(base - range.start) as usize..(end - range.start) as usize];
             (bytes.as_chunks().0.iter())
                 .map(|&entry| base.wrapping_add_signed(i32::from_le_bytes(entry).into()))
-                .take_while(|&target| context.is_old_code(target))
+                .take_while(|&target| self.is_code(target))
                 .for_each(|target| self.guessed.insert(target));
         }
     }

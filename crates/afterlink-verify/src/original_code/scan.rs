@@ -2,23 +2,20 @@
 
 use afterlink_elf::Binary;
 use afterlink_elf::file::Section;
-use iced_x86::{Code, Decoder, DecoderOptions, Instruction};
 use rayon::prelude::*;
 
 use super::edits::{Comparison, Edits};
 use super::references::References;
-use crate::calls::CallSites;
-use crate::decode::Shape;
 use crate::fault::Problem;
+use crate::isa::Isa;
 
 /// About how many bytes of code one task decodes.
 const TASK_BYTES: u64 = 1 << 18;
 
 /// What the decode found.
-pub struct Scan {
+pub struct Scan<'a> {
     pub edits: Edits,
-    pub(super) references: References,
-    pub(super) calls: CallSites,
+    pub(super) references: References<'a>,
 }
 
 /// An address where decoding starts afresh.
@@ -29,16 +26,29 @@ struct Restart {
     starts_function: bool,
 }
 
-impl Scan {
-    pub fn run(input: &Binary, output: &Binary) -> Self {
+impl<'a> Scan<'a> {
+    /// Each task shows its instructions, in order, to an `observer` of its own. That saves others a decode.
+    pub fn run<I: Isa, O: FnMut(&I::Instruction)>(
+        input: &'a Binary<'a>,
+        output: &Binary,
+        observer: impl Fn() -> O + Sync,
+    ) -> Self {
         let _phase = tracing::info_span!("verify scan").entered();
         let references = References::new(input);
-        let calls = CallSites::new(input);
         let restarts = restarts(input);
         let sections = input.code_sections();
         let tasks: Vec<_> = sections.iter().flat_map(|section| divide(section, &restarts)).collect();
-        let edits = tasks.par_iter().map(|stops| decode(input, output, stops, &references, &calls));
-        Self { edits: edits.reduce(Edits::default, Edits::join), references, calls }
+        let edits = tasks.par_iter().map(|stops| decode::<I>(output, stops, &references, observer()));
+        let edits = edits.reduce(Edits::default, Edits::join);
+        references.add_data();
+        Self { edits, references }
+    }
+
+    /// Whether the input's instructions or plain data may hold `address`.
+    pub fn may_take(&self, address: u64) -> bool {
+        let references = &self.references;
+        references.taken.contains(address)
+            || references.input.fixed_address && references.guessed.contains(address)
     }
 }
 
@@ -69,41 +79,43 @@ fn divide(section: &Section, restarts: &[Restart]) -> Vec<Vec<u64>> {
     tasks
 }
 
-fn decode(
-    input: &Binary,
+fn decode<I: Isa>(
     output: &Binary,
     stops: &[u64],
     references: &References,
-    calls: &CallSites,
+    mut observe: impl FnMut(&I::Instruction),
 ) -> Edits {
     let (start, end) = (stops[0], stops[stops.len() - 1]);
-    let Some((old, new)) = input.bytes_in(start..end).zip(output.bytes_in(start..end)) else {
+    let Some((old, new)) = references.input.bytes_in(start..end).zip(output.bytes_in(start..end)) else {
         return Edits { faults: vec![Problem::ChangedByte.at(start)], ..Edits::default() };
     };
     let mut comparison = Comparison::new(start, old, new);
-    let mut instruction = Instruction::default();
     // Most branches stay within their function, and their targets matter only if that has a patch.
     let mut inner_targets = Vec::new();
-    let mut last_call = None;
     for &[from, to] in stops.array_windows() {
         let bytes = &old[(from - start) as usize..(to - start) as usize];
-        let mut decoder = Decoder::with_ip(64, bytes, from, DecoderOptions::NONE);
-        while decoder.can_decode() {
-            let address = decoder.ip();
-            decoder.decode_out(&mut instruction);
-            if instruction.code() == Code::INVALID {
-                instruction.set_len(1);
-                instruction.set_next_ip(address + 1);
-                decoder = Decoder::with_ip(64, &bytes[(address + 1 - from) as usize..], address + 1, 0);
-            } else if let Some(target) = instruction.direct_target().filter(|it| (from..to).contains(it))
-                && !instruction.is_near_call()
-            {
-                inner_targets.push(target);
+        let (mut decoder, mut partial) = (I::decoder(bytes, from), I::PartialAddresses::default());
+        let mut address = from;
+        while address < to {
+            let instruction = I::decode(&mut decoder, address);
+            let mut next = I::extent(&instruction).end;
+            if I::is_invalid(&instruction) {
+                next = to.min(address + I::ALIGNMENT);
             } else {
-                references.add_instruction(&instruction);
+                I::references(&mut partial, &instruction, |it| references.add::<I>(&instruction, it));
+                match I::direct_target(&instruction) {
+                    Some(target) if I::is_call(&instruction) => {
+                        references.reached.insert(target);
+                        references.called.insert(target);
+                    }
+                    Some(target) if (from..to).contains(&target) => inner_targets.push(target),
+                    Some(target) => references.reached.insert(target),
+                    None => {}
+                }
             }
-            calls.add(&instruction, &mut last_call);
-            comparison.visit(&instruction);
+            observe(&instruction);
+            comparison.visit::<I>(&instruction, address..next);
+            address = next;
         }
         if comparison.has_patch_past(from) {
             inner_targets.iter().for_each(|&target| references.reached.insert(target));

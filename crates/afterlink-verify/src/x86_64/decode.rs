@@ -1,69 +1,17 @@
-//! Decoding at any address, and questions about one instruction.
+//! Questions about one instruction.
 
 use std::ops::Range;
 
-use afterlink_elf::Binary;
 use iced_x86::{
-    Code, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
-    OpKind, Register,
+    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, RflagsBits,
 };
-use object::elf;
 
-use crate::liveness::ALL_FLAGS;
-
-/// Decodes the executable segments of one file.
-pub struct Reader<'a> {
-    segments: Vec<(u64, &'a [u8])>,
-    /// The addresses that `decoder` holds.
-    window: Range<u64>,
-    decoder: Decoder<'a>,
-}
-
-impl<'a> Reader<'a> {
-    pub fn new(binary: &Binary<'a>) -> Self {
-        let executable = binary.loads().iter().filter(|load| load.p_flags.0 & elf::PF_X.0 != 0);
-        let segments = executable.map(|load| (load.p_vaddr, binary.bytes_from(load.p_vaddr))).collect();
-        Self { segments, window: 0..0, decoder: Decoder::new(64, &[], DecoderOptions::NONE) }
-    }
-
-    /// The instruction at `address`; an invalid one where there is no code.
-    #[inline]
-    pub fn at(&mut self, address: u64) -> Instruction {
-        if !self.window.contains(&address) {
-            self.enter_segment(address);
-        }
-        let mut instruction = Instruction::default();
-        if self.window.contains(&address)
-            && self.decoder.set_position((address - self.window.start) as usize).is_ok()
-        {
-            self.decoder.set_ip(address);
-            self.decoder.decode_out(&mut instruction);
-        } else {
-            instruction.set_ip(address);
-        }
-        instruction
-    }
-
-    fn enter_segment(&mut self, address: u64) {
-        if let Some((start, bytes)) = self.segment(address) {
-            self.window = start..start + bytes.len() as u64;
-            self.decoder = Decoder::new(64, bytes, DecoderOptions::NONE);
-        }
-    }
-
-    fn segment(&self, address: u64) -> Option<(u64, &'a [u8])> {
-        self.segments.iter().copied().find(|(start, bytes)| address.wrapping_sub(*start) < bytes.len() as u64)
-    }
-
-    /// The `length` bytes of code at `address`.
-    pub fn bytes(&self, address: u64, length: usize) -> Option<&'a [u8]> {
-        let (start, bytes) = self.segment(address)?;
-        bytes[(address - start) as usize..].get(..length)
-    }
-}
+/// The status flags.
+pub const ALL_FLAGS: u32 =
+    RflagsBits::CF | RflagsBits::PF | RflagsBits::AF | RflagsBits::ZF | RflagsBits::SF | RflagsBits::OF;
 
 /// What the checker asks of an instruction.
-pub trait Shape {
+pub trait InstructionExt {
     /// Whether it has no effect: a `nop` or `endbr64`.
     fn is_idle(&self) -> bool;
     /// Whether it is a `nop` or `int3`.
@@ -94,7 +42,7 @@ pub trait Shape {
     fn extent(&self) -> Range<u64>;
 }
 
-impl Shape for Instruction {
+impl InstructionExt for Instruction {
     #[inline]
     fn is_idle(&self) -> bool {
         matches!(self.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64)

@@ -1,6 +1,6 @@
 //! The unwind table as a whole: the old records, the extent of the new ones, and the search table.
 //!
-//! What the new records say is checked instruction by instruction, in [`crate::walk`].
+//! What the new records say is checked with the pieces that they cover.
 
 use afterlink_elf::Binary;
 use afterlink_elf::unwind::{Encoding, ExceptionTable, Fde, PointerField};

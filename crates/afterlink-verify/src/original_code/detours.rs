@@ -1,29 +1,33 @@
 //! A program that can write to its code may put a detour over any function whose address it takes. Every call of
 //! such a function must pass its old entry.
 
-use afterlink_elf::AddressSet;
 use afterlink_elf::file::Stored;
-use iced_x86::{InstructionInfoFactory, Register};
+use afterlink_elf::{AddressSet, Binary};
 
-use super::References;
 use super::edits::Redirect;
 use super::fixed::straight_line;
-use crate::context::Context;
-use crate::decode::{Reader, Shape, Usage};
+use super::references::References;
 use crate::fault::{Fault, Problem};
+use crate::isa::{Isa, Reader};
+use crate::pieces::Pieces;
 
-pub fn check(context: &Context, references: &References, redirects: &[Vec<Redirect>]) -> Vec<Fault> {
-    if !makes_memory_executable(context, references) {
+pub fn check<I: Isa>(
+    output: &Binary,
+    pieces: &Pieces,
+    references: &References,
+    redirects: &[Vec<Redirect>],
+) -> Vec<Fault> {
+    if !makes_memory_executable::<I>(references) {
         return Vec::new();
     }
-    let input = context.input;
+    let input = references.input;
     let hookable = AddressSet::new(input.contents());
     let pointers = input.relocations.iter().filter_map(|relocation| match relocation.value {
         Stored::Address(target) => Some(target),
         _ => None,
     });
     for address in references.taken.within(input.contents()).chain(pointers) {
-        if context.fde_starts.contains(address)
+        if references.fde_starts.contains(address)
             && input
                 .unwind
                 .fde_at(address)
@@ -34,42 +38,45 @@ pub fn check(context: &Context, references: &References, redirects: &[Vec<Redire
     }
 
     // A patch over a function that is only a jump looks like a retargeted one, but leads to that function's copy.
-    let enters_copy = |it: &Redirect| context.position_of(it.new) == Some(it.old.into());
+    let enters_copy = |it: &Redirect| {
+        let piece = pieces.starting_at(it.new).map(|index| pieces.get(index));
+        piece.is_some_and(|piece| piece.origin == it.old && piece.inlined_at.is_none())
+    };
     let retargeted = redirects
         .iter()
         .flatten()
         .filter(|it| it.site != it.old && hookable.contains(it.old) && enters_copy(it));
     let mut faults: Vec<_> = retargeted.map(|it| Problem::BypassedEntry.between(it.site, it.old)).collect();
-    let (pieces, mut code) = (&context.pieces, Reader::new(context.output));
+    let mut code = Reader::<I>::new(output);
     for index in 0..pieces.len() {
         let piece = pieces.get(index);
         let mut instruction = code.at(piece.start);
-        let is_late_call = instruction.is_near_call() && instruction.direct_target() == Some(piece.origin);
+        let is_late_call = I::is_call(&instruction) && I::direct_target(&instruction) == Some(piece.origin);
         if piece.inlined_at.is_some() && hookable.contains(piece.origin) && !is_late_call {
             faults.push(Problem::BypassedEntry.between(piece.start, piece.origin));
         }
-        while instruction.ip() < pieces.end(index) && !instruction.is_invalid() {
-            let callee = instruction.direct_target().filter(|_| instruction.is_near_call());
+        while I::extent(&instruction).start < pieces.end(index) && !I::is_invalid(&instruction) {
+            let callee = I::direct_target(&instruction).filter(|_| I::is_call(&instruction));
             if let Some(callee) = callee.and_then(|it| pieces.starting_at(it)).map(|it| pieces.get(it).origin)
                 && hookable.contains(callee)
             {
-                faults.push(Problem::BypassedEntry.between(instruction.ip(), callee));
+                faults.push(Problem::BypassedEntry.between(I::extent(&instruction).start, callee));
             }
-            instruction = code.at(instruction.next_ip());
+            instruction = code.at(I::extent(&instruction).end);
         }
     }
     faults
 }
 
 /// Whether the input calls `mprotect` with a constant that includes `PROT_EXEC`.
-fn makes_memory_executable(context: &Context, references: &References) -> bool {
-    let (mut code, mut factory) = (Reader::new(context.input), InstructionInfoFactory::new());
-    references.asks_execution.within(context.input.contents()).any(|site| {
+fn makes_memory_executable<I: Isa>(references: &References) -> bool {
+    let input = references.input;
+    let mut code = Reader::<I>::new(input);
+    references.asks_execution.within(input.contents()).any(|site| {
         let line = straight_line(&mut code, site);
-        let call = &line[line.len() - 1];
-        let stub = call.direct_target().map(|stub| straight_line(&mut code, stub));
-        let slot = call.slot().or_else(|| stub?.iter().find(|it| !it.is_idle())?.slot());
-        slot.is_some_and(|slot| context.input.imported_name(slot) == Some(b"mprotect"))
-            && line[1..].iter().all(|it| !Usage::of(&mut factory, it, Register::RDX).may_write)
+        let stub = I::direct_target(&line[line.len() - 1]).map(|stub| straight_line(&mut code, stub));
+        let slot = I::branch_slot(&line).or_else(|| I::stub_slot(&stub?));
+        slot.is_some_and(|slot| input.imported_name(slot) == Some(b"mprotect"))
+            && !line[1..].iter().any(|it| I::may_write(it, I::ARGUMENTS[2]))
     })
 }

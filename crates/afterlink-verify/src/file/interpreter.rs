@@ -6,23 +6,23 @@
 use afterlink_elf::Binary;
 use object::{LittleEndian as LE, elf};
 
-use super::{PAGE, WRITE};
+use super::loads::WRITE;
 use crate::fault::{Fault, Problem, require};
 
 pub fn check(input: &Binary, output: &Binary) -> Result<(), Fault> {
     let (Some(old), Some(last)) = (input.loads().last(), output.loads().last()) else { return Ok(()) };
     let (zeros, end) = (old.p_vaddr + old.p_filesz, old.p_vaddr + old.p_memsz);
-    let is_loader = is_loader(input);
+    let (is_loader, page) = (is_loader(input), input.machine.page_size);
     if zeros < end && (is_loader || output.file_offset(zeros).is_some()) {
         // The loader of glibc takes its first memory from the rest of the page.
         let stored = output.bytes_in(zeros..end).and(output.file_offset(zeros)).and_then(|offset| {
-            output.bytes.get(offset..)?.get(..(end.next_multiple_of(PAGE) - zeros) as usize)
+            output.bytes.get(offset..)?.get(..(end.next_multiple_of(page) - zeros) as usize)
         });
         let is_zeroed = stored.is_some_and(|bytes| bytes.iter().all(|&byte| byte == 0));
         require(is_zeroed, Problem::ZeroFill.at(zeros))?;
     }
     let contents_end = last.p_vaddr + last.p_filesz;
-    let can_clear = last.p_flags.0 & WRITE != 0 || contents_end.is_multiple_of(PAGE);
+    let can_clear = last.p_flags.0 & WRITE != 0 || contents_end.is_multiple_of(page);
     require(!is_loader || can_clear, Problem::ZeroFill.at(contents_end))
 }
 

@@ -1,0 +1,8 @@
+//! What the checker knows of x86-64.
+
+pub mod decode;
+mod isa;
+
+pub use self::isa::X86_64;
+
+pub type Reader<'a> = crate::isa::Reader<'a, X86_64>;
