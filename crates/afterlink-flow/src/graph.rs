@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use crate::groups::Groups;
-use crate::search::{Step, depth_first};
 
 /// A control-flow graph whose blocks are numbered from 0.
 ///
@@ -187,43 +186,6 @@ impl Cfg {
     pub fn is_critical_allowing_parallel(&self, edge: u32) -> bool {
         let siblings = self.in_edges(self.target(edge));
         self.is_critical(edge) && self.source(siblings[0]) != self.source(siblings[siblings.len() - 1])
-    }
-
-    /// The edges that lead to a block on the current path of a depth-first search, in the order met.
-    ///
-    /// The search takes entries and successors in list order. Unreachable blocks contribute nothing.
-    pub fn back_edges(&self) -> Vec<u32> {
-        let mut on_path = vec![false; self.block_count()];
-        let mut edges = Vec::new();
-        depth_first(
-            self,
-            self.entries.iter().copied(),
-            |_| true,
-            |step| match step {
-                Step::Enter { block, .. } => on_path[block as usize] = true,
-                Step::Leave { block, .. } => on_path[block as usize] = false,
-                Step::Revisit { edge } if on_path[self.target(edge) as usize] => edges.push(edge),
-                Step::Revisit { .. } => {}
-            },
-        );
-        edges
-    }
-
-    /// The reachable blocks, each before its successors except along [`Cfg::back_edges`].
-    pub fn reverse_postorder(&self) -> Vec<u32> {
-        let mut order = Vec::with_capacity(self.block_count());
-        depth_first(
-            self,
-            self.entries.iter().copied(),
-            |_| true,
-            |step| {
-                if let Step::Leave { block, .. } = step {
-                    order.push(block);
-                }
-            },
-        );
-        order.reverse();
-        order
     }
 }
 

@@ -51,6 +51,45 @@ pub(crate) fn depth_first(
     }
 }
 
+impl Cfg {
+    /// The edges that lead to a block on the current path of a depth-first search, in the order met.
+    ///
+    /// The search takes entries and successors in list order. Unreachable blocks contribute nothing.
+    pub fn back_edges(&self) -> Vec<u32> {
+        let mut on_path = vec![false; self.block_count()];
+        let mut edges = Vec::new();
+        depth_first(
+            self,
+            self.entries().iter().copied(),
+            |_| true,
+            |step| match step {
+                Step::Enter { block, .. } => on_path[block as usize] = true,
+                Step::Leave { block, .. } => on_path[block as usize] = false,
+                Step::Revisit { edge } if on_path[self.target(edge) as usize] => edges.push(edge),
+                Step::Revisit { .. } => {}
+            },
+        );
+        edges
+    }
+
+    /// The reachable blocks, each before its successors except along [`Cfg::back_edges`].
+    pub fn reverse_postorder(&self) -> Vec<u32> {
+        let mut order = Vec::with_capacity(self.block_count());
+        depth_first(
+            self,
+            self.entries().iter().copied(),
+            |_| true,
+            |step| {
+                if let Step::Leave { block, .. } = step {
+                    order.push(block);
+                }
+            },
+        );
+        order.reverse();
+        order
+    }
+}
+
 /// The blocks that some starting points reach.
 pub(crate) struct Reached(Vec<bool>);
 

@@ -8,7 +8,6 @@ use afterlink_profile::attach::{self, Counts};
 use afterlink_profile::{FunctionProfile, Profile};
 use rayon::prelude::*;
 
-use crate::footprint::Run;
 use crate::quality::{Gauge, Measurements, Pairs};
 
 /// What a profile says about a whole program.
@@ -37,6 +36,14 @@ pub(crate) struct Active {
     /// The callee and the count of its calls through pointers that can change.
     pub indirect_calls: Vec<(u64, u64)>,
     pub pairs: Pairs,
+}
+
+/// Straight-line code that ran `count` times.
+#[derive(Clone, Copy)]
+pub(crate) struct Run {
+    pub address: u64,
+    pub size: u32,
+    pub count: u64,
 }
 
 /// A function in full, with its counts.
@@ -109,7 +116,7 @@ impl<'a> Activity<'a> {
                 .map(|(block, &count)| Run { address: block.address, size: block.size, count })
                 .collect(),
             indirect_calls: indirect.filter_map(|it| Some((it.target?, it.count))).collect(),
-            pairs: self.gauge.pairs(&counted),
+            pairs: self.gauge.pairs(function, counts),
             ..bare
         }
     }

@@ -6,20 +6,12 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::Copies;
-use crate::activity::Activity;
+use crate::activity::{Activity, Run};
 
 /// The bytes in a cache line.
 pub const LINE: u64 = 64;
 /// The bytes in a page.
 pub const PAGE: u64 = 4096;
-
-/// Straight-line code that ran `count` times.
-#[derive(Clone, Copy)]
-pub(crate) struct Run {
-    pub address: u64,
-    pub size: u32,
-    pub count: u64,
-}
 
 /// An aligned piece of memory in which code ran.
 #[derive(Clone, Copy)]

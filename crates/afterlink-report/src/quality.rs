@@ -3,11 +3,10 @@
 use afterlink_analysis::{Function, Program};
 use afterlink_flow::Cfg;
 use afterlink_flow::infer::{Observed, Weight};
+use afterlink_profile::attach::Counts;
 use afterlink_profile::samples::{Events, RawCounts};
 use afterlink_profile::{Profile, carried_measurements};
 use rustc_hash::FxHashMap;
-
-use crate::activity::Counted;
 
 /// What a profile's counts were made from.
 pub enum Measurements {
@@ -68,7 +67,7 @@ impl Gauge {
     }
 
     /// Plain samples fall on instructions. All other measurements count edges.
-    pub fn pairs(&self, Counted { function, counts, .. }: &Counted) -> Pairs {
+    pub fn pairs(&self, function: &Function, counts: &Counts) -> Pairs {
         let pair = |(measured, inferred): (&Weight, f64)| {
             Some([measured.count()? as f64, inferred]).filter(|&pair| pair != [0.0; 2])
         };

@@ -14,7 +14,6 @@ pub(crate) use self::outline::{Function, NAMED_TYPES, Outline};
 use self::patches::Patches;
 pub(crate) use self::patches::{Amendment, Field};
 pub(crate) use self::split::SplitFiles;
-use crate::describe::Copies;
 use crate::error::{Result, Trouble};
 use crate::images::{Image, joined};
 use crate::lines::{self, Row};
@@ -47,7 +46,7 @@ impl<'a> Survey<'a> {
     pub fn run(
         dwarf: &'a Dwarf<'a>,
         split: &'a SplitFiles<'a>,
-        copies: &Copies,
+        copied: &AddressSet,
         patches: &[u64],
     ) -> Result<Self> {
         let _phase = tracing::info_span!("survey units").entered();
@@ -58,7 +57,7 @@ impl<'a> Survey<'a> {
         // wrong abbreviations in another unit, and then names no frame of any stack trace.
         let units_stand_alone = !gimli::Section::reader(&dwarf.debug_types).is_empty()
             || headers.par_iter().any(|header| is_from_zig(dwarf, &cache, header) == Some(true));
-        let (copied, patches) = (&copies.originals, Patches(patches));
+        let patches = Patches(patches);
         let surveyor = Surveyor { dwarf, split, cache, copied, patches, units_stand_alone };
         let results =
             headers.into_par_iter().enumerate().map(|(index, header)| surveyor.visit(index, header));

@@ -10,7 +10,11 @@ mod names;
 mod overview;
 mod table;
 
+use std::io::Write;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::Compression;
+use flate2::write::DeflateEncoder;
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -22,7 +26,7 @@ const MAX_SIZE: usize = 9_500_000;
 /// How many functions are drawn before the room is looked at again.
 const BATCH: usize = 64;
 /// The level of deflate: a quick one.
-const COMPRESSION: u8 = 3;
+const COMPRESSION: Compression = Compression::new(3);
 
 const TEMPLATE: &str = include_str!("../../assets/page.html");
 const STYLES: &[&str] = &[
@@ -135,7 +139,9 @@ fn graphs(names: &Names, favourites: &[u64], mut room: usize) -> Vec<String> {
 /// The form that `unpack` in `data.js` reads.
 fn pack(value: &impl Serialize) -> String {
     let json = serde_json::to_vec(value).expect("all keys are strings");
-    BASE64_STANDARD.encode(miniz_oxide::deflate::compress_to_vec(&json, COMPRESSION))
+    let mut encoder = DeflateEncoder::new(Vec::new(), COMPRESSION);
+    let deflated = encoder.write_all(&json).and_then(|()| encoder.finish());
+    BASE64_STANDARD.encode(deflated.expect("writing to memory cannot fail"))
 }
 
 /// For fields that the page takes to be zero, false or empty when they are missing.
