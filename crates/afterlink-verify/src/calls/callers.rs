@@ -140,7 +140,10 @@ impl Callers {
                 if instruction.flow_control() == FlowControl::Return {
                     self.answering.insert(address);
                 } else if instruction.is_near_call() {
-                    let next = return_address(input, &instruction);
+                    // Without FDEs, a function ends where another one is entered.
+                    let is_entry =
+                        |next: u64| self.sites.targets.contains(next) && input.unwind.fde_at(next).is_none();
+                    let next = return_address(input, &instruction).filter(|&next| !is_entry(next));
                     if next.is_some_and(|next| callees.at(original, next, Held::Flags(ALL_FLAGS)).kept != 0) {
                         calls.push(instruction);
                     }

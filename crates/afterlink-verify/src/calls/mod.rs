@@ -33,8 +33,10 @@ impl Destination {
     }
 }
 
-/// Where `call` returns to. One at the end of an FDE does not return.
+/// Where `call` returns to. One at the end of an FDE, or before an `int3`, does not return.
 pub fn return_address(input: &Binary, call: &Instruction) -> Option<u64> {
-    let fde = input.unwind.fde_at(call.ip());
-    Some(call.next_ip()).filter(|next| fde.is_none_or(|fde| fde.range.contains(next)))
+    const INT3: u8 = 0xcc;
+    let (fde, next) = (input.unwind.fde_at(call.ip()), call.next_ip());
+    let traps = input.bytes_from(next).first() == Some(&INT3);
+    (!traps && fde.is_none_or(|fde| fde.range.contains(&next))).then_some(next)
 }
