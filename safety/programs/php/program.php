@@ -32,7 +32,7 @@ switch ($argv[1]) {
         descend();
     case 'signal':
         set_time_limit(1);
-        while (true) parse('1', 3);
+        while (true);
     case 'crash':
         parse('x', 3);
 }
