@@ -1,4 +1,4 @@
-//! afterlink inside other builds: under BOLT's names, under Cargo, and in a shell. `proofs/pipelines` has the
+//! afterlink inside other builds: under BOLT's names, under Cargo, and in a shell. `acceptance/run` has the
 //! slow counterparts.
 
 mod bolt_builds;

@@ -1,4 +1,4 @@
-"""What the benchmarks share: running both tools on a workload, and printing tables."""
+"""What the benchmarks share: their options, and running both tools on a workload."""
 
 import argparse
 import json
@@ -12,8 +12,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-REPOSITORY = HERE.parent
+from harness.options import argument_parser, chosen_afterlink, refuse_partial_write
+from harness.project import REPOSITORY, TARGET, Command, processors
+
+BENCH = REPOSITORY / "bench"
 LLVM = Path("/usr/lib/llvm-22/bin")
 WORKLOADS = ["clang", "python", "sqlite", "lua", "cc1plus", "libllvm"]
 # How often each tool's optimizing step is timed. A first run is slower where a virtual machine must fetch its memory.
@@ -31,10 +33,11 @@ BOLT_FLAGS = [
 
 @dataclass(frozen=True)
 class Cost:
-    """The wall-clock time and peak resident memory of one command."""
+    """The wall-clock time and peak resident memory of one command, and the CPU time if it is of one run."""
 
     seconds: float
     kilobytes: int
+    cpu_seconds: float | None = None
 
     def __str__(self) -> str:
         return f"{self.seconds:.2f} s, {self.kilobytes / 1024:,.0f} MB"
@@ -55,13 +58,16 @@ class Product:
 def measure(*command: str | Path) -> tuple[Cost, bytes]:
     """Run a command that must succeed, and return its cost and its output."""
     # A direct child would report this interpreter's memory as its own peak.
-    with tempfile.NamedTemporaryFile("r") as peak:
+    with tempfile.NamedTemporaryFile("r") as usage:
         start = time.perf_counter()
-        done = subprocess.run(["/usr/bin/time", "-f%M", "-o", peak.name, *command], capture_output=True, check=False)
+        done = subprocess.run(
+            ["/usr/bin/time", "-f%M %U %S", "-o", usage.name, *command], capture_output=True, check=False
+        )
         seconds = time.perf_counter() - start
         if done.returncode != 0:
             sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stderr.decode(errors='replace')}")
-        return Cost(seconds, int(peak.read())), done.stdout
+        kilobytes, user, system = usage.read().split()
+        return Cost(seconds, int(kilobytes), float(user) + float(system)), done.stdout
 
 
 def median_cost(runs: int, *command: str | Path) -> Cost:
@@ -71,7 +77,7 @@ def median_cost(runs: int, *command: str | Path) -> Cost:
 
 
 def workload(name: str, data: str, binary: Path) -> list[str]:
-    return [str(HERE / "workload"), name, data, str(binary)]
+    return [str(BENCH / "workload"), name, data, str(binary)]
 
 
 def run_afterlink(afterlink: Path, directory: Path, name: str) -> Product:
@@ -79,9 +85,17 @@ def run_afterlink(afterlink: Path, directory: Path, name: str) -> Product:
     live.unlink(missing_ok=True)
     instrument, _ = measure(afterlink, "instrument", bare, "-o", instrumented, "--profile", live)
     measure(*workload(name, "train", instrumented))
-    command: list[str | Path] = [afterlink, "optimize", bare, "--profile", live, "-o", fast, "--json"]
+    command: Command = [afterlink, "optimize", bare, "--profile", live, "-o", fast, "--json"]
     optimize, report = median_cost(COST_RUNS, *command), measure(*command)[1]
     return Product(instrumented, fast, instrument, optimize, fast.stat().st_size, json.loads(report)["coverage"])
+
+
+def train_bolt(directory: Path, name: str) -> Cost:
+    """Write NAME.fdata with BOLT's instrumented copy, and return the cost of making that copy."""
+    binary, instrumented, profile = (directory / f"{name}{suffix}" for suffix in ("", ".bolt-instrumented", ".fdata"))
+    cost, _ = measure(LLVM / "llvm-bolt", binary, "-instrument", f"-instrumentation-file={profile}", "-o", instrumented)
+    measure(*workload(name, "train", instrumented))
+    return cost
 
 
 def run_bolt(directory: Path, name: str, reuse: bool) -> Product | None:
@@ -96,53 +110,40 @@ def run_bolt(directory: Path, name: str, reuse: bool) -> Product | None:
         costs = {step: Cost(float(seconds), int(kilobytes)) for step, seconds, kilobytes in steps}
     else:
         record.unlink(missing_ok=True)
-        bolt = LLVM / "llvm-bolt"
-        instrument, _ = measure(bolt, binary, "-instrument", f"-instrumentation-file={profile}", "-o", instrumented)
-        measure(*workload(name, "train", instrumented))
-        optimize = median_cost(COST_RUNS, bolt, binary, "-data", profile, "-o", optimized, *BOLT_FLAGS)
+        instrument = train_bolt(directory, name)
+        optimize = median_cost(COST_RUNS, LLVM / "llvm-bolt", binary, "-data", profile, "-o", optimized, *BOLT_FLAGS)
         costs = {"instrument": instrument, "optimize": optimize}
         record.write_text("".join(f"{step} {cost.seconds:.3f} {cost.kilobytes}\n" for step, cost in costs.items()))
     measure(LLVM / "llvm-strip", optimized, "-o", stripped)
     return Product(instrumented, optimized, costs["instrument"], costs["optimize"], stripped.stat().st_size)
 
 
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_head(*columns: str) -> None:
-    print_row(*columns)
-    print("|---" * len(columns) + "|")
-
-
 def print_method(rounds: int) -> None:
-    models = (line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name"))
-    processor = next(models).partition(":")[2].strip()
-    print(f"On {len(os.sched_getaffinity(0))} cores of {processor}.")
+    print(f"On {processors()}.")
     print(f"Speed-ups are medians of {rounds} rounds, with 95% intervals.\n")
 
 
-def build_afterlink() -> Path:
-    command = ["cargo", "build", "--release", "--bin", "afterlink", "--message-format=json-render-diagnostics"]
-    messages = subprocess.run(command, cwd=REPOSITORY, stdout=subprocess.PIPE, check=True).stdout.splitlines()
-    return next(Path(path) for message in messages if (path := json.loads(message).get("executable")))
+def build_workloads(directory: Path, *names: str) -> None:
+    """Put the binaries of the workloads in `directory`, unless they are there."""
+    subprocess.run([BENCH / "build", directory, *names], stdout=sys.stderr, check=True)
 
 
-def parse_arguments(description: str | None, known: list[str]) -> argparse.Namespace:
+def parse_arguments(description: str | None, known: list[str], *, writes: bool = True) -> argparse.Namespace:
     """The options of a benchmark over the `known` workloads. Builds afterlink unless one is given."""
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argument_parser(description, writes=writes)
     parser.add_argument("directory", nargs="?", metavar="DIR", help="where binaries are kept (default: target/bench)")
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(known)} (default: all)")
     parser.add_argument("--reuse-bolt", action="store_true", help="take BOLT's earlier outputs and costs from DIR")
-    parser.add_argument("--afterlink", type=Path, metavar="PATH", help="measure this build instead of making one")
-    parser.add_argument("--rounds", type=int, default=7, metavar="N", help="timed rounds per workload (default: 7)")
+    rounds = os.environ.get("ROUNDS", "7")
+    parser.add_argument("--rounds", type=int, default=rounds, metavar="N", help="timed rounds (default: $ROUNDS, or 7)")
     args = parser.parse_intermixed_args()
     if args.directory in known:
         args.directory, args.workloads = None, [args.directory, *args.workloads]
     if unknown := [name for name in args.workloads if name not in known]:
         parser.error(f"no workload named {unknown[0]}")
-    args.directory = Path(args.directory or REPOSITORY / "target/bench").resolve()
+    refuse_partial_write(parser, args, "workloads")
+    args.directory = Path(args.directory or TARGET / "bench").resolve()
     args.directory.mkdir(parents=True, exist_ok=True)
     args.workloads = args.workloads or known
-    args.afterlink = args.afterlink.resolve() if args.afterlink else build_afterlink()
+    args.afterlink = chosen_afterlink(args)
     return args

@@ -1,0 +1,1 @@
+"""The benchmarks and the safety checks. Their commands, programs and inputs lie in `bench` and `safety`."""

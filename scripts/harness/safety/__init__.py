@@ -1,0 +1,1 @@
+"""The safety checks: one module for each command, and `isolation` for what they share."""
