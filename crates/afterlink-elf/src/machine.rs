@@ -1,10 +1,15 @@
 //! What the file formats say differently for each processor.
 
+use std::fmt;
+
 use object::elf::{RelocationType, SectionType};
 
 /// The facts of one processor's ELF and DWARF supplements. Instructions are not among them.
-#[derive(Debug)]
+///
+/// There is one static value for each processor.
 pub struct Machine {
+    /// The processor's usual name.
+    pub name: &'static str,
     /// The smallest page that a loader maps.
     pub page_size: u64,
     /// The byte with which linkers fill the gaps in code.
@@ -17,6 +22,8 @@ pub struct Machine {
     pub frame_pointer: u16,
     /// The DWARF number of the return address.
     pub return_address: u16,
+    /// The DWARF number by which an expression reads the program counter.
+    pub program_counter: u16,
     /// How far a call lowers the stack pointer.
     pub call_depth: i64,
     /// The relocation that does nothing.
@@ -29,4 +36,18 @@ pub struct Machine {
     pub symbol_relocations: &'static [RelocationType],
     /// Given a linker stub's bytes and address, the slot that it jumps through, if it does nothing else.
     pub(crate) stub_slot: fn(&[u8], u64) -> Option<u64>,
+}
+
+impl PartialEq for Machine {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Eq for Machine {}
+
+impl fmt::Debug for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name)
+    }
 }

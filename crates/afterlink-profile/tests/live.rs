@@ -63,7 +63,7 @@ impl LiveFile {
     }
 
     fn set_counter(&self, shard: u64, index: u32, count: u64) {
-        self.write(Layout::counter_offset(index) + shard * live::PAGE_SIZE, count);
+        self.write(Layout::counter_offset(index) + shard * live::STRIPE_SIZE, count);
     }
 
     fn set_entry(&self, shard: u64, slot: u64, indirect: IndirectCount) {

@@ -10,8 +10,8 @@ use crate::activity::{Activity, Run};
 
 /// The bytes in a cache line.
 pub const LINE: u64 = 64;
-/// The bytes in a page.
-pub const PAGE: u64 = 4096;
+/// The bytes in what a report counts as one page. It is a unit of measure, whatever the machine maps.
+pub const FOOTPRINT_PAGE: u64 = 4096;
 
 /// An aligned piece of memory in which code ran.
 #[derive(Clone, Copy)]
@@ -119,7 +119,7 @@ impl WorkingSet {
 
 #[cfg(test)]
 mod tests {
-    use super::{Footprint, LINE, PAGE, Run};
+    use super::{FOOTPRINT_PAGE, Footprint, LINE, Run};
 
     #[test]
     fn a_run_weighs_on_each_line_by_its_bytes_there() {
@@ -130,7 +130,7 @@ mod tests {
         let lines: Vec<_> =
             footprint.granules(LINE).iter().map(|it| (it.address, it.weight, it.rank)).collect();
         assert_eq!(lines, [(4032, 600.0, 0), (4096, 1002.0, 0), (8960, 8.0, 2)]);
-        let pages = footprint.working_set(PAGE);
+        let pages = footprint.working_set(FOOTPRINT_PAGE);
         assert_eq!([0.5, 0.99, 1.0].map(|share| pages.needed(share)), [1, 2, 3]);
         assert_eq!(pages.curve().last(), Some(&(3, 1.0)));
     }

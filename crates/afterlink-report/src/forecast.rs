@@ -4,7 +4,7 @@ use afterlink_profile::Uncounted;
 use serde::Serialize;
 
 use crate::Study;
-use crate::footprint::{LINE, PAGE};
+use crate::footprint::{FOOTPRINT_PAGE, LINE};
 
 /// Hot code is the fewest lines or pages that hold this share of the executed bytes.
 pub(crate) const HOT_SHARE: f64 = 0.99;
@@ -136,7 +136,7 @@ impl Study<'_> {
         let (before, after) = self.summary.taken_branches.unwrap_or_default();
         Forecast {
             hot_lines: hot(LINE),
-            hot_pages: hot(PAGE),
+            hot_pages: hot(FOOTPRINT_PAGE),
             taken_branches: Change { before, after },
             instructions: self.activity.instructions,
             coverage: self.summary.coverage.unwrap_or_default(),

@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 
 use self::activity::Activity;
 use self::footprint::Footprint;
-pub use self::footprint::{LINE, PAGE};
+pub use self::footprint::{FOOTPRINT_PAGE, LINE};
 pub use self::forecast::{Change, Forecast, Reading};
 pub use self::page::{Heading, Page, Source};
 pub use self::quality::Measurements;

@@ -26,7 +26,7 @@ pub struct Parameters {
     pub table_buckets: u64,
     /// The distance from one shard's table to the next.
     pub table_size: u64,
-    /// The number of shards in use. With only one, `gs` is never touched.
+    /// The number of shards in use. With only one, no register of a thread is ever touched.
     pub shards: u64,
     /// The place of the counters and tables.
     pub counts: u64,

@@ -3,7 +3,8 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::Parameters;
-use crate::sys::{self, Errno, PATH_MAX, Status};
+use crate::errno::Errno;
+use crate::sys::{self, PATH_MAX, Status};
 
 /// Whether the entry at `path`, which exists, is a stranger's link, or a stranger's file where ours is private.
 ///
@@ -14,7 +15,8 @@ pub fn is_planted(parameters: &Parameters, path: *const u8) -> Result<bool, Errn
         return Ok(false);
     }
     let directory = Status::of_entry(directory_of(parameters, path))?;
-    let is_trusted = entry.owner == 0 || entry.owner == directory.owner || entry.owner == sys::effective_user()?;
+    let is_trusted =
+        entry.owner == 0 || entry.owner == directory.owner || entry.owner == sys::effective_user()?;
     Ok(directory.is_writable_by_all() && (!is_trusted || entry.links > 1))
 }
 
@@ -23,7 +25,8 @@ fn directory_of(parameters: &Parameters, path: *const u8) -> *const u8 {
     let buffer = &parameters.state().directory;
     // SAFETY: the kernel has accepted the path, so it ends in a zero byte, and we read no further.
     let byte = |index: usize| unsafe { *path.add(index) };
-    let last_slash = (0..PATH_MAX).take_while(|&index| byte(index) != 0).filter(|&index| byte(index) == b'/').last();
+    let last_slash =
+        (0..PATH_MAX).take_while(|&index| byte(index) != 0).filter(|&index| byte(index) == b'/').last();
     for (index, slot) in buffer.iter().enumerate().take(last_slash.map_or(0, |slash| slash + 1)) {
         slot.store(byte(index), Relaxed);
     }

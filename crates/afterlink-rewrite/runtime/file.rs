@@ -7,7 +7,8 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::Parameters;
-use crate::sys::{self, Errno, File, IoVector, PATH_MAX};
+use crate::errno::Errno;
+use crate::sys::{self, File, IoVector, PATH_MAX};
 use crate::{access, environment};
 
 /// Not an error of the kernel's: the path names something other than our live file.

@@ -13,9 +13,10 @@
 mod abi;
 mod access;
 mod environment;
+mod errno;
 mod file;
-mod hooks;
-mod shard;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod processor;
 mod state;
 mod sys;
 
@@ -30,11 +31,5 @@ extern "C" fn enter_slowly(parameters: &Parameters) {
         file::map_or_warn(parameters);
         state.opened.store(true, Release);
     }
-    shard::admit_thread(parameters);
-}
-
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    // SAFETY: the instruction only raises SIGILL.
-    unsafe { core::arch::asm!("ud2", options(noreturn)) }
+    processor::admit_thread(parameters);
 }

@@ -4,13 +4,14 @@ use core::mem::offset_of;
 use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64};
 
 use crate::abi::{FIXED_STATE_PAGES, Parameters};
-use crate::sys::{PAGE_SIZE, PATH_MAX};
+use crate::processor::kernel::{PAGE_SIZE, PageAlignment};
+use crate::sys::PATH_MAX;
 
-/// What `enter` does. Zero means that `fs` may be null: it takes the slow path now and then.
+/// What `enter` does. Zero means that the thread pointer may be null: it takes the slow path now and then.
 pub mod mode {
     /// Look the thread up in its shard.
     pub const CHECK_THREAD: u8 = 1;
-    /// Nothing: `gs` is not ours.
+    /// Nothing: threads cannot be given shards.
     pub const IDLE: u8 = 2;
 }
 
@@ -33,21 +34,23 @@ pub struct State {
 const _: () = assert!(size_of::<State>() as u64 == FIXED_STATE_PAGES * PAGE_SIZE);
 const _: () = assert!(size_of::<Shard>() as u64 == PAGE_SIZE);
 
-#[repr(C, align(4096))]
+#[repr(C)]
 pub struct Process {
+    _alignment: PageAlignment,
     pub mode: AtomicU8,
-    /// While `fs` is null: how many more entries may pass before it is read again.
+    /// While the thread pointer is null: how many more entries may pass before it is read again.
     pub patience: AtomicI64,
     /// What `patience` was last set to.
     pub full_patience: AtomicI64,
 }
 
-/// One page, so that the `gs` base selects it.
-#[repr(C, align(4096))]
+/// One page, so that the offset of a thread's counters selects it too.
+#[repr(C)]
 pub struct Shard {
+    _alignment: PageAlignment,
     /// The distance from shard 0's table to this shard's.
     pub table: AtomicU64,
-    /// The `fs:[0]` of threads that count here, by hash, the newer of each pair first. With room
+    /// The pointers of the threads that count here, by hash, the newer of each pair first. With room
     /// for one only, two threads that collide would evict each other at every entry.
     pub threads: [[AtomicU64; 2]; 1 << THREAD_SET_BITS],
 }

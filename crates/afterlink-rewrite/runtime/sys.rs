@@ -1,9 +1,10 @@
-//! The system calls that the runtime makes, for x86-64 Linux.
+//! The system calls that the runtime makes.
 
-use core::arch::asm;
 use core::mem::MaybeUninit;
 
-pub const PAGE_SIZE: u64 = 4096;
+use crate::errno::Errno;
+use crate::processor::kernel::{Call, Stat, call};
+
 pub const PATH_MAX: usize = 4096;
 
 pub const O_RDONLY: u64 = 0;
@@ -18,10 +19,6 @@ const AT_SYMLINK_NOFOLLOW: u64 = 0x100;
 const AT_EMPTY_PATH: u64 = 0x1000;
 
 pub const WRITABLE_BY_ALL: u64 = 0o002;
-
-const ARCH_SET_GS: u64 = 0x1001;
-pub const ARCH_GET_FS: u64 = 0x1003;
-pub const ARCH_GET_GS: u64 = 0x1004;
 
 const PROT_READ: u64 = 1;
 const PROT_READ_WRITE: u64 = 3;
@@ -40,69 +37,9 @@ const SIGXFSZ: u64 = 25;
 const SIGTRAP: u64 = 5;
 const SIGSYS: u64 = 31;
 
-#[derive(Clone, Copy)]
-enum Call {
-    Close = 3,
-    Fstat = 5,
-    Mmap = 9,
-    Munmap = 11,
-    Sigprocmask = 14,
-    Pread = 17,
-    Pwrite = 18,
-    Writev = 20,
-    Madvise = 28,
-    Nanosleep = 35,
-    Getpid = 39,
-    Flock = 73,
-    Ftruncate = 77,
-    Fchmod = 91,
-    Geteuid = 107,
-    Sigtimedwait = 128,
-    ArchPrctl = 158,
-    Gettid = 186,
-    Openat = 257,
-    Fstatat = 262,
-    Fallocate = 285,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Errno(pub u64);
-
-impl Errno {
-    const INTR: Errno = Errno(4);
-    pub const AGAIN: Errno = Errno(11);
-    pub const ACCES: Errno = Errno(13);
-    pub const EXIST: Errno = Errno(17);
-    const FBIG: Errno = Errno(27);
-    const NOSPC: Errno = Errno(28);
-    const PIPE: Errno = Errno(32);
-    pub const OPNOTSUPP: Errno = Errno(95);
-}
-
-/// # Safety
-///
-/// Whatever memory the call writes or unmaps must be the caller's to change.
-#[inline(always)]
-unsafe fn call<const N: usize>(number: Call, arguments: [u64; N]) -> Result<u64, Errno> {
-    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
-    let result: i64;
-    // SAFETY: this is the kernel's calling convention, and the caller vouches for the arguments.
-    unsafe {
-        asm!(
-            "syscall",
-            inlateout("rax") number as i64 => result,
-            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
-            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
-            lateout("rcx") _, lateout("r11") _,
-            options(nostack),
-        );
-    }
-    if result < 0 { Err(Errno(result.unsigned_abs())) } else { Ok(result as u64) }
-}
-
 /// For calls that change no memory. The kernel checks the addresses that it reads from.
 #[inline(always)]
-fn call_reading<const N: usize>(number: Call, arguments: [u64; N]) -> Result<u64, Errno> {
+pub fn call_reading<const N: usize>(number: Call, arguments: [u64; N]) -> Result<u64, Errno> {
     // SAFETY: no memory is written or unmapped.
     unsafe { call(number, arguments) }
 }
@@ -117,16 +54,6 @@ pub fn thread_id() -> Result<u64, Errno> {
 
 pub fn effective_user() -> Result<u32, Errno> {
     call_reading(Call::Geteuid, []).map(|user| user as u32)
-}
-
-pub fn segment_base(request: u64) -> Result<u64, Errno> {
-    let mut base = 0u64;
-    // SAFETY: the kernel writes one word, to `base`.
-    unsafe { call(Call::ArchPrctl, [request, &raw mut base as u64]) }.map(|_| base)
-}
-
-pub fn set_gs_base(base: u64) -> Result<(), Errno> {
-    call_reading(Call::ArchPrctl, [ARCH_SET_GS, base]).map(drop)
 }
 
 pub fn wipe_on_fork(address: u64, size: u64) {
@@ -216,12 +143,12 @@ impl Status {
     ///
     /// If it succeeds, `fill` must have written a `struct stat` to the address that it is given.
     unsafe fn read(fill: impl FnOnce(u64) -> Result<u64, Errno>) -> Result<Status, Errno> {
-        let mut stat = MaybeUninit::<[u64; 18]>::uninit();
+        let mut stat = MaybeUninit::<Stat>::uninit();
         fill(stat.as_mut_ptr() as u64)?;
         // SAFETY: the buffer has the size of `struct stat`, and the caller vouches that it is full.
         let stat = unsafe { stat.assume_init_ref() };
-        let (mode, owner) = (stat[3] as u32, (stat[3] >> 32) as u32);
-        Ok(Status { links: stat[2], mode, owner, size: stat[6], sectors: stat[8] })
+        let (mode, owner) = stat.mode_and_owner();
+        Ok(Status { links: stat.links(), mode, owner, size: stat.size(), sectors: stat.sectors() })
     }
 
     pub fn is_symbolic_link(&self) -> bool {

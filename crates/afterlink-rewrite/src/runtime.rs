@@ -1,18 +1,16 @@
 //! Places the injected runtime, whose source is in `runtime/`, in an instrumented file.
 //!
-//! Instrumented code counts with `inc qword ptr gs:[rip + counter]` into a zero-filled segment.
-//! The runtime maps the live file over that segment, and sets each thread's `gs` base to a whole
-//! number of pages, which selects its shard. It has two hooks, to be called from below the red
-//! zone at any stack alignment. Both preserve all registers and flags.
+//! Instrumented code counts into a zero-filled segment. The runtime maps the live file over that
+//! segment, and gives each thread an offset of whole stripes, which selects its shard. It has two
+//! hooks. Both preserve all registers and flags.
 //!
 //! - `enter` must run when instrumented code is entered from outside, and after a fork.
-//! - `record` counts an indirect transfer. The caller pushes the run-time target, then the site
-//!   relative to the image base, and pops both afterwards.
+//! - `record` counts an indirect transfer, given its run-time target and its site relative to the
+//!   image base.
 
 #[path = "../runtime/abi.rs"]
 mod abi;
-#[cfg(all(test, target_arch = "x86_64"))]
-mod tests;
+mod x86_64;
 
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -21,8 +19,7 @@ use std::path::Path;
 use abi::{FIXED_STATE_PAGES, PROBES, Parameters};
 use afterlink_profile::live;
 
-const CODE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.bin"));
-include!(concat!(env!("OUT_DIR"), "/entry_points.rs"));
+use self::x86_64::{CODE, ENTER, RECORD_SHARDED, RECORD_UNSHARDED};
 
 /// The runtime for one live file, not yet placed.
 pub(crate) struct Runtime {
@@ -55,8 +52,8 @@ pub(crate) struct Linked {
 }
 
 impl Runtime {
-    /// A runtime that counts into the file at `profile`. Unless it is `sharded`, it never touches
-    /// `gs`, and counters must be addressed without it.
+    /// A runtime that counts into the file at `profile`. Unless it is `sharded`, threads have
+    /// no offset, and counters must be addressed without one.
     pub(crate) fn new(layout: &live::Layout, profile: &Path, access: live::Access, sharded: bool) -> Runtime {
         // The program may start in any directory, or change it.
         let path = std::path::absolute(profile).unwrap_or_else(|_| profile.to_owned());
@@ -81,7 +78,7 @@ impl Runtime {
 
     /// The size of the counts, and of the private state that follows them.
     pub(crate) fn zeroed_size(&self) -> u64 {
-        self.geometry.counts_size() + (FIXED_STATE_PAGES + self.shards) * live::PAGE_SIZE
+        self.geometry.counts_size() + (FIXED_STATE_PAGES + self.shards) * live::STRIPE_SIZE
     }
 
     pub(crate) fn link(&self, at: &Addresses) -> Linked {

@@ -5,7 +5,7 @@
 //!
 //! ```no_run
 //! # use std::{path::Path, process::Command};
-//! # use afterlink_binary::{Binary, Program};
+//! # use {afterlink_analysis::Program, afterlink_elf::Binary};
 //! use afterlink_sample::{RecordOptions, Recorder};
 //!
 //! let path = Path::new("./server");

@@ -29,8 +29,6 @@ pub trait Isa {
     const ALIGNMENT: u64;
     /// The size of the jump that is written over old code.
     const PATCH_SIZE: u64;
-    /// The byte that linkers repeat to fill gaps in code with traps.
-    const TRAP_BYTE: u8;
     /// The registers of a function's first arguments.
     const ARGUMENTS: [Self::Register; 3];
 

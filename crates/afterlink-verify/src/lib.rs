@@ -77,7 +77,7 @@ fn check(input: &Binary, output: &Binary, keeps_trail: bool) -> Result<(Report, 
         move |instruction: &_| calls.add(instruction, &mut last_call)
     };
     let (changes, (pieces, scan)) = rayon::join(
-        || file::check::<X86_64>(input, output),
+        || file::check(input, output),
         || rayon::join(|| Pieces::read(output), || Scan::run::<X86_64, _>(input, output, observer)),
     );
     let (changes, pieces) = changes.and_then(|it| Ok((it, pieces?))).map_err(|fault| vec![fault])?;

@@ -137,7 +137,7 @@ impl<'a> Binary<'a> {
             sections: sections.collect::<Result<_, Error>>()?,
             relocations: Vec::new(),
             symbols: Vec::new(),
-            unwind: UnwindTable::default(),
+            unwind: UnwindTable::empty(machine),
             loads: segments.iter().filter(|segment| segment.p_type == elf::PT_LOAD).cloned().collect(),
             relro: relro.map_or(0..0, |it| {
                 it.p_vaddr..it.p_vaddr.saturating_add(it.p_memsz) & !(machine.page_size - 1)

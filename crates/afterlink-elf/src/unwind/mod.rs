@@ -16,7 +16,7 @@ pub use self::exceptions::{Action, ExceptionTable, TableFormat, TypeTable};
 pub use self::pointer::{Encoding, PointerField};
 pub use self::rules::{Cfa, FrameRule, Row, STACK_POINTER, Saved};
 use crate::limits::Budget;
-use crate::{Binary, Error};
+use crate::{Binary, Error, Machine};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -51,7 +51,6 @@ pub struct Fde {
 }
 
 /// The contents of `.eh_frame`; empty if there is none.
-#[derive(Default)]
 pub struct UnwindTable<'a> {
     /// The section's address.
     pub address: u64,
@@ -64,19 +63,24 @@ pub struct UnwindTable<'a> {
     /// Where exception tables start, by rising address.
     tables: Vec<u64>,
     evidence: runtimes::Evidence,
+    machine: &'static Machine,
 }
 
 impl<'a> UnwindTable<'a> {
+    pub(crate) fn empty(machine: &'static Machine) -> Self {
+        let (cies, fdes, tables, evidence) = Default::default();
+        Self { address: 0, records: &[], cies, fdes, tables, evidence, machine }
+    }
+
     pub(crate) fn read(binary: &Binary<'a>) -> Result<Self, Error> {
         let found = binary
             .sections
             .iter()
             .find(|it| it.name == b".eh_frame" && it.is_loaded() && !it.data.is_empty());
-        let mut table = found.map_or_else(Self::default, |section| Self {
-            address: section.header.sh_addr,
-            records: section.data,
-            ..Self::default()
-        });
+        let mut table = Self::empty(binary.machine);
+        if let Some(section) = found {
+            (table.address, table.records) = (section.header.sh_addr, section.data);
+        }
         let (section, bases) = table.section();
         let mut entries = section.entries(&bases);
         let mut end = 0;
@@ -212,9 +216,7 @@ impl<'a> UnwindTable<'a> {
 }
 
 fn odd_record() -> Error {
-    Error::Unsupported(
-        "an unwind record has a form that no x86-64 compiler writes; build the file again".into(),
-    )
+    Error::Unsupported("an unwind record has a form that no compiler writes; build the file again".into())
 }
 
 /// How many FDEs the search table lists.

@@ -6,12 +6,11 @@ use gimli::{CfaRule, EhFrameOffset, RegisterRule, UnwindContext, UnwindExpressio
 use smallvec::SmallVec;
 
 use super::{Fde, UnwindTable};
+use crate::Machine;
 use crate::limits::Budget;
 
 /// The DWARF number of `rsp`.
 pub const STACK_POINTER: u16 = 7;
-/// The DWARF number of the return address.
-const RETURN_ADDRESS: u16 = 16;
 
 /// The most registers that one rule may describe, and its longest expression. Each row repeats them.
 const MAX_REGISTERS: usize = 40;
@@ -60,6 +59,8 @@ pub struct FrameRule<'a> {
     pub registers: SmallVec<[(u16, Saved<'a>); 7]>,
     /// Bytes of outgoing arguments that the unwinder pops before it enters a landing pad.
     pub args_size: u64,
+    /// What the register numbers mean.
+    pub machine: &'static Machine,
 }
 
 impl<'a> FrameRule<'a> {
@@ -68,9 +69,9 @@ impl<'a> FrameRule<'a> {
         self.registers.iter().find(|(number, _)| *number == register).map(|&(_, saved)| saved)
     }
 
-    /// Whether the stack is as a call leaves it, with only the return address pushed.
+    /// Whether the stack is as a call leaves it, with nothing pushed since.
     pub fn is_frameless(&self) -> bool {
-        self.cfa == Cfa::Register(STACK_POINTER, 8)
+        self.cfa == Cfa::Register(self.machine.stack_pointer, self.machine.call_depth)
     }
 
     /// Whether an expression may read the program counter, and so means something else in a copy.
@@ -85,7 +86,9 @@ impl<'a> FrameRule<'a> {
             let mut operations =
                 gimli::Expression(super::Slice::new(bytes, gimli::LittleEndian)).operations(encoding);
             std::iter::from_fn(|| operations.next().transpose()).any(|operation| match operation {
-                Ok(gimli::Operation::RegisterOffset { register, .. }) => register.0 == RETURN_ADDRESS,
+                Ok(gimli::Operation::RegisterOffset { register, .. }) => {
+                    register.0 == self.machine.program_counter
+                }
                 // GCC's encoded address is among the operations that gimli refuses.
                 other => other.is_err(),
             })
@@ -179,6 +182,7 @@ impl<'a> UnwindTable<'a> {
             cfa,
             registers,
             args_size: row.saved_args_size(),
+            machine: self.machine,
         })
     }
 }

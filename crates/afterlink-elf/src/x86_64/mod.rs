@@ -5,13 +5,15 @@ use object::elf;
 
 use crate::Machine;
 
-const MACHINE: Machine = Machine {
+static MACHINE: Machine = Machine {
+    name: "x86-64",
     page_size: 4096,
     code_filler: 0xcc,
     unwind_section: elf::SHT_X86_64_UNWIND,
     stack_pointer: X86_64::RSP.0,
     frame_pointer: X86_64::RBP.0,
     return_address: X86_64::RA.0,
+    program_counter: X86_64::RA.0,
     call_depth: 8,
     no_relocation: elf::R_X86_64_NONE,
     relative_relocation: elf::R_X86_64_RELATIVE,

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::heat::HeatMap;
 use super::{Heading, table};
-use crate::footprint::{LINE, PAGE, WorkingSet};
+use crate::footprint::{FOOTPRINT_PAGE, LINE, WorkingSet};
 use crate::forecast::HOT_SHARE;
 use crate::{Change, Forecast, Study, quality};
 
@@ -110,7 +110,7 @@ impl<'a> Overview<'a> {
             heat: HeatMap::new(study),
             hot_share: HOT_SHARE,
             lines: curves(LINE),
-            pages: curves(PAGE),
+            pages: curves(FOOTPRINT_PAGE),
             passes: passes.collect(),
             pins: by_reason.into_iter().map(pin_total).collect(),
         }

@@ -11,7 +11,7 @@ use crate::record::Layout;
 use crate::trace;
 
 /// How much of the stack comes with a sample that is to be traced.
-const STACK_BYTES: u32 = 4096;
+const STACK_BYTES: u32 = 4 << 10;
 /// How much may gather in a ring before it is read, unless samples must be read at once.
 const BATCH_BYTES: u32 = 32 << 10;
 

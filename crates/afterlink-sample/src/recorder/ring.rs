@@ -6,17 +6,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
+use rustix::param::page_size;
 
-const PAGE: usize = 4096;
-/// A power of two, and half of what a user may lock for each processor by default.
-const SIZE: usize = 64 * PAGE;
+/// A power of two, whole pages of any size, and half of what a user may lock for each processor by default.
+const SIZE: usize = 256 << 10;
 
 /// A page of control fields, then the data.
 pub struct Ring(MmapRaw);
 
 impl Ring {
     pub fn map(event: &OwnedFd) -> io::Result<Self> {
-        MmapOptions::new().len(PAGE + SIZE).map_raw(event.as_raw_fd()).map(Self)
+        MmapOptions::new().len(page_size() + SIZE).map_raw(event.as_raw_fd()).map(Self)
     }
 
     /// Replaces the contents of `records` with all that has come since the last call.
@@ -35,7 +35,9 @@ impl Ring {
         records.clear();
         for (offset, size) in [(offset, before_wrap), (0, size - before_wrap)] {
             // SAFETY: this lies in the mapping, and the kernel leaves it alone until the tail has passed it.
-            records.extend(unsafe { std::slice::from_raw_parts(self.0.as_ptr().add(PAGE + offset), size) });
+            records.extend(unsafe {
+                std::slice::from_raw_parts(self.0.as_ptr().add(page_size() + offset), size)
+            });
         }
         tail.store(end, Ordering::Release);
     }

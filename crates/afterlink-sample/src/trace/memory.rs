@@ -12,6 +12,13 @@ pub const WIDEST: usize = 64;
 /// One bit for each byte of a value, set if the byte is known.
 pub type Known = u64;
 
+/// Whether the kernel lets us read the memory of process `pid`.
+pub fn may_read(pid: u32) -> bool {
+    // Permission is checked before the address is.
+    !fetch(pid, 0, &mut [0])
+        .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOSYS)))
+}
+
 /// The mask in which the first `size` bytes are known.
 #[inline]
 pub fn all(size: usize) -> Known {

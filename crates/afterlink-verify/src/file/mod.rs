@@ -20,7 +20,6 @@ use self::headers::{header_range, reserved_range};
 use self::moves::{Moves, build_id_range, check_dynamic, check_other_segments, is_unwind_table};
 pub use self::pointers::Pointers;
 use crate::fault::{Fault, Problem, require};
-use crate::isa::Isa;
 
 /// What differs between the files in a way that is right only if the original code does not mind.
 pub struct Changes {
@@ -30,7 +29,7 @@ pub struct Changes {
 }
 
 /// Checks all but the contents of code sections and the names of copies.
-pub fn check<I: Isa>(input: &Binary, output: &Binary) -> Result<Changes, Fault> {
+pub fn check(input: &Binary, output: &Binary) -> Result<Changes, Fault> {
     let pointers = Pointers::find(input, output)?;
     headers::check(input, output)?;
     loads::check(input, output)?;
@@ -43,7 +42,7 @@ pub fn check<I: Isa>(input: &Binary, output: &Binary) -> Result<Changes, Fault> 
     interpreter::check(input, output)?;
 
     let headers = reserved_range(input, output);
-    unexplained::check(input, output, &headers, I::TRAP_BYTE)?;
+    unexplained::check(input, output, &headers)?;
     let is_covered = |range: &Range<u64>| range.start < headers.end && headers.start < range.end;
     let mut gone = Vec::new();
     for section in input.sections.iter().filter(|it| it.is_loaded() && !it.data.is_empty()) {

@@ -14,10 +14,11 @@ const PADDING: [u8; 3] = [0, b'X', b'Z'];
 const SECTION_TABLE_ALIGNMENT: u64 = 8;
 
 /// `overwritten` holds the addresses that the output's headers take.
-pub fn check(input: &Binary, output: &Binary, overwritten: &Range<u64>, trap: u8) -> Result<(), Fault> {
+pub fn check(input: &Binary, output: &Binary, overwritten: &Range<u64>) -> Result<(), Fault> {
     let is_kept = |gap: &Range<u64>| bytes(input, gap) == bytes(output, gap);
-    let is_padding =
-        |gap: &Range<u64>| bytes(input, gap).iter().all(|byte| PADDING.contains(byte) || *byte == trap);
+    let is_padding = |gap: &Range<u64>| {
+        bytes(input, gap).iter().all(|byte| PADDING.contains(byte) || *byte == input.machine.code_filler)
+    };
     let (between, payload) = gaps(input, true);
     require(between.iter().all(|gap| is_padding(gap) || is_kept(gap)), Problem::Unexplained.in_file())?;
 

@@ -21,7 +21,6 @@ impl Isa for X86_64 {
 
     const ALIGNMENT: u64 = 1;
     const PATCH_SIZE: u64 = 5;
-    const TRAP_BYTE: u8 = 0xcc;
     const ARGUMENTS: [Register; 3] = [Register::RDI, Register::RSI, Register::RDX];
 
     fn decoder(bytes: &[u8], start: u64) -> Self::Decoder<'_> {

@@ -13,8 +13,9 @@ const VERSION: u32 = 1;
 
 /// Two files have the same layout if they agree in this many leading bytes.
 pub const HEADER_SIZE: usize = 64;
-/// The unit in which shards are interleaved and the counts are aligned.
-pub const PAGE_SIZE: u64 = 4096;
+/// The unit in which shards are interleaved and the counts are aligned. It is a constant of the format, and the
+/// runtime can map the counts wherever a page divides it.
+pub const STRIPE_SIZE: u64 = 4096;
 /// How many copies of each counter exist. A prime, so that evenly spaced process ids use them all.
 pub const SHARDS: u64 = 13;
 /// A table entry is a target and a site, each 32 bits and relative to the image base, then a 64-bit count.
@@ -23,7 +24,7 @@ pub const TABLE_ENTRY_SIZE: u64 = 16;
 pub const FOREIGN_TARGET: u32 = u32::MAX;
 
 pub(super) const COUNTER_SIZE: u64 = 8;
-pub(super) const COUNTERS_PER_PAGE: u64 = PAGE_SIZE / COUNTER_SIZE;
+pub(super) const COUNTERS_PER_STRIPE: u64 = STRIPE_SIZE / COUNTER_SIZE;
 pub(super) const MAX_TABLE_ENTRIES: u32 = 1 << 18;
 const MAX_COUNTERS: u64 = 1 << 25;
 const MAX_RECORDS_SIZE: u64 = 1 << 31;
@@ -92,9 +93,9 @@ impl Header {
 
     pub fn geometry(&self) -> Geometry {
         Geometry {
-            counts_position: (self.index().end + self.records_size).next_multiple_of(PAGE_SIZE),
-            counters_size: u64::from(self.counters).div_ceil(COUNTERS_PER_PAGE) * SHARDS * PAGE_SIZE,
-            table_size: (u64::from(self.table_entries) * TABLE_ENTRY_SIZE).next_multiple_of(PAGE_SIZE),
+            counts_position: (self.index().end + self.records_size).next_multiple_of(STRIPE_SIZE),
+            counters_size: u64::from(self.counters).div_ceil(COUNTERS_PER_STRIPE) * SHARDS * STRIPE_SIZE,
+            table_size: (u64::from(self.table_entries) * TABLE_ENTRY_SIZE).next_multiple_of(STRIPE_SIZE),
         }
     }
 }
@@ -124,7 +125,7 @@ impl IndexEntry {
     }
 }
 
-/// Where the counts lie. All fields are in bytes and multiples of [`PAGE_SIZE`].
+/// Where the counts lie. All fields are in bytes and multiples of [`STRIPE_SIZE`].
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry {
     /// The position in the file of the first counter.

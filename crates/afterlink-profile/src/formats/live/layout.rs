@@ -9,8 +9,8 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
 use super::access::{WRITABLE_BY_ALL, is_planted};
-use super::format::{COUNTER_SIZE, COUNTERS_PER_PAGE, Header, IndexEntry, MAX_TABLE_ENTRIES};
-use super::{Access, Geometry, HEADER_SIZE, PAGE_SIZE, SHARDS};
+use super::format::{COUNTER_SIZE, COUNTERS_PER_STRIPE, Header, IndexEntry, MAX_TABLE_ENTRIES};
+use super::{Access, Geometry, HEADER_SIZE, SHARDS, STRIPE_SIZE};
 use crate::formats::codec::Encoder;
 use crate::{Error, FunctionProfile};
 
@@ -77,10 +77,10 @@ impl Layout {
     }
 
     /// The offset of shard 0's copy of a counter from the start of the counts. Each further shard's
-    /// copy lies one page higher.
+    /// copy lies one stripe higher.
     pub fn counter_offset(index: u32) -> u64 {
         let index = u64::from(index);
-        index / COUNTERS_PER_PAGE * SHARDS * PAGE_SIZE + index % COUNTERS_PER_PAGE * COUNTER_SIZE
+        index / COUNTERS_PER_STRIPE * SHARDS * STRIPE_SIZE + index % COUNTERS_PER_STRIPE * COUNTER_SIZE
     }
 
     /// The bytes with which the file starts.

@@ -5,7 +5,7 @@
 //! | Part | Holds |
 //! |---|---|
 //! | Description | A header, an index with an entry for each function, and the functions' [`Record`]s |
-//! | Counters | From a page boundary: 512 counters for shard 0, the same 512 for shard 1, and so on |
+//! | Counters | In stripes: 512 counters for shard 0, the same 512 for shard 1, and so on |
 //! | Tables | For each shard, a hash table of indirect targets: see [`TABLE_ENTRY_SIZE`] |
 //! | Baseline | Only after a [`reset`]: a sparse copy of the counters and tables, to be subtracted |
 //!
@@ -24,7 +24,7 @@ use std::path::Path;
 
 pub use access::{Access, FILE_MODE, is_planted};
 pub(crate) use format::MAGIC;
-pub use format::{FOREIGN_TARGET, Geometry, HEADER_SIZE, PAGE_SIZE, SHARDS, TABLE_ENTRY_SIZE};
+pub use format::{FOREIGN_TARGET, Geometry, HEADER_SIZE, SHARDS, STRIPE_SIZE, TABLE_ENTRY_SIZE};
 pub use layout::{Layout, Record};
 pub(crate) use read::read;
 pub(crate) use source::Source;

@@ -7,8 +7,8 @@ use afterlink_flow::counters;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::format::{COUNTER_SIZE, COUNTERS_PER_PAGE, Header, IndexEntry};
-use super::{FOREIGN_TARGET, Geometry, PAGE_SIZE, SHARDS, Source};
+use super::format::{COUNTER_SIZE, COUNTERS_PER_STRIPE, Header, IndexEntry};
+use super::{FOREIGN_TARGET, Geometry, SHARDS, STRIPE_SIZE, Source};
 use crate::error::check_limit;
 use crate::formats::codec::Decoder;
 use crate::formats::stored;
@@ -58,12 +58,12 @@ fn for_each_chunk_since_reset(
 
 /// Each counter's sum over the shards.
 fn sum_counters(source: &Source, geometry: Geometry) -> Result<Vec<u64>, Error> {
-    let per_page = COUNTERS_PER_PAGE as usize;
+    let per_stripe = COUNTERS_PER_STRIPE as usize;
     let mut sums = vec![0u64; (geometry.counters_size / SHARDS / COUNTER_SIZE) as usize];
     for_each_chunk_since_reset(source, geometry, geometry.counters(), 1, |position, words| {
-        let first_page = (position - geometry.counts_position) / PAGE_SIZE;
-        for (page, words) in (first_page..).zip(words.chunks(per_page)) {
-            for (sum, word) in sums[(page / SHARDS) as usize * per_page..].iter_mut().zip(words) {
+        let first_stripe = (position - geometry.counts_position) / STRIPE_SIZE;
+        for (stripe, words) in (first_stripe..).zip(words.chunks(per_stripe)) {
+            for (sum, word) in sums[(stripe / SHARDS) as usize * per_stripe..].iter_mut().zip(words) {
                 *sum = sum.saturating_add(u64::from_le_bytes(*word));
             }
         }

@@ -11,10 +11,10 @@ use rustix::fs::{Advice, SeekFrom, fadvise, seek};
 use rustix::io::Errno;
 
 use super::format::Header;
-use super::{HEADER_SIZE, PAGE_SIZE};
+use super::{HEADER_SIZE, STRIPE_SIZE};
 use crate::Error;
 
-const CHUNK_SIZE: u64 = 32 * PAGE_SIZE;
+const CHUNK_SIZE: u64 = 32 * STRIPE_SIZE;
 
 /// A live file on disk or in memory.
 pub(crate) enum Source<'a> {
@@ -68,7 +68,7 @@ impl<'a> Source<'a> {
         Ok((header, bytes))
     }
 
-    /// Visits, with their position, runs of whole pages that hold all of `range` that is not zero.
+    /// Visits, with their position, runs of whole stripes that hold all of `range` that is not zero.
     pub(super) fn for_each_chunk(
         &self,
         mut range: Range<u64>,
@@ -85,13 +85,13 @@ impl<'a> Source<'a> {
         Ok(())
     }
 
-    /// The first run of pages in `range` that is not known to be a hole.
+    /// The first run of stripes in `range` that is not known to be a hole.
     fn first_data(&self, mut range: Range<u64>) -> Option<Range<u64>> {
         if let Source::File { file, .. } = self {
             match seek(file, SeekFrom::Data(range.start)) {
                 Ok(data) => {
                     let hole = seek(file, SeekFrom::Hole(data)).unwrap_or(range.end);
-                    range = data - data % PAGE_SIZE..range.end.min(hole.next_multiple_of(PAGE_SIZE));
+                    range = data - data % STRIPE_SIZE..range.end.min(hole.next_multiple_of(STRIPE_SIZE));
                 }
                 Err(Errno::NXIO) => return None,
                 // This file system cannot tell.

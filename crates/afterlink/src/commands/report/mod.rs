@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use afterlink_analysis::Program;
 use afterlink_report::Study;
-pub use afterlink_report::{Change, Forecast, LINE, PAGE, Reading};
+pub use afterlink_report::{Change, FOOTPRINT_PAGE as PAGE, Forecast, LINE, Reading};
 
 use self::heading::heading;
 use self::measurements::RawRecords;

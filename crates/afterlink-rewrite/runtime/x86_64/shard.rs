@@ -3,9 +3,15 @@
 use core::arch::asm;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
+use super::kernel::{Call, PAGE_SIZE, call};
 use crate::abi::Parameters;
+use crate::errno::Errno;
 use crate::state::{Process, Shard, THREAD_SET_BITS, mode};
-use crate::sys::{self, PAGE_SIZE};
+use crate::sys::{self, call_reading};
+
+const ARCH_SET_GS: u64 = 0x1001;
+const ARCH_GET_FS: u64 = 0x1003;
+const ARCH_GET_GS: u64 = 0x1004;
 
 /// Multiplying by this spreads evenly spaced thread pointers over the high bits.
 pub const HASH_FACTOR: u32 = 0x61c8_8647;
@@ -20,7 +26,7 @@ pub fn admit_thread(parameters: &Parameters) {
     let Some(shard) = select_shard(parameters) else {
         return process.mode.store(mode::IDLE, Release);
     };
-    match sys::segment_base(sys::ARCH_GET_FS) {
+    match segment_base(ARCH_GET_FS) {
         Ok(0) => wait_for_thread_pointer(process),
         Ok(_) => {
             remember_thread(shard);
@@ -35,14 +41,14 @@ fn select_shard(parameters: &Parameters) -> Option<&Shard> {
     if parameters.shards <= 1 {
         return None;
     }
-    let base = sys::segment_base(sys::ARCH_GET_GS).ok()?;
+    let base = segment_base(ARCH_GET_GS).ok()?;
     if !base.is_multiple_of(PAGE_SIZE) || base / PAGE_SIZE >= parameters.shards {
         return None;
     }
     let index = shard_index(parameters.shards)?;
     let shard = parameters.shard(index)?;
     shard.table.store(index * parameters.table_size, Relaxed);
-    sys::set_gs_base(index * PAGE_SIZE).ok()?;
+    set_gs_base(index * PAGE_SIZE).ok()?;
     Some(shard)
 }
 
@@ -75,4 +81,14 @@ fn remember_thread(shard: &Shard) {
     if displaced != thread {
         older.store(displaced, Relaxed);
     }
+}
+
+fn segment_base(request: u64) -> Result<u64, Errno> {
+    let mut base = 0u64;
+    // SAFETY: the kernel writes one word, to `base`.
+    unsafe { call(Call::ArchPrctl, [request, &raw mut base as u64]) }.map(|_| base)
+}
+
+fn set_gs_base(base: u64) -> Result<(), Errno> {
+    call_reading(Call::ArchPrctl, [ARCH_SET_GS, base]).map(drop)
 }

@@ -2,8 +2,8 @@
 
 use core::mem::offset_of;
 
+use super::shard::HASH_FACTOR;
 use crate::abi::{PROBES, Parameters};
-use crate::shard::HASH_FACTOR;
 use crate::state::{Shard, State, THREAD_SET_BITS, mode};
 
 core::arch::global_asm!(

@@ -2,10 +2,10 @@
 
 use std::arch::naked_asm;
 
-use afterlink_analysis::x86;
 use afterlink_needs::needs;
 use fastrand::Rng;
 
+use super::code::decoder;
 use super::machine::{Machine, RSP, Value};
 use super::{memory, transfer};
 
@@ -26,7 +26,7 @@ fn interpret(mut address: u64, arguments: [u64; 4]) -> Option<Machine> {
     while address != RETURN_ADDRESS {
         let mut bytes = [0; 15];
         memory::fetch(std::process::id(), address, &mut bytes).unwrap();
-        address = transfer(&mut machine, &x86::decoder(&bytes, address).decode())?;
+        address = transfer(&mut machine, &decoder(&bytes, address).decode())?;
     }
     Some(machine)
 }

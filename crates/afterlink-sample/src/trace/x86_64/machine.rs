@@ -4,7 +4,7 @@ use iced_x86::{
     ConditionCode, Instruction, InstructionInfoFactory, MemorySize, OpAccess, OpKind, Register, RflagsBits,
 };
 
-use super::memory::{Known, Memory, WIDEST, bits};
+use crate::trace::memory::{Known, Memory, WIDEST, bits};
 
 /// An integer, if it is known.
 pub type Value = Option<u64>;

@@ -5,7 +5,7 @@
 use iced_x86::{ConditionCode, Instruction, Mnemonic as M, OpKind, RflagsBits};
 
 use super::machine::{Flags, Machine, RSP, size_of_operand};
-use super::memory::{WIDEST, bits};
+use crate::trace::memory::{WIDEST, bits};
 
 const RAX: usize = 0;
 const RCX: usize = 1;

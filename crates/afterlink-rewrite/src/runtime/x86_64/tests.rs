@@ -78,7 +78,7 @@ fn a_forked_child_picks_its_own_shard_and_no_descriptor_stays_open() {
     let free_descriptor = || File::open("/dev/null").unwrap().as_raw_fd();
     let worker = || {
         program.run(10);
-        assert_eq!(gs_base(), u64::from(std::process::id()) % live::SHARDS * live::PAGE_SIZE);
+        assert_eq!(gs_base(), u64::from(std::process::id()) % live::SHARDS * live::STRIPE_SIZE);
     };
     let server = fork(|| {
         let before = free_descriptor();
@@ -113,7 +113,7 @@ fn threads_spread_over_shards_on_which_two_files_agree() {
         thread::scope(|scope| [(); THREADS].map(|()| scope.spawn(work)).map(|t| t.join().unwrap()));
     bases.sort_unstable();
     assert!(bases.chunk_by(u64::eq).count() > 3, "{bases:?}");
-    assert!(!bases.contains(&(u64::from(std::process::id()) % live::SHARDS * live::PAGE_SIZE)));
+    assert!(!bases.contains(&(u64::from(std::process::id()) % live::SHARDS * live::STRIPE_SIZE)));
     assert_eq!(scenes.each_ref().map(Scene::count), [50 * THREADS as u64; 2]);
 }
 
@@ -161,7 +161,7 @@ fn a_null_fs_is_never_read_and_ever_more_rarely_asked_for() {
         enter_without_thread_pointer(&program, 100_000);
         // The slow path would put the base right.
         let own_base = gs_base();
-        let other_base = if own_base == 0 { live::PAGE_SIZE } else { 0 };
+        let other_base = if own_base == 0 { live::STRIPE_SIZE } else { 0 };
         set_gs_base(other_base);
         enter_without_thread_pointer(&program, 10);
         assert_eq!(gs_base(), other_base);
@@ -173,7 +173,7 @@ fn a_null_fs_is_never_read_and_ever_more_rarely_asked_for() {
 
 #[test]
 fn a_gs_base_of_the_program_is_left_alone() {
-    for (sharded, base) in [(true, 0x7000_0000), (true, 8), (false, live::PAGE_SIZE), (false, 0)] {
+    for (sharded, base) in [(true, 0x7000_0000), (true, 8), (false, live::STRIPE_SIZE), (false, 0)] {
         let scene = Scene::new();
         let program = scene.load(sharded);
         let child = fork(|| {

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use afterlink_analysis::x86::{self, Control};
-use iced_x86::{FlowControl, Instruction};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use rustc_hash::FxHashMap;
 
 /// The bytes that are decoded for one run, at most.
@@ -41,13 +40,11 @@ impl Code {
         *self.by_start.entry(start).or_insert_with(|| {
             let mut bytes = [0; WINDOW];
             let size = read(&mut bytes);
-            let (mut decoder, first) = (x86::decoder(&bytes[..size], start), self.instructions.len() as u32);
+            let (mut decoder, first) = (decoder(&bytes[..size], start), self.instructions.len() as u32);
             loop {
                 let instruction = decoder.decode();
                 self.instructions.push(instruction);
-                let goes_on = instruction.flow_control() == FlowControl::Next
-                    && Control::of(&instruction) == Control::Next;
-                if !goes_on || decoder.position() + LONGEST_INSTRUCTION > WINDOW {
+                if !goes_on(&instruction) || decoder.position() + LONGEST_INSTRUCTION > WINDOW {
                     break;
                 }
             }
@@ -67,4 +64,14 @@ impl Code {
         self.instructions.clear();
         self.by_start.clear();
     }
+}
+
+pub fn decoder(bytes: &[u8], address: u64) -> Decoder<'_> {
+    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
+}
+
+/// Whether the next instruction runs after this one, and nothing else in between.
+#[inline]
+pub fn goes_on(instruction: &Instruction) -> bool {
+    instruction.flow_control() == FlowControl::Next && instruction.mnemonic() != Mnemonic::Hlt
 }

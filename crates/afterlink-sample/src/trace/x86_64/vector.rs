@@ -6,7 +6,7 @@
 use iced_x86::{EncodingKind, Instruction, Mnemonic as M, OpKind, Register};
 
 use super::machine::{Flags, Machine, Value, Vector, size_of_operand};
-use super::memory::{Known, WIDEST, all, bits};
+use crate::trace::memory::{Known, WIDEST, all, bits};
 
 /// Shuffles work within each part of this many bytes.
 const PART: usize = 16;

@@ -59,7 +59,7 @@ impl Scene {
         let runtime = Runtime::new(&layout(1), &self.path, live::Access::Private, sharded);
         let constants = IMAGE_BASE + 8;
         let code = (constants + runtime.constants().len() as u64).next_multiple_of(64);
-        let zeroed = (code + runtime.code_size() as u64).next_multiple_of(live::PAGE_SIZE);
+        let zeroed = (code + runtime.code_size() as u64).next_multiple_of(live::STRIPE_SIZE);
         let image = IMAGE_BASE..zeroed + runtime.zeroed_size();
         let size = image.end - image.start;
         let linked = runtime.link(&Addresses { code, constants, zeroed, image });
