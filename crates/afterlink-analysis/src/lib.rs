@@ -10,7 +10,7 @@
 mod calls;
 pub mod function;
 pub mod program;
-pub mod x86;
+pub mod values;
 
 pub use function::Function;
 pub use program::{Pin, Program};

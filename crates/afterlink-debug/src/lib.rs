@@ -66,7 +66,7 @@ impl Source {
         let dwarf = self.container.dwarf(false)?;
         let copies = Copies::new(output, trail);
         let split_files = survey::SplitFiles::new(self, &dwarf)?;
-        let survey = Survey::run(&dwarf, &split_files, &copies.originals, &trail.patches)?;
+        let survey = Survey::run(&dwarf, &split_files, &copies.originals, trail)?;
 
         let phase = tracing::info_span!("describe copies").entered();
         let units = survey.units.par_iter().enumerate();

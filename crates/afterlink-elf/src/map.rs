@@ -64,6 +64,8 @@ pub struct Trail {
     pub stretches: Vec<Stretch>,
     /// Where original code now has a jump to its copy, by rising address.
     pub patches: Vec<u64>,
+    /// The size of each such jump.
+    pub patch_size: u64,
 }
 
 /// New code that stands for consecutive original instructions: byte for byte if the sizes are equal, and else

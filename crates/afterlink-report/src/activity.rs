@@ -12,7 +12,7 @@ use crate::quality::{Gauge, Measurements, Pairs};
 
 /// What a profile says about a whole program.
 pub(crate) struct Activity<'a> {
-    program: &'a Program<'a>,
+    pub program: &'a Program<'a>,
     records: Vec<Vec<&'a FunctionProfile>>,
     pub gauge: Gauge,
     /// Hottest first. A function's position here is its *rank*.

@@ -1,6 +1,5 @@
 //! Which cache lines and pages the executed code lies in.
 
-use afterlink_analysis::x86::JUMP_SIZE;
 use afterlink_rewrite::Pass;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -96,7 +95,10 @@ fn entry_jumps(activity: &Activity, copies: &Copies) -> impl Iterator<Item = (Ru
     }
     calls.into_iter().filter_map(|(address, count)| {
         copies.of(address).filter(|account| account.changes[Pass::RedirectPointers] == 0)?;
-        Some((Run { address, size: JUMP_SIZE as u32, count }, activity.rank_at(address)?))
+        Some((
+            Run { address, size: activity.program.abi.patch_size as u32, count },
+            activity.rank_at(address)?,
+        ))
     })
 }
 

@@ -42,7 +42,8 @@ impl<'a> Study<'a> {
         measurements: Measurements,
         options: &Options,
     ) -> Result<Self, afterlink_rewrite::Error> {
-        let (Output { bytes, summary }, accounts) = afterlink_rewrite::explain(program, profile, options)?;
+        let (Output { bytes, summary, .. }, accounts) =
+            afterlink_rewrite::explain(program, profile, options)?;
         let _phase = tracing::info_span!("study").entered();
         let (copies, activity) =
             rayon::join(|| Copies::new(&bytes, accounts), || Activity::new(program, profile, measurements));

@@ -37,3 +37,9 @@ pub enum Error {
     #[error("damaged ELF file: {0}; copy or build it again")]
     Damaged(&'static str),
 }
+
+impl From<afterlink_arch::OutOfReach> for Error {
+    fn from(_: afterlink_arch::OutOfReach) -> Self {
+        Self::OutOfReach
+    }
+}

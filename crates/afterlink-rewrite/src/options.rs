@@ -1,6 +1,5 @@
 //! What the user asks of a rewrite, and which functions that leaves.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -8,7 +7,7 @@ use afterlink_analysis::{Pin, Program};
 use afterlink_elf::map;
 use afterlink_profile::live::Access;
 
-use crate::Error;
+use crate::{Error, Pass, Selection, Selector};
 
 /// Settings that all transforms take.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +20,8 @@ pub struct Options {
     pub disabled: Vec<Pass>,
     /// Which tails [`Pass::DuplicateTails`] copies.
     pub tail_duplication: TailDuplication,
+    /// The functions whose IR the summary is to show after each pass.
+    pub print_ir: Vec<Selector>,
     /// What becomes of debug information.
     pub debug_info: DebugInfo,
     /// Whether to make only code that debug information can describe. The steps set this when they find some.
@@ -67,119 +68,6 @@ impl FromStr for TailDuplication {
             "aggressive" => Ok(Self::Aggressive),
             "cache" => Ok(Self::Cache),
             _ => Err("no such mode; choose from moderate, aggressive, cache"),
-        }
-    }
-}
-
-/// Narrows the functions that move, to find the one that causes trouble.
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    /// If not empty, no other function moves.
-    pub only: Vec<Selector>,
-    /// These stay.
-    pub skip: Vec<Selector>,
-    /// Only this many of the remaining candidates move, counting by address.
-    pub max_functions: Option<usize>,
-}
-
-/// Names one function, or several that share a name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Selector {
-    /// A symbol's name, as in the symbol table.
-    Name(String),
-    /// Any address within the function.
-    Address(u64),
-}
-
-macro_rules! passes {
-    ($($(#[$doc:meta])* $pass:ident $name:literal,)*) => {
-        /// An optimization that can be turned off.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum Pass {
-            $($(#[$doc])* $pass,)*
-        }
-
-        impl Pass {
-            /// Every pass.
-            pub const ALL: &[Self] = &[$(Self::$pass),*];
-
-            /// Its name on the command line.
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$pass => $name,)*
-                }
-            }
-        }
-    };
-}
-
-passes! {
-    /// Orders blocks so that frequent branches fall through.
-    BlockOrder "block-order",
-    /// Moves rarely run blocks away from the rest.
-    Split "split",
-    /// Orders functions so that callers lie near their callees.
-    FunctionOrder "function-order",
-    /// Aligns hot functions.
-    Align "align",
-    /// Turns calls through constant pointers into direct calls, and calls to linker stubs into calls
-    /// through their slots.
-    DirectCalls "direct-calls",
-    /// Gives identical functions one copy.
-    Fold "fold",
-    /// Runs small callees, or their early exits, in place of hot calls.
-    Inline "inline",
-    /// Tests for the usual target of a hot indirect call, and calls it directly.
-    PromoteCalls "promote-calls",
-    /// Tests for the usual case of a hot switch, and jumps to it directly.
-    PromoteCases "promote-cases",
-    /// Sends branches that lead to a jump straight to its target.
-    ThreadJumps "thread-jumps",
-    /// Replaces a hot jump to a short block with a copy of that block.
-    DuplicateTails "duplicate-tails",
-    /// Carries constants and copies into duplicated tails.
-    Propagate "propagate",
-    /// Points virtual tables at the copies.
-    RedirectPointers "redirect-pointers",
-}
-
-impl FromStr for Pass {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        Self::ALL.iter().copied().find(|pass| pass.name() == name).ok_or_else(|| {
-            format!(
-                "no such pass; choose from {}",
-                Self::ALL.iter().map(|it| it.name()).collect::<Vec<_>>().join(", ")
-            )
-        })
-    }
-}
-
-impl fmt::Display for Selector {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Name(name) => formatter.write_str(name),
-            Self::Address(address) => write!(formatter, "{address:#x}"),
-        }
-    }
-}
-
-impl Selector {
-    /// Like [`outlines`](Self::outlines), but naming nothing is an error.
-    pub fn resolve(&self, program: &Program) -> Result<Vec<usize>, Error> {
-        let named = self.outlines(program);
-        if named.is_empty() { Err(Error::NoSuchFunction(self.to_string())) } else { Ok(named) }
-    }
-
-    /// The indices of the functions of `program` that this names.
-    pub fn outlines(&self, program: &Program) -> Vec<usize> {
-        match self {
-            Self::Address(address) => program.outline_at(*address).into_iter().collect(),
-            Self::Name(name) => {
-                let symbols = program.binary.symbols.iter().filter(|symbol| symbol.name == name.as_bytes());
-                symbols.filter_map(|symbol| program.outline_at(symbol.address)).collect()
-            }
         }
     }
 }

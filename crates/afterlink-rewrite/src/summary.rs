@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use afterlink_analysis::{Pin, Program};
 use afterlink_profile::Uncounted;
 
-use crate::assemble::Assembled;
-
+use crate::emit::Emitted;
 use crate::{Error, Pass};
 
 /// What a rewrite did.
@@ -28,6 +27,8 @@ pub struct Summary {
     pub passes: Vec<(Pass, u64)>,
     /// The functions that had to stay, by address.
     pub left_alone: Vec<LeftAlone>,
+    /// The IR after each pass, for the functions that [`Options::print_ir`](crate::Options::print_ir) names.
+    pub ir: String,
 }
 
 /// A function that has a copy.
@@ -58,7 +59,7 @@ impl Summary {
     /// Fails if nothing moved. `executed` gives a function's instruction count by its index.
     pub(crate) fn new(
         program: &Program,
-        copies: &[Assembled],
+        copies: &[Emitted],
         pins: &[Option<Pin>],
         executed: impl Fn(usize) -> u64,
     ) -> Result<Self, Error> {
@@ -78,7 +79,8 @@ impl Summary {
                 bytes.into_iter().max_by_key(|&(_, size)| size).map(|(reason, _)| reason),
             ));
         }
-        let mut moved: Vec<u64> = copies.iter().flat_map(Assembled::originals).collect();
+        let mut moved: Vec<u64> =
+            copies.iter().flat_map(Emitted::originals).map(|address| address.0).collect();
         moved.sort_unstable();
         Ok(Self {
             functions: program.outlines.len(),

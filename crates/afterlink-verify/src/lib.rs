@@ -102,7 +102,7 @@ fn check(input: &Binary, output: &Binary, keeps_trail: bool) -> Result<(Report, 
 
     if faults.is_empty() {
         let report = Report { pieces: context.pieces.len(), instructions, patches: patches.len(), tables };
-        return Ok((report, Trail { stretches, patches }));
+        return Ok((report, Trail { stretches, patches, ..Trail::default() }));
     }
     faults.sort_unstable();
     faults.dedup();

@@ -2,6 +2,7 @@
 //!
 //! Both are rare. The scan names the calls that are worth a look, and the work spreads only from what is found.
 
+use afterlink_arch::{Abi, Control, Instruction, Mask, instructions_at, instructions_in};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -9,7 +10,6 @@ use super::search::Fate;
 use super::{Callee, Search, Subject, sequel};
 use crate::Program;
 use crate::program::{Behaviour, Region};
-use crate::x86::{self, Control, Effect, Instruction, Mask, STATUS_FLAGS};
 
 /// The most instructions for one search. Compilers set up large tables with thousands of moves in a row.
 const LOOK_AHEAD: usize = 1 << 16;
@@ -27,16 +27,16 @@ impl CallWatcher {
     /// Adds the last call to `suspects` if its flags reach a reader or a jump. Those that reach only another call
     /// or a return are found from the other end.
     #[inline]
-    pub fn step(&mut self, instruction: &Instruction, control: Control, suspects: &mut Vec<u64>) {
+    pub fn step(&mut self, instruction: &Instruction, control: Control, abi: &Abi, suspects: &mut Vec<u64>) {
         if control.is_call() {
-            self.call = Some(instruction.ip());
+            self.call = Some(instruction.address());
         } else if let Some(call) = self.call {
-            let effect = Effect::on_flags(instruction);
+            let effect = instruction.effect_on_flags();
             let goes_elsewhere = !matches!(control, Control::Next | Control::Return | Control::Trap);
             if effect.reads != 0 || goes_elsewhere {
                 suspects.push(call);
             }
-            if effect.reads != 0 || control != Control::Next || effect.always_writes == STATUS_FLAGS {
+            if effect.reads != 0 || control != Control::Next || effect.always_writes == abi.flags {
                 self.call = None;
             }
         }
@@ -71,7 +71,7 @@ impl CrossingFlags {
             return Self { all_answer: true, ..found };
         }
         let is_read = |search: &mut Search, site: u64| {
-            let call = x86::instructions_at(program.binary, site).next();
+            let call = instructions_at(program.binary, site).next();
             call.is_some_and(|call| seen(fate_after(program, search, &call)) != 0)
         };
         let mut sites = search_each(program, suspects, |search, site| is_read(search, site).then_some(site));
@@ -107,7 +107,7 @@ impl CrossingFlags {
             program.regions.iter().map(|region| region.range.start).filter(|&it| !entered.contains(it));
         let entries: Vec<u64> = entered.within(program.binary.contents()).chain(starts).collect();
         let readers = search_each(program, &entries, |search, entry| {
-            let fate = search.at(entry, STATUS_FLAGS);
+            let fate = search.at(entry, program.abi.flags);
             (seen(fate) != 0).then_some((entry, fate))
         });
         self.readers = readers.iter().map(|&(entry, fate)| (entry, seen(fate))).collect();
@@ -131,8 +131,8 @@ impl CrossingFlags {
     ) -> Vec<Callee> {
         let answers = self.answering.contains(&function);
         let (mut callees, mut runs_on) = (Vec::new(), false);
-        for instruction in instructions_of(program, region) {
-            let control = Control::of(&instruction);
+        for instruction in instructions_in(program.binary, region.range.clone()) {
+            let control = instruction.control();
             let is_read = match control {
                 Control::Call(_) | Control::IndirectCall => {
                     let fate = fate_after(program, search, &instruction);
@@ -181,7 +181,7 @@ impl CrossingFlags {
         let answers = self.all_answer
             || !self.answering.is_empty()
                 && program.outline_at(address).is_some_and(|it| self.answering.contains(&it));
-        if answers { STATUS_FLAGS } else { 0 }
+        if answers { program.abi.flags } else { 0 }
     }
 }
 
@@ -201,8 +201,7 @@ fn search_each<T: Send>(
 fn past_stub(program: &Program, callee: Callee) -> Callee {
     match callee {
         Callee::Local(stub) if program.is_stub(stub) => {
-            let jump =
-                x86::instructions_at(program.binary, stub).take(3).find(|it| !Control::of(it).continues());
+            let jump = instructions_at(program.binary, stub).take(3).find(|it| !it.control().continues());
             match jump.map(|jump| Callee::of(program.binary, &jump)) {
                 Some(Callee::Local(own)) if !program.is_stub(own) => Callee::Local(own),
                 _ => Callee::Foreign,
@@ -213,7 +212,7 @@ fn past_stub(program: &Program, callee: Callee) -> Callee {
 }
 
 fn fate_after(program: &Program, search: &mut Search, call: &Instruction) -> Fate {
-    sequel(program.binary, call).map_or(Fate::default(), |next| search.at(next, STATUS_FLAGS))
+    sequel(program.binary, call).map_or(Fate::default(), |next| search.at(next, program.abi.flags))
 }
 
 fn seen(fate: Fate) -> Mask {
@@ -236,13 +235,5 @@ fn starts_function(program: &Program, address: u64) -> bool {
 }
 
 fn holds_data(program: &Program, region: &Region) -> bool {
-    instructions_of(program, region).any(|it| it.is_invalid())
-}
-
-fn instructions_of<'a>(
-    program: &Program<'a>,
-    region: &Region,
-) -> impl Iterator<Item = Instruction> + use<'a> {
-    x86::decoder(program.binary.bytes_in(region.range.clone()).unwrap_or_default(), region.range.start)
-        .into_iter()
+    instructions_in(program.binary, region.range.clone()).any(|it| it.control() == Control::Invalid)
 }

@@ -10,7 +10,7 @@ mod search;
 pub(crate) use self::flags::{CallWatcher, CrossingFlags};
 pub(crate) use self::registers::CrossingRegisters;
 pub(crate) use self::search::{Search, Subject};
-use crate::x86::{self, Instruction};
+use afterlink_arch::Instruction;
 use afterlink_elf::Binary;
 use afterlink_elf::file::{Relocation, Stored};
 
@@ -27,10 +27,10 @@ pub(crate) enum Callee {
 
 impl Callee {
     pub fn of(binary: &Binary, branch: &Instruction) -> Self {
-        if branch.op0_kind() == iced_x86::OpKind::NearBranch64 {
-            return Self::Local(branch.near_branch64());
+        if let Some(target) = branch.branch_target() {
+            return Self::Local(target);
         }
-        let Some(slot) = x86::branch_slot(branch) else { return Self::Unknown };
+        let Some(slot) = branch.branch_slot() else { return Self::Unknown };
         match binary.relocations_in(slot..slot.saturating_add(1)) {
             [Relocation { value: Stored::Symbol { own: 0, .. }, .. }] => Self::Foreign,
             [Relocation { value: Stored::Symbol { own, .. }, .. }] => Self::Local(*own),
@@ -41,6 +41,6 @@ impl Callee {
 
 /// The address after `instruction`, unless its unwind entry ends there.
 pub(crate) fn sequel(binary: &Binary, instruction: &Instruction) -> Option<u64> {
-    let next = instruction.next_ip();
-    binary.unwind.fde_at(instruction.ip()).is_none_or(|fde| next < fde.range.end).then_some(next)
+    let next = instruction.end();
+    binary.unwind.fde_at(instruction.address()).is_none_or(|fde| next < fde.range.end).then_some(next)
 }

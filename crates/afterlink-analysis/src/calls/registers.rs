@@ -3,13 +3,12 @@
 
 use std::sync::OnceLock;
 
-use iced_x86::{Code, OpKind, Register};
+use afterlink_arch::{Control, Instruction, Mask, Operand, Operation, instructions_at};
 use rustc_hash::FxHashSet;
 
 use super::{Callee, Search, Subject};
 use crate::Program;
 use crate::program::DirectBranch;
-use crate::x86::{self, Control, Effect, Instruction, Mask};
 
 /// How many instructions of a callee are read to see what it changes, and through how many helpers.
 const CALLEE_LOOK_AHEAD: usize = 512;
@@ -31,14 +30,18 @@ impl CrossingRegisters {
     ///
     /// Outlined code and helpers in assembly set callee-saved registers for their callers.
     pub fn changed_by(&self, program: &Program, call: &Instruction) -> Mask {
-        let Callee::Local(callee) = Callee::of(program.binary, call) else { return !x86::CALLEE_SAVED };
+        let Callee::Local(callee) = Callee::of(program.binary, call) else {
+            return !program.abi.callee_saved;
+        };
         let index = program.regions.partition_point(|region| region.range.end <= callee);
         let Some(start) = program.regions.get(index).map(|region| region.range.start) else {
-            return !x86::CALLEE_SAVED;
+            return !program.abi.callee_saved;
         };
         let known = self.changed.get_or_init(|| program.regions.iter().map(|_| OnceLock::new()).collect());
         let from_start = *known[index].get_or_init(|| unsaved_writes(program, start, 0));
-        !x86::CALLEE_SAVED | from_start | if callee == start { 0 } else { unsaved_writes(program, callee, 0) }
+        !program.abi.callee_saved
+            | from_start
+            | if callee == start { 0 } else { unsaved_writes(program, callee, 0) }
     }
 
     /// Those of `set` that a direct caller of the function at `address` may read after the return.
@@ -84,22 +87,38 @@ impl CrossingRegisters {
 /// Code that leaves the stack alone cannot save any, so what it calls or jumps to counts as well.
 fn unsaved_writes(program: &Program, start: u64, depth: usize) -> Mask {
     let end = program.region_at(start).map_or(start, |region| region.range.end);
-    let stack = x86::mask(Register::RSP);
+    let stack = program.abi.stack_pointer.mask();
     let (mut saved, mut changed, mut has_frame, mut helpers) = (stack, 0, false, Vec::new());
-    let body = x86::instructions_at(program.binary, start).take(CALLEE_LOOK_AHEAD);
-    for instruction in body.take_while(|it| it.ip() < end) {
-        let [first, second] = [instruction.op0_register(), instruction.op1_register()].map(x86::mask);
-        has_frame |= instruction.code() == Code::Push_r64 || first == stack;
-        match (instruction.code(), Control::of(&instruction)) {
-            (Code::Push_r64, _) => saved |= first,
-            (Code::Mov_rm64_r64, _) if instruction.op0_kind() == OpKind::Memory => saved |= second,
+    let body = instructions_at(program.binary, start).take(CALLEE_LOOK_AHEAD);
+    for instruction in body.take_while(|it| it.address() < end) {
+        match (instruction.operation(), instruction.control()) {
+            (Operation::Push(Operand::Register(register, 8)), _) => {
+                (saved, has_frame) = (saved | register.mask(), true)
+            }
+            (Operation::Move(Operand::Memory, Operand::Register(register, 8)), _) => saved |= register.mask(),
             (_, Control::Call(to) | Control::Jump(to) | Control::Branch(to))
                 if !(start..end).contains(&to) =>
             {
                 helpers.push(to);
             }
-            _ if (first | second) & x86::CALLEE_SAVED & !saved != 0 => {
-                changed |= Effect::on_registers(&instruction).writes & !saved;
+            (Operation::Compare(..) | Operation::Test(..) | Operation::Push(_), _) => {}
+            (
+                Operation::Move(to, _)
+                | Operation::Add(to, _)
+                | Operation::Subtract(to, _)
+                | Operation::Combine(to, _)
+                | Operation::Pop(to),
+                _,
+            ) => {
+                has_frame |= to.mask() == stack;
+                changed |= to.mask() & !saved;
+            }
+            (Operation::LoadAddress(to), _) => {
+                has_frame |= to.mask() == stack;
+                changed |= to.mask() & !saved;
+            }
+            (_, Control::Next) if program.abi.callee_saved & !saved != 0 => {
+                changed |= instruction.effect().writes & !saved
             }
             _ => {}
         }
@@ -111,5 +130,5 @@ fn unsaved_writes(program: &Program, start: u64, depth: usize) -> Mask {
             changed |= unsaved_writes(program, helper, depth + 1) & !saved;
         }
     }
-    changed & x86::CALLEE_SAVED
+    changed & program.abi.callee_saved
 }

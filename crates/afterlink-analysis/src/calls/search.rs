@@ -1,12 +1,11 @@
 //! Follows the values of flags or registers forwards, through jumps and into callees, until they are overwritten.
 
-use iced_x86::{Code, Mnemonic, Register};
+use afterlink_arch::{Control, Effect, Instruction, Mask, Memory, Operand, Operation, instructions_at};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Callee, sequel};
 use crate::Program;
-use crate::x86::{self, Control, Effect, Instruction, Mask};
 
 /// How deep callees are followed.
 const MAX_DEPTH: usize = 32;
@@ -97,7 +96,7 @@ impl<'p> Search<'p> {
                     *before |= open;
                 }
             };
-            for instruction in x86::instructions_at(binary, address) {
+            for instruction in instructions_at(binary, address) {
                 let Some(left) = self.left.checked_sub(1) else {
                     fate.lost |= open;
                     break;
@@ -111,13 +110,11 @@ impl<'p> Search<'p> {
                 if open == 0 {
                     break;
                 }
-                let control = Control::of(&instruction);
+                let control = instruction.control();
                 match control {
                     Control::Next => {}
                     Control::Branch(target) | Control::Jump(target) => go_to(target, open),
-                    Control::Unusual if instruction.near_branch_target() != 0 => {
-                        go_to(instruction.near_branch_target(), open);
-                    }
+                    Control::Unusual if let Some(target) = instruction.branch_target() => go_to(target, open),
                     Control::IndirectJump => match Callee::of(binary, &instruction) {
                         Callee::Local(target) => go_to(target, open),
                         other => fate.returned |= open & self.kept_by(other),
@@ -156,25 +153,30 @@ impl<'p> Search<'p> {
     /// What is followed past a callee that cannot be seen. The loader's lazy binding changes the flags.
     fn kept_by(&self, callee: Callee) -> Mask {
         match (self.subject, callee) {
-            (Subject::Flags, Callee::Unknown) => x86::STATUS_FLAGS,
+            (Subject::Flags, Callee::Unknown) => self.program.abi.flags,
             (Subject::Flags, _) => 0,
-            (Subject::Registers, _) => x86::CALLEE_SAVED,
+            (Subject::Registers, _) => self.program.abi.callee_saved,
         }
     }
 
     fn effect(&self, instruction: &Instruction) -> Effect {
         match self.subject {
-            Subject::Flags => Effect::on_flags(instruction),
-            Subject::Registers => Effect::on_values(instruction),
+            Subject::Flags => instruction.effect_on_flags(),
+            Subject::Registers => instruction.effect_on_values(),
         }
     }
 
     fn saves(&self, instruction: &Instruction) -> Mask {
-        match (self.subject, instruction.code()) {
-            (Subject::Flags, Code::Pushfq) => x86::STATUS_FLAGS,
-            (Subject::Registers, Code::Push_r64) => x86::mask(instruction.op0_register()),
-            (Subject::Registers, Code::Mov_rm64_r64) if is_on_stack(instruction) => {
-                x86::mask(instruction.op1_register()) & x86::ARGUMENTS
+        let abi = self.program.abi;
+        let is_on_stack =
+            |memory: Memory| [Some(abi.stack_pointer), Some(abi.frame_pointer)].contains(&memory.base);
+        match (self.subject, instruction.operation()) {
+            (Subject::Flags, Operation::PushFlags) => abi.flags,
+            (Subject::Registers, Operation::Push(Operand::Register(register, 8))) => register.mask(),
+            (Subject::Registers, Operation::Move(Operand::Memory, Operand::Register(register, 8)))
+                if instruction.memory().is_some_and(is_on_stack) =>
+            {
+                register.mask() & abi.all_arguments()
             }
             _ => 0,
         }
@@ -183,12 +185,10 @@ impl<'p> Search<'p> {
     /// The registers that the code from `callee` to the end of its region pops.
     fn restored_by(&self, callee: u64) -> Mask {
         let end = self.program.region_at(callee).map_or(callee, |region| region.range.end);
-        let body = x86::instructions_at(self.program.binary, callee).take(self.allowance);
-        let pops = body.take_while(|it| it.ip() < end).filter(|it| it.mnemonic() == Mnemonic::Pop);
-        pops.fold(0, |set, pop| set | x86::mask(pop.op0_register()))
+        let body = instructions_at(self.program.binary, callee).take(self.allowance);
+        body.take_while(|it| it.address() < end).fold(0, |set, instruction| match instruction.operation() {
+            Operation::Pop(operand) => set | operand.mask(),
+            _ => set,
+        })
     }
-}
-
-fn is_on_stack(instruction: &Instruction) -> bool {
-    matches!(instruction.memory_base(), Register::RSP | Register::RBP)
 }

@@ -1,12 +1,12 @@
 //! Divides a function's instructions into blocks, and links them by their direct branches.
 
+use afterlink_arch::{Control, Instruction};
 use rustc_hash::FxHashMap;
 
 use super::tables::Labels;
 use super::{Block, BlockId, End, Entry, Function, Part};
 use crate::Pin;
 use crate::program::Behaviour;
-use crate::x86::{self, Control, Instruction};
 
 /// Why an instruction starts a block.
 const FOLLOWS_BRANCH: u8 = 1;
@@ -25,8 +25,8 @@ pub(super) fn divide(function: &mut Function, labels: &Labels) -> Result<(), Pin
             let (instruction, mark) = (&function.instructions[index as usize], marks[index as usize]);
             let follows_end = in_padding
                 || (mark == FOLLOWS_BRANCH
-                    && !Control::of(&function.instructions[index as usize - 1]).continues());
-            in_padding = follows_end && mark <= FOLLOWS_BRANCH && x86::is_filler(instruction);
+                    && !function.instructions[index as usize - 1].control().continues());
+            in_padding = follows_end && mark <= FOLLOWS_BRANCH && instruction.is_filler();
             if in_padding {
                 continue;
             }
@@ -35,7 +35,7 @@ pub(super) fn divide(function: &mut Function, labels: &Labels) -> Result<(), Pin
                 if mark & (CALLED | LANDING_PAD) != 0 {
                     entries.push(Entry { block: blocks.len() as BlockId, is_called: mark & CALLED != 0 });
                 }
-                let (address, is_target) = (instruction.ip(), mark > FOLLOWS_BRANCH);
+                let (address, is_target) = (instruction.address(), mark > FOLLOWS_BRANCH);
                 blocks.push(Block {
                     address,
                     size: 0,
@@ -46,7 +46,7 @@ pub(super) fn divide(function: &mut Function, labels: &Labels) -> Result<(), Pin
                 });
             }
             if let Some(block) = blocks.last_mut() {
-                block.size += instruction.len() as u32;
+                block.size += instruction.size() as u32;
                 block.instructions.end = index + 1;
             }
         }
@@ -72,21 +72,22 @@ pub(super) fn divide(function: &mut Function, labels: &Labels) -> Result<(), Pin
             }),
         };
         let next = || {
-            if after < part.instructions.end && function.instructions[after as usize].ip() == last.next_ip() {
+            if after < part.instructions.end && function.instructions[after as usize].address() == last.end()
+            {
                 Some(after as usize)
             } else {
-                function.instruction_at(last.next_ip())
+                function.instruction_at(last.end())
             }
         };
-        let end = match Control::of(last) {
+        let end = match last.control() {
             Control::Jump(target) => End::Jump(block_for(direct_targets.next().flatten(), target)),
             Control::Branch(target) => End::Branch {
                 taken: block_for(direct_targets.next().flatten(), target),
-                fall: block_for(next(), last.next_ip()),
+                fall: block_for(next(), last.end()),
             },
             Control::IndirectJump | Control::Return | Control::Trap => End::Exit,
             control if control.is_call() && never_returns(function, part, last) => End::Abort,
-            _ => End::Fall(block_for(next(), last.next_ip())),
+            _ => End::Fall(block_for(next(), last.end())),
         };
         blocks[id].end = end;
     }
@@ -123,11 +124,11 @@ fn mark_starts(function: &Function, labels: &Labels) -> Result<(Vec<u8>, Vec<Opt
             .try_for_each(|pad| mark(pad, LANDING_PAD).map(drop))?;
         for index in part.instructions.clone() {
             let instruction = &function.instructions[index as usize];
-            let ends_block = match Control::of(instruction) {
+            let ends_block = match instruction.control() {
                 // An instruction without its `lock` prefix rejoins the one with it.
                 Control::Next => {
                     let before = &function.instructions[index.saturating_sub(1) as usize];
-                    before.next_ip() == instruction.next_ip() && index > 0
+                    before.end() == instruction.end() && index > 0
                 }
                 Control::Jump(target) | Control::Branch(target) => {
                     direct_targets.push(mark(target, TARGET)?);
@@ -154,8 +155,8 @@ fn mark_starts(function: &Function, labels: &Labels) -> Result<(Vec<u8>, Vec<Opt
 /// A call is taken not to return if its callee is known not to, or if what follows cannot be its sequel.
 fn never_returns(function: &Function, part: &Part, call: &Instruction) -> bool {
     let program = function.program;
-    let callee = program.constant_callee(call).or(x86::named_callee(call));
+    let callee = program.constant_callee(call).or(call.named_callee());
     callee.is_some_and(|callee| program.behaviour(callee) == Some(Behaviour::NeverReturns))
-        || call.next_ip() == part.region.range.end
-        || part.rule_at(call.ip()).map(|rule| rule.cfa) != part.rule_at(call.next_ip()).map(|rule| rule.cfa)
+        || call.end() == part.region.range.end
+        || part.rule_at(call.address()).map(|rule| rule.cfa) != part.rule_at(call.end()).map(|rule| rule.cfa)
 }

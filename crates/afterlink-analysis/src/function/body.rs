@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use afterlink_arch::Instruction;
+
 use super::Function;
 use crate::program::{Outline, Region};
-use crate::x86::{self, Control, Instruction};
 use crate::{Pin, Program};
 use afterlink_elf::Binary;
 use afterlink_elf::limits::MAX_FUNCTION_SIZE;
@@ -44,7 +45,7 @@ impl<'a> Part<'a> {
 
     /// The bytes of one of its instructions.
     pub fn bytes_of(&self, instruction: &Instruction) -> &'a [u8] {
-        &self.bytes[(instruction.ip() - self.region.range.start) as usize..][..instruction.len()]
+        &self.bytes[(instruction.address() - self.region.range.start) as usize..][..instruction.size()]
     }
 }
 
@@ -60,15 +61,15 @@ pub(super) fn decode<'a>(program: &'a Program<'a>, outline: &Outline) -> Result<
         let bytes = binary.bytes_in(region.range.clone()).ok_or(Pin::Undecodable)?;
         let first = instructions.len();
         instructions.reserve(bytes.len() / 3);
-        for instruction in x86::decoder(bytes, region.range.start) {
-            let unlocked = instructions[first..].last().and_then(|it| without_lock(it, &instruction, binary));
+        for instruction in program.arch.decode(bytes, region.range.start) {
+            let own = &bytes[(instruction.address() - region.range.start) as usize..];
+            let branch = instructions[first..].last();
+            let second_reading =
+                branch.and_then(|branch| program.arch.without_prefix(branch, &instruction, own));
             instructions.push(instruction);
-            instructions.extend(unlocked);
+            instructions.extend(second_reading);
         }
-        if instructions[first..]
-            .iter()
-            .any(|it| it.is_invalid() || it.memory_base() == iced_x86::Register::EIP)
-        {
+        if !instructions[first..].iter().all(|it| it.is_movable()) {
             return Err(Pin::Undecodable);
         }
         let fde = region.fde.map(|index| &binary.unwind.fdes[index as usize]);
@@ -119,17 +120,6 @@ fn movable_table<'a>(binary: &Binary<'a>, fde: &Fde) -> Result<ExceptionTable<'a
     Ok(table)
 }
 
-/// glibc's allocator jumps over a `lock` prefix while the process has one thread. The instruction without
-/// the prefix becomes a block of its own, which overlaps the locked one and ends where that ends.
-#[inline]
-fn without_lock(branch: &Instruction, locked: &Instruction, binary: &Binary) -> Option<Instruction> {
-    const LOCK: u8 = 0xf0;
-    let is_skipped = locked.has_lock_prefix()
-        && Control::of(branch) == Control::Branch(locked.ip() + 1)
-        && binary.bytes_from(locked.ip()).first() == Some(&LOCK);
-    is_skipped.then(|| x86::instructions_at(binary, locked.ip() + 1).next())?
-}
-
 impl Function<'_> {
     /// The index of the part that holds `address`.
     pub fn part_index(&self, address: u64) -> Option<usize> {
@@ -145,7 +135,7 @@ impl Function<'_> {
     pub fn instruction_at(&self, address: u64) -> Option<usize> {
         let Range { start, end } = self.parts[self.part_index(address)?].instructions;
         let within =
-            self.instructions[start as usize..end as usize].binary_search_by_key(&address, Instruction::ip);
+            self.instructions[start as usize..end as usize].binary_search_by_key(&address, |it| it.address());
         within.ok().map(|index| start as usize + index)
     }
 
@@ -155,10 +145,10 @@ impl Function<'_> {
         for part in &self.parts {
             let body = &self.instructions[part.instructions.start as usize..part.instructions.end as usize];
             let splits_call = |address: u64| {
-                let instruction = &body[body.partition_point(|it| it.ip() <= address).saturating_sub(1)];
-                instruction.ip() < address
-                    && address < instruction.next_ip()
-                    && Control::of(instruction).is_call()
+                let instruction = &body[body.partition_point(|it| it.address() <= address).saturating_sub(1)];
+                instruction.address() < address
+                    && address < instruction.end()
+                    && instruction.control().is_call()
             };
             if part.rows.iter().any(|row| splits_call(row.start)) {
                 return Err(Pin::OddUnwindEntry);

@@ -10,14 +10,13 @@
 //! Every other jump keeps its original table and so arrives in original code, where a patch at the label
 //! can lead back to the copy. Such jumps share the open junction.
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use afterlink_arch::{Control, Mask, Operation, Register, TableKind, TableLoad};
 use rustc_hash::FxHashMap;
 
 use super::bases::Bases;
 use super::tables::Labels;
-use super::{Block, BlockId, End, Function, Liveness, Table, TableKind};
+use super::{Block, BlockId, End, Function, Liveness, Table};
 use crate::calls::{Search, Subject};
-use crate::x86::{self, Control, Effect, Mask};
 
 /// After this many rounds that each open more tables, all are opened.
 const MAX_ROUNDS: usize = 8;
@@ -40,8 +39,8 @@ pub struct Dispatch {
 pub struct PrivateForm {
     /// The index in [`Function::tables`].
     pub table: u32,
-    /// The index of the instruction that reads the table. Flags are dead before it.
-    pub load: u32,
+    /// The instruction that reads the table. Flags are dead before it.
+    pub load: TableLoad,
     /// Whether the index is proven to lie within the table's known entries.
     pub is_bounded: bool,
 }
@@ -49,7 +48,7 @@ pub struct PrivateForm {
 /// An indirect jump, and the load that it seems to take its target from.
 struct Jump {
     block: BlockId,
-    load: Option<(u32, TableKind)>,
+    load: Option<TableLoad>,
 }
 
 /// Turns the indirect jumps that stay in the function from exits into dispatches.
@@ -57,10 +56,11 @@ pub(super) fn resolve(function: &mut Function, labels: &Labels) {
     if function.tables.is_empty() && labels.computed.is_empty() {
         return;
     }
-    let ends_in_jump = |block: &Block| function.body(block).last().is_some_and(x86::may_dispatch);
+    let ends_in_jump = |block: &Block| function.body(block).last().is_some_and(|it| it.may_dispatch());
     let jumps = (0..).zip(&function.blocks).filter(|(_, block)| ends_in_jump(block));
-    let jumps: Vec<Jump> =
-        jumps.map(|(id, block)| Jump { block: id, load: find_load(function, block) }).collect();
+    let jumps: Vec<Jump> = jumps
+        .map(|(id, block)| Jump { block: id, load: function.program.arch.table_load(function.body(block)) })
+        .collect();
 
     // Patched labels are entries where nothing is known, which may undo proofs and so open more tables.
     let first_junction = function.blocks.len();
@@ -95,7 +95,7 @@ impl Function<'_> {
     pub(super) fn jumps_openly(&self, block: &Block) -> bool {
         match &block.end {
             End::Dispatch(dispatch) => Some(dispatch.junction) == self.open_junction,
-            End::Exit => self.body(block).last().is_some_and(x86::may_dispatch),
+            End::Exit => self.body(block).last().is_some_and(|it| it.may_dispatch()),
             _ => false,
         }
     }
@@ -121,62 +121,17 @@ fn may_be_tail_call(function: &Function, jump: &Jump) -> bool {
     function.parts[block.part as usize].rule_at(last_byte).is_none_or(|rule| rule.is_frameless())
 }
 
-/// Matches the instructions that feed the jump at the end of `block`.
-fn find_load(function: &Function, block: &Block) -> Option<(u32, TableKind)> {
-    let body = function.body(block);
-    let jump = body.len() - 1;
-    let last_to_touch = |set: Mask, before: usize| {
-        body[..before].iter().rposition(|it| Effect::on_registers(it).touches(set))
-    };
-    let found = |at: usize, kind: TableKind| {
-        let load = &body[at];
-        // A callee or the kernel could see the loaded value.
-        let is_indexed = body[at..jump].iter().all(|it| it.flow_control() == FlowControl::Next)
-            && load.memory_index().is_gpr64()
-            && u64::from(load.memory_index_scale()) == kind.entry_size()
-            && !matches!(load.segment_prefix(), Register::FS | Register::GS);
-        is_indexed.then_some((block.instructions.start + at as u32, kind))
-    };
-    if body[jump].op0_kind() == OpKind::Memory {
-        return found(jump, TableKind::Absolute);
-    }
-    let target = body[jump].op0_register();
-    let at = last_to_touch(x86::mask(target), jump).filter(|&at| body[at].op0_register() == target)?;
-    let sum = &body[at];
-    let terms = match sum.code() {
-        Code::Mov_r64_rm64 => return found(at, TableKind::Absolute),
-        Code::Add_r64_rm64 | Code::Add_rm64_r64 if sum.op1_kind() == OpKind::Register => {
-            [target, sum.op1_register()]
-        }
-        Code::Lea_r64_m if sum.memory_index_scale() == 1 && sum.memory_displacement64() == 0 => {
-            [sum.memory_base(), sum.memory_index()]
-        }
-        _ => return None,
-    };
-    [terms, [terms[1], terms[0]]].into_iter().find_map(|[offset, base]| {
-        let load = last_to_touch(x86::mask(offset), at)?;
-        let it = &body[load];
-        let matches = (it.code(), it.op0_register(), it.memory_base())
-            == (Code::Movsxd_r64_rm32, offset, base)
-            && it.memory_displacement64() == 0
-            && last_to_touch(x86::mask(offset), jump) == Some(at)
-            && body[load..at].iter().all(|it| Effect::on_registers(it).writes & x86::mask(base) == 0);
-        found(load, TableKind::Relative).filter(|_| matches)
-    })
-}
-
 /// The table that each jump reads on every path, if there is one.
 fn identify(function: &Function, jumps: &[Jump], open: &[bool]) -> Vec<Option<usize>> {
     let table_for = |jump: &Jump, base: Option<u64>| {
-        let (load, kind) = jump.load?;
-        let load = &function.instructions[load as usize];
-        let base = if load.memory_base() == Register::None { 0 } else { base? };
-        let address = base.wrapping_add(load.memory_displacement64());
+        let load = jump.load?;
+        let base = if load.base.is_none() { 0 } else { base? };
+        let address = base.wrapping_add(load.displacement);
         let index = function.tables.binary_search_by_key(&address, |table| table.address).ok()?;
-        (function.tables[index].kind == kind).then_some(index)
+        (function.tables[index].kind == load.kind).then_some(index)
     };
-    let loads: Vec<(BlockId, u32)> =
-        jumps.iter().filter_map(|jump| Some((jump.block, jump.load?.0))).collect();
+    let loads: Vec<(BlockId, TableLoad)> =
+        jumps.iter().filter_map(|jump| Some((jump.block, jump.load?))).collect();
     let open_tables =
         function.tables.iter().zip(open).filter(|&(_, &is_open)| is_open).map(|(table, _)| table);
     let bases = Bases::find(function, &loads, open_tables, |block, base| {
@@ -231,13 +186,13 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
     let mut search = Search::new(function.program, Subject::Registers, HELPER_LOOK_AHEAD);
     let mut passed_to_helpers = FxHashMap::default();
     for (jump, table) in jumps.iter().zip(tables) {
-        let (Some(index), Some((load, kind))) = (*table, jump.load) else { continue };
-        let (table, instruction) = (&function.tables[index], &function.instructions[load as usize]);
+        let (Some(index), Some(load)) = (*table, jump.load) else { continue };
+        let table = &function.tables[index];
         let End::Dispatch(dispatch) = &function.block(jump.block).end else { continue };
-        let bytes = table.address..table.address + kind.entry_size() * table.targets.len() as u64;
+        let bytes = table.address..table.address + load.kind.entry_size() * table.targets.len() as u64;
         let is_sound = !open[index]
             && binary.is_read_only(bytes.clone())
-            && match (kind, instruction.mnemonic()) {
+            && match (load.kind, load.entry) {
                 // Hand-written code may go on to compute another label from the sum.
                 (TableKind::Relative, _) => {
                     let used = operands
@@ -249,30 +204,27 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
                         .or_insert_with(|| read_by_helpers(function, &mut search, dispatch.junction, own));
                     (used | passed) & own == 0 && binary.relocations_in(bytes).is_empty()
                 }
-                (TableKind::Absolute, Mnemonic::Jmp) => binary.fixed_address,
+                (TableKind::Absolute, None) => binary.fixed_address,
                 // A label is a value that the program can see. The copy's must not stand in for it.
-                (TableKind::Absolute, _) => {
+                (TableKind::Absolute, Some(entry)) => {
                     let seen = values
                         .get_or_insert_with(|| Liveness::of_values(function, holders))
                         .at_start(dispatch.junction);
-                    (seen | x86::CALLEE_SAVED) & x86::mask(instruction.op0_register()) == 0
-                        && (binary.fixed_address || instruction.memory_displacement64() == 0)
+                    (seen | function.program.abi.callee_saved) & entry.mask() == 0
+                        && (binary.fixed_address || load.displacement == 0)
                 }
             }
             && !needs_flags(
                 function,
                 flags.get_or_insert_with(|| Liveness::of_flags(function)),
                 jump.block,
-                load,
+                &load,
             );
         if !is_sound {
             open[index] = true;
             continue;
         }
-        let before =
-            &function.instructions[function.block(jump.block).instructions.start as usize..load as usize];
-        let is_bounded =
-            index_limit(before, instruction.memory_index()).is_some_and(|it| it < table.targets.len() as u64);
+        let is_bounded = load.limit.is_some_and(|limit| limit < table.targets.len() as u64);
         if let End::Dispatch(dispatch) = &mut function.blocks[jump.block as usize].end {
             dispatch.private = Some(PrivateForm { table: index as u32, load, is_bounded });
         }
@@ -282,10 +234,11 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
 /// The registers that a private table leaves with other values: that of the jump, and that of the entry if
 /// nothing overwrites it.
 fn holders_of(function: &Function, jump: &Jump) -> Mask {
-    let block = function.block(jump.block);
-    let target = function.body(block).last().map_or(0, |it| x86::mask(it.op0_register()));
-    let Some((load, TableKind::Relative)) = jump.load else { return target };
-    target | x86::mask(function.instructions[load as usize].op0_register())
+    let target = match function.body(function.block(jump.block)).last().map(|it| it.operation()) {
+        Some(Operation::JumpTo(operand)) => operand.mask(),
+        _ => 0,
+    };
+    target | jump.load.and_then(|load| load.entry).map_or(0, Register::mask)
 }
 
 /// Those of `set` that a case of `junction` passes to the first function that it calls, and that this reads at once.
@@ -294,11 +247,11 @@ fn read_by_helpers(function: &Function, search: &mut Search, junction: BlockId, 
     for case in function.block(junction).successors() {
         let mut intact = set;
         for instruction in function.body(function.block(case)) {
-            if let Control::Call(helper) = Control::of(instruction) {
+            if let Control::Call(helper) = instruction.control() {
                 read |= search.in_callee(helper, intact).read;
                 break;
             }
-            intact &= !Effect::on_registers(instruction).writes;
+            intact &= !instruction.effect().writes;
             if intact == 0 {
                 break;
             }
@@ -309,26 +262,8 @@ fn read_by_helpers(function: &Function, search: &mut Search, junction: BlockId, 
 
 /// Whether flags are live where a private table changes them: at the guard before `load`, or at the sum of
 /// the entry and its base.
-fn needs_flags(function: &Function, flags: &Liveness, block: BlockId, load: u32) -> bool {
-    let entry = x86::mask(function.instructions[load as usize].op0_register());
-    let uses_entry = |&at: &u32| Effect::on_registers(&function.instructions[at as usize]).touches(entry);
-    let sum = (load + 1..function.block(block).instructions.end).find(uses_entry);
-    let sum = sum.filter(|&at| function.instructions[at as usize].mnemonic() == Mnemonic::Add);
-    [Some(load), sum.map(|at| at + 1)].into_iter().flatten().any(|at| flags.before(function, block, at) != 0)
-}
-
-/// The highest value that `index` can have after `instructions`, if they show one.
-fn index_limit(instructions: &[Instruction], index: Register) -> Option<u64> {
-    let changes = |it: &&Instruction| {
-        Effect::on_registers(it).writes & x86::mask(index) != 0 || Control::of(it).is_call()
-    };
-    let setter =
-        instructions.iter().rfind(changes).filter(|it| it.op0_register().full_register() == index)?;
-    match setter.code() {
-        Code::Movzx_r32_rm8 => Some(u8::MAX.into()),
-        Code::And_rm32_imm8 | Code::And_rm32_imm32 | Code::And_EAX_imm32 => {
-            Some(u64::from(setter.immediate(1) as u32))
-        }
-        _ => None,
-    }
+fn needs_flags(function: &Function, flags: &Liveness, block: BlockId, load: &TableLoad) -> bool {
+    let start = function.block(block).instructions.start;
+    let positions = [Some(load.position), load.flag_setter.map(|sum| sum + 1)];
+    positions.into_iter().flatten().any(|position| flags.before(function, block, start + position) != 0)
 }

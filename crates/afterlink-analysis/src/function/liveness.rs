@@ -2,12 +2,11 @@
 
 use std::cell::RefCell;
 
-use iced_x86::{Mnemonic, Register};
+use afterlink_arch::{Control, Effect, Instruction, Mask, Operand, Operation, Register, instructions_at};
 
 use super::{Block, BlockId, End, Function};
 use crate::Program;
 use crate::calls::{self, Callee, Search, Subject};
-use crate::x86::{self, Control, Effect, Instruction, Mask};
 
 /// How many instructions of other functions are read to see what a jump to them needs.
 const LOOK_AHEAD: usize = 96;
@@ -24,15 +23,15 @@ pub struct Liveness {
 impl Liveness {
     /// Status flags, those that callees and callers read included.
     pub fn of_flags(function: &Function) -> Self {
-        let program = function.program;
+        let (program, abi) = (function.program, function.program.abi);
         let effect = |instruction: &Instruction| flag_effect(program, instruction);
         let returned = program.crossing_flags.read_by_callers(program, function.address());
         let passed = program.crossing_flags.read_through_pointers;
         // The carry of an unrolled addition crosses a jump into its middle.
-        let mut at_labels = if function.computes_with_labels { x86::STATUS_FLAGS } else { 0 };
+        let mut at_labels = if function.computes_with_labels { abi.flags } else { 0 };
         if function.blocks.iter().any(|block| function.jumps_openly(block)) {
             for label in function.unexplained_blocks() {
-                at_labels |= live_outside(function, label.address, x86::STATUS_FLAGS, passed, &effect);
+                at_labels |= live_outside(function, label.address, abi.flags, passed, &effect);
             }
         }
         let leaving = |block: &Block| match block.end {
@@ -40,23 +39,24 @@ impl Liveness {
             End::Exit => returned,
             _ => 0,
         };
-        Self::solve(function, x86::STATUS_FLAGS, passed, &effect, &leaving)
+        Self::solve(function, abi.flags, passed, &effect, &leaving)
     }
 
     /// Those of the caller-saved registers in `set` whose whole value may be seen. Where a callee or a caller is
     /// not known this goes by the calling convention, so it must not pick scratch registers.
     pub(super) fn of_values(function: &Function, set: Mask) -> Self {
-        let (program, set) = (function.program, set & !x86::CALLEE_SAVED);
+        let (program, abi) = (function.program, function.program.abi);
+        let set = set & !abi.callee_saved;
         let search = RefCell::new(Search::new(program, Subject::Registers, CALLEE_LOOK_AHEAD));
-        let results = match set & !x86::RESULTS {
-            0 => x86::RESULTS,
+        let results = match set & !abi.results {
+            0 => abi.results,
             others => {
-                x86::RESULTS | program.crossing_registers.read_by_callers(program, function.address(), others)
+                abi.results | program.crossing_registers.read_by_callers(program, function.address(), others)
             }
         };
         let effect = |instruction: &Instruction| {
-            let mut effect = Effect::on_registers(instruction);
-            match Control::of(instruction) {
+            let mut effect = instruction.effect();
+            match instruction.control() {
                 Control::Call(_) | Control::IndirectCall | Control::IndirectJump => {
                     let callee = callee_effect(program, &mut search.borrow_mut(), instruction, set);
                     effect.reads |= callee.reads;
@@ -67,11 +67,11 @@ impl Liveness {
             }
             effect
         };
-        let leaving = |block: &Block| match function.body(block).last().map(Control::of) {
-            Some(Control::IndirectJump) if block.end == End::Exit => x86::ARGUMENTS,
+        let leaving = |block: &Block| match function.body(block).last().map(|it| it.control()) {
+            Some(Control::IndirectJump) if block.end == End::Exit => abi.all_arguments(),
             _ => 0,
         };
-        Self::solve(function, set, x86::ARGUMENTS, &effect, &leaving)
+        Self::solve(function, set, abi.all_arguments(), &effect, &leaving)
     }
 
     /// Those of the registers in `set` that an instruction computes with, other than to jump.
@@ -79,13 +79,14 @@ impl Liveness {
     /// Compilers push a dead register to align the stack, and leave one in place across a call or a return.
     pub(super) fn of_operands(function: &Function, set: Mask) -> Self {
         let effect = |instruction: &Instruction| {
-            let effect = Effect::on_values(instruction);
-            match Control::of(instruction) {
-                control if control.is_call() => Effect { always_writes: !x86::CALLEE_SAVED, ..effect },
-                Control::IndirectJump if instruction.op0_register().is_gpr() => Effect::default(),
-                _ if matches!(instruction.mnemonic(), Mnemonic::Push | Mnemonic::Syscall) => {
-                    Effect { reads: 0, ..effect }
+            let effect = instruction.effect_on_values();
+            match instruction.operation() {
+                _ if instruction.control().is_call() => {
+                    Effect { always_writes: !function.program.abi.callee_saved, ..effect }
                 }
+                Operation::JumpTo(Operand::Register(..)) => Effect::default(),
+                _ if instruction.is_system_call() => Effect { reads: 0, ..effect },
+                Operation::Push(_) => Effect { reads: 0, ..effect },
                 _ => effect,
             }
         };
@@ -158,13 +159,13 @@ fn unlisted_successor(function: &Function, block: &Block) -> Option<u64> {
     match (&block.end, function.body(block).last()) {
         (End::Outside, _) => Some(block.address),
         (End::Abort, Some(call)) => calls::sequel(function.program.binary, call),
-        (End::Exit, Some(trap)) if Control::of(trap) == Control::Trap => {
+        (End::Exit, Some(trap)) if trap.control() == Control::Trap => {
             // Compilers put any block after a trap. It is the sequel if nothing leads there, or a branch round the trap.
-            let next = function.block_at(trap.next_ip())?;
+            let next = function.block_at(trap.end())?;
             let before =
                 function.block_containing(block.address.wrapping_sub(1)).map(|it| &function.block(it).end);
             let is_skipped = matches!(before, Some(&End::Branch { taken, .. }) if taken == next);
-            (is_skipped || !function.block(next).is_target).then_some(trap.next_ip())
+            (is_skipped || !function.block(next).is_target).then_some(trap.end())
         }
         _ => None,
     }
@@ -182,12 +183,12 @@ fn live_outside(
     let (mut live, mut budget) = (0, LOOK_AHEAD);
     let mut paths = vec![(address, all)];
     while let Some((address, mut open)) = paths.pop() {
-        for instruction in x86::instructions_at(function.program.binary, address) {
+        for instruction in instructions_at(function.program.binary, address) {
             let Some(left) = budget.checked_sub(1).filter(|_| open != 0) else { break };
             let effect = effect(&instruction);
             live |= effect.reads & open;
             (open, budget) = (open & !effect.always_writes, left);
-            match Control::of(&instruction) {
+            match instruction.control() {
                 Control::Next => {}
                 Control::Call(_) | Control::IndirectCall => {
                     if open != 0 && calls::sequel(function.program.binary, &instruction).is_none() {
@@ -209,35 +210,33 @@ fn live_outside(
 /// A callee is not taken to overwrite the flags. Code that reads them after a call either relies on that, or
 /// takes them as a result.
 fn flag_effect(program: &Program, instruction: &Instruction) -> Effect {
-    let reads = match Control::of(instruction) {
-        Control::IndirectJump if x86::may_dispatch(instruction) => 0,
+    let reads = match instruction.control() {
+        Control::IndirectJump if instruction.may_dispatch() => 0,
         Control::Call(_) | Control::IndirectCall | Control::IndirectJump => {
             program.crossing_flags.read_by_callee(program, instruction)
         }
-        Control::Return => program.crossing_flags.read_by_callers(program, instruction.ip()),
-        _ => return Effect::on_flags(instruction),
+        Control::Return => program.crossing_flags.read_by_callers(program, instruction.address()),
+        _ => return instruction.effect_on_flags(),
     };
     Effect { reads, ..Effect::default() }
 }
 
 /// What the function that `branch` calls, or jumps to, does with the registers in `set`.
 ///
-/// Code that reads `r10` or `r11` after a call knows that the callee keeps or sets it. For `rax` that shows
-/// nothing, so a callee that cannot be seen is taken to return a value.
+/// Code that reads a scratch register after a call knows that the callee keeps or sets it. For the register of the
+/// result that shows nothing, so a callee that cannot be seen is taken to return a value.
 fn callee_effect(program: &Program, search: &mut Search, branch: &Instruction, set: Mask) -> Effect {
-    let mut effect = Effect::default();
-    if Control::of(branch).is_call() {
-        effect.reads = x86::ARGUMENTS;
-        effect.always_writes = x86::mask(Register::RAX);
+    let (abi, mut effect) = (program.abi, Effect::default());
+    if branch.control().is_call() {
+        effect.reads = abi.all_arguments();
+        effect.always_writes = abi.scratch & abi.results;
     }
     if let Callee::Local(callee) = Callee::of(program.binary, branch) {
         // One at a time, since a register that is seldom written can use up the allowance.
-        for register in [Register::RAX, Register::R10, Register::R11].map(x86::mask) {
-            if register & set != 0 {
-                let fate = search.in_callee(callee, register);
-                effect.reads |= fate.may_be_read();
-                effect.always_writes &= !fate.returned;
-            }
+        for register in Register::all_in(abi.scratch & set) {
+            let fate = search.in_callee(callee, register.mask());
+            effect.reads |= fate.may_be_read();
+            effect.always_writes &= !fate.returned;
         }
     }
     effect

@@ -12,14 +12,14 @@ mod tables;
 
 use std::ops::Range;
 
+use afterlink_arch::Instruction;
 use afterlink_flow::{Cfg, Graph};
 
 pub use self::body::Part;
 pub use self::dispatch::{Dispatch, PrivateForm};
 pub use self::liveness::Liveness;
-pub use self::tables::{Table, TableKind};
+pub use self::tables::Table;
 use crate::program::Outline;
-use crate::x86::Instruction;
 use crate::{Pin, Program};
 
 /// An index into [`Function::blocks`].

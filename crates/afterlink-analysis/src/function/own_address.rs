@@ -3,10 +3,9 @@
 //! Rust's `Backtrace::capture` passes on its own address, and the trace starts after the frame whose function the
 //! unwinder says starts there. A copy starts elsewhere.
 
-use iced_x86::{Code, Register};
+use afterlink_arch::{Instruction, Operand, Operation};
 
 use super::Function;
-use crate::x86::{self, Instruction};
 
 impl Function<'_> {
     /// Whether it takes its own address, in a file that may compare that with the start of a frame's function.
@@ -20,16 +19,16 @@ impl Function<'_> {
     }
 
     fn address_taken_by(&self, instruction: &Instruction) -> Option<u64> {
-        use Register::{R12, R13, R14, R15, RBP, RBX};
-        let binary = self.program.binary;
-        match instruction.code() {
+        let (binary, abi) = (self.program.binary, self.program.abi);
+        match instruction.operation() {
             // A register that outlasts calls is loaded from a slot in order to call through it several times.
-            Code::Mov_r64_rm64 if [RBX, RBP, R12, R13, R14, R15].contains(&instruction.op0_register()) => {
-                None
+            Operation::Move(Operand::Register(register, 8), Operand::Memory) => binary.own_address_in(
+                instruction.relative_address().filter(|_| register.mask() & abi.callee_saved == 0)?,
+            ),
+            Operation::Move(Operand::Memory, Operand::Constant(_)) if binary.fixed_address => {
+                instruction.wide_constant().filter(|_| instruction.memory().is_some_and(|it| it.size == 8))
             }
-            Code::Mov_r64_rm64 => binary.own_address_in(x86::rip_target(instruction)?),
-            Code::Mov_rm64_imm32 if binary.fixed_address => Some(instruction.immediate(1)),
-            _ => x86::loaded_address(instruction, binary.fixed_address).map(|(_, address)| address),
+            _ => instruction.loaded_address(binary.fixed_address).map(|(_, address)| address),
         }
     }
 }

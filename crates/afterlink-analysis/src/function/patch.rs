@@ -1,7 +1,6 @@
 //! Where original code may be overwritten with a jump to its copy.
 
 use super::{BlockId, Function};
-use crate::x86::{self, Control, JUMP_SIZE};
 
 impl Function<'_> {
     /// The address of a jump that would divert all arrivals at `block`, if nothing else reaches its bytes.
@@ -11,20 +10,21 @@ impl Function<'_> {
         let (block, targets) = (self.block(block), &self.program.targets);
         let part = &self.parts[block.part as usize];
         let rest = &self.instructions[block.instructions.start as usize..part.instructions.end as usize];
-        let rest = &rest[usize::from(x86::is_landing_marker(rest.first()?))..];
+        let rest = &rest[usize::from(rest.first()?.is_landing_marker())..];
         // Two labels in a row. Control runs on into the second, which has its own patch.
-        if x86::is_landing_marker(rest.first()?) {
+        if rest.first()?.is_landing_marker() {
             return None;
         }
-        let (site, end) = (rest.first()?.ip(), rest.first()?.ip() + JUMP_SIZE);
-        let covered = &rest[..rest.iter().take_while(|instruction| instruction.ip() < end).count()];
+        let (site, end) = (rest.first()?.address(), rest.first()?.address() + self.program.abi.patch_size);
+        let covered = &rest[..rest.iter().take_while(|instruction| instruction.address() < end).count()];
 
         let is_reached = |address: u64| {
             self.computes_with_labels
                 || targets.guessed.contains(address)
                 || self.block_at(address).is_some_and(|block| self.block(block).is_target)
         };
-        if covered[1..].iter().any(|instruction| is_reached(instruction.ip())) || self.program.is_probe(site)
+        if covered[1..].iter().any(|instruction| is_reached(instruction.address()))
+            || self.program.is_probe(site)
         {
             return None;
         }
@@ -40,7 +40,7 @@ impl Function<'_> {
         }
         let padding = part.region.range.end..end;
         let padding_is_free = end <= part.region.padded_end
-            && !Control::of(covered.last()?).continues()
+            && !covered.last()?.control().continues()
             && [&targets.taken, &targets.guessed].iter().all(|set| set.first_in(padding.clone()).is_none());
         let binary = self.program.binary;
         let next_symbol = binary.symbols.get(binary.symbols.partition_point(|symbol| symbol.address <= site));

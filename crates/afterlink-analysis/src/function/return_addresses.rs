@@ -1,9 +1,8 @@
 //! Code at a fixed address that holds one of its own return addresses as a plain number.
 
-use iced_x86::Mnemonic;
+use afterlink_arch::Operation;
 
 use super::Function;
-use crate::x86::{self, Control};
 
 impl Function<'_> {
     /// Whether an immediate equals the address after one of the function's calls, and is no label to jump to.
@@ -14,18 +13,18 @@ impl Function<'_> {
         }
         let follows_call = |address: u64| {
             let before = self.instruction_at(address).and_then(|index| self.instructions[..index].last());
-            before.is_some_and(|it| it.next_ip() == address && Control::of(it).is_call())
+            before.is_some_and(|it| it.end() == address && it.control().is_call())
         };
         let mut is_loaded = false;
         for instruction in &self.instructions {
-            if x86::wide_immediate(instruction).is_some_and(follows_call) {
-                match instruction.mnemonic() {
-                    Mnemonic::Cmp => return true,
-                    Mnemonic::Mov => is_loaded = true,
+            if instruction.wide_constant().is_some_and(follows_call) {
+                match instruction.operation() {
+                    Operation::Compare(..) => return true,
+                    Operation::Move(..) => is_loaded = true,
                     _ => {}
                 }
             }
         }
-        is_loaded && !self.instructions.iter().any(x86::may_dispatch)
+        is_loaded && !self.instructions.iter().any(|it| it.may_dispatch())
     }
 }

@@ -4,35 +4,15 @@
 //! Lengths are estimates. A table that is too short or too long costs speed only, since each dispatch
 //! through a private table checks its index.
 
-use iced_x86::Mnemonic;
+use afterlink_arch::{Operation, TableKind};
 
 use super::Function;
 use crate::program::pointers;
-use crate::x86;
 use afterlink_elf::file::{Relocation, Stored};
 use afterlink_elf::limits::{Budget, MAX_TABLE};
 
 /// After this many entries that all lead elsewhere, the data is taken for a list of functions.
 const MAX_FOREIGN_PREFIX: usize = 32;
-
-/// How a table stores its targets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TableKind {
-    /// As 32-bit offsets from the table.
-    Relative,
-    /// As 64-bit addresses.
-    Absolute,
-}
-
-impl TableKind {
-    /// The size of an entry.
-    pub fn entry_size(self) -> u64 {
-        match self {
-            Self::Relative => 4,
-            Self::Absolute => 8,
-        }
-    }
-}
 
 /// A list of jump targets in data.
 #[derive(Clone, Debug)]
@@ -59,24 +39,25 @@ pub(super) struct Labels {
 /// Fills `function.tables`, by rising address. Returns `None` if they run into one another without end.
 pub(super) fn find(function: &mut Function) -> Option<Labels> {
     let mut labels = Labels::default();
-    if !function.instructions.iter().any(x86::may_dispatch) {
+    if !function.instructions.iter().any(|it| it.may_dispatch()) {
         return Some(labels);
     }
     let fixed_address = function.program.binary.fixed_address;
     let mut named = Vec::new();
     for instruction in &function.instructions {
-        let immediate = x86::wide_immediate(instruction)
-            .filter(|_| fixed_address && instruction.mnemonic() == Mnemonic::Mov);
-        let address =
-            x86::rip_target(instruction).filter(|_| instruction.mnemonic() == Mnemonic::Lea).or(immediate);
+        let address = match instruction.operation() {
+            Operation::LoadAddress(_) => instruction.relative_address(),
+            Operation::Move(..) if fixed_address => instruction.wide_constant(),
+            _ => None,
+        };
         match address {
-            Some(address) if address == instruction.ip() => {}
+            Some(address) if address == instruction.address() => {}
             Some(address) if function.instruction_at(address).is_some() => labels.computed.push(address),
             Some(address) => named.push(address),
-            None if fixed_address && instruction.memory_displ_size() >= 4 => {
-                named.push(instruction.memory_displacement64())
+            None => {
+                let absolute = instruction.memory().filter(|it| fixed_address && it.may_be_address);
+                named.extend(absolute.map(|memory| memory.displacement as u64));
             }
-            None => {}
         }
     }
     named.sort_unstable();

@@ -3,7 +3,7 @@
 //! Such a program may put a detour over any function whose address it takes. All calls to those must then go on
 //! passing the old entry.
 
-use iced_x86::{Code, Instruction, Register};
+use afterlink_arch::{Control, Instruction, Register, abi_of, instructions_in};
 use memchr::memmem;
 use object::elf;
 use rustc_hash::FxHashMap;
@@ -12,12 +12,10 @@ use super::imports::Behaviour;
 use super::pointers::Pointer;
 use super::regions::{self, Region};
 use super::scan::Findings;
-use crate::x86::{self, Control, Effect};
+use crate::values::{Value, Values};
 use afterlink_elf::Binary;
 
 const PROT_EXEC: u64 = 4;
-/// The numbers of `mprotect` and `pkey_mprotect`.
-pub(super) const PROTECTING_SYSTEM_CALLS: [u64; 2] = [10, 329];
 
 pub(super) fn is_possible(
     binary: &Binary,
@@ -50,12 +48,13 @@ pub(super) fn is_possible(
 
     // Code that was made writable must be made executable again, so a call that cannot ask for that is harmless.
     let region_at = |site| regions::containing(regions, site).map(|index| &regions[index]);
+    let abi = abi_of(binary);
     let mut wrappers = Vec::new();
     for &site in &found.protection_changes {
         let Some(region) = region_at(site).filter(|it| it.pin != Some(super::Pin::LinkerStubs)) else {
             continue;
         };
-        match argument(binary, region, site, Register::RDX) {
+        match argument(binary, region, site, abi.arguments[2]) {
             Argument::Constant(protection) if protection & PROT_EXEC == 0 => {}
             Argument::Passed => wrappers.push(region.range.start),
             _ => return true,
@@ -71,13 +70,13 @@ pub(super) fn is_possible(
         };
         let names_call = || {
             let number =
-                region_at(branch.site).map(|region| argument(binary, region, branch.site, Register::RDI));
-            matches!(number, Some(Argument::Constant(number)) if PROTECTING_SYSTEM_CALLS.contains(&number))
+                region_at(branch.site).map(|region| argument(binary, region, branch.site, abi.arguments[0]));
+            matches!(number, Some(Argument::Constant(number)) if abi.protecting_calls.contains(&number))
         };
         match behaviours.get(&branch.target) {
-            Some(Behaviour::Protects) => may_ask(Register::RDX),
-            Some(Behaviour::MakesSystemCall) => names_call() && may_ask(Register::RCX),
-            _ => wrappers.contains(&branch.target) && may_ask(Register::RDX),
+            Some(Behaviour::Protects) => may_ask(abi.arguments[2]),
+            Some(Behaviour::MakesSystemCall) => names_call() && may_ask(abi.arguments[3]),
+            _ => wrappers.contains(&branch.target) && may_ask(abi.arguments[2]),
         }
     })
 }
@@ -92,30 +91,19 @@ enum Argument {
 
 /// The value of `register` at the instruction `site`, on every path.
 fn argument(binary: &Binary, region: &Region, site: u64, register: Register) -> Argument {
-    let body: Vec<Instruction> =
-        x86::decoder(binary.bytes_in(region.range.clone()).unwrap_or_default(), region.range.start)
-            .into_iter()
-            .collect();
-    let before = &body[..body.partition_point(|it| it.ip() < site)];
+    let body: Vec<Instruction> = instructions_in(binary, region.range.clone()).collect();
+    let before = &body[..body.partition_point(|it| it.address() < site)];
     // An instruction that only loads the function's address says nothing of the calls that follow.
-    let is_call = body
-        .get(before.len())
-        .is_some_and(|it| x86::named_callee(it).is_some() || it.code() == Code::Syscall);
-    let writes = |it: &&Instruction| {
-        Control::of(it).is_call() || Effect::on_registers(it).writes & x86::mask(register) != 0
-    };
+    let is_call = body.get(before.len()).is_some_and(|it| it.named_callee().is_some() || it.is_system_call());
+    let writes = |it: &&Instruction| it.control().is_call() || it.effect().writes & register.mask() != 0;
     let setter = match before.iter().rfind(writes) {
         _ if !is_call => return Argument::Unknown,
         None => return Argument::Passed,
         Some(setter) => setter,
     };
-    let joins = |it: &Instruction| matches!(Control::of(it), Control::Jump(to) | Control::Branch(to) if setter.ip() < to && to <= site);
-    match setter.code() {
-        _ if body.iter().any(joins) => Argument::Unknown,
-        Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 => Argument::Constant(setter.immediate(1)),
-        Code::Xor_r32_rm32 | Code::Xor_rm32_r32 if setter.op0_register() == setter.op1_register() => {
-            Argument::Constant(0)
-        }
+    let joins = |it: &Instruction| matches!(it.control(), Control::Jump(to) | Control::Branch(to) if setter.address() < to && to <= site);
+    match Values::default().result_of(setter) {
+        Some((_, Value::Number { bits, bytes: 8 })) if !body.iter().any(joins) => Argument::Constant(bits),
         _ => Argument::Unknown,
     }
 }

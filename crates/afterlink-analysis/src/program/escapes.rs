@@ -1,6 +1,6 @@
 //! Follows an address of code into a callee, or through a local variable, to learn whether it is used as data.
 
-use iced_x86::{Code, Instruction, Mnemonic, OpKind, Register};
+use afterlink_arch::{Abi, Control, Instruction, Mask, Memory, Operand, Operation, abi_of, instructions_at};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -8,7 +8,6 @@ use smallvec::SmallVec;
 use super::Pin;
 use super::imports::Behaviour;
 use super::scan::Findings;
-use crate::x86::{self, Control, Effect, Mask};
 use afterlink_elf::Binary;
 
 /// How many instructions are followed for one address, those of further callees included.
@@ -35,10 +34,10 @@ pub(super) struct Escape {
 }
 
 /// The offset of the local variable that `instruction` names.
-pub(super) fn frame_slot(instruction: &Instruction) -> Option<i32> {
-    let offset = instruction.memory_displacement64() as i32;
-    (instruction.memory_base() == Register::RBP && instruction.memory_index() == Register::None && offset < 0)
-        .then_some(offset)
+pub(super) fn frame_slot(instruction: &Instruction, abi: &Abi) -> Option<i32> {
+    let memory =
+        instruction.memory().filter(|it| it.base == Some(abi.frame_pointer) && it.index.is_none())?;
+    i32::try_from(memory.displacement).ok().filter(|&offset| offset < 0)
 }
 
 /// The code that is read or written through the addresses that escape.
@@ -81,7 +80,7 @@ struct Usage {
 
 /// Follows `holders` along the paths from `start`.
 fn follow(binary: &Binary, behaviours: &FxHashMap<u64, Behaviour>, start: u64, holders: &Holders) -> Usage {
-    let mut usage = Usage::default();
+    let (abi, mut usage) = (abi_of(binary), Usage::default());
     let mut pending = vec![(start, holders.clone(), 0)];
     let mut seen = FxHashSet::default();
     let mut steps = 0..MAX_STEPS;
@@ -89,13 +88,13 @@ fn follow(binary: &Binary, behaviours: &FxHashMap<u64, Behaviour>, start: u64, h
         if !seen.insert((start, holders.clone())) {
             continue;
         }
-        for (instruction, _) in x86::instructions_at(binary, start).zip(&mut steps) {
+        for (instruction, _) in instructions_at(binary, start).zip(&mut steps) {
             usage.is_dereferenced |= holders.is_dereferenced_by(&instruction);
-            usage.is_measured |= holders.is_measured_by(&instruction);
-            let arguments = holders.registers & x86::ARGUMENTS;
-            let behaviour = x86::named_callee(&instruction).and_then(|callee| behaviours.get(&callee));
-            usage.is_dereferenced |= behaviour.is_some_and(|it| it.pointer_arguments() & arguments != 0);
-            let control = Control::of(&instruction);
+            usage.is_measured |= holders.is_measured_by(&instruction, abi);
+            let arguments = holders.registers & abi.all_arguments();
+            let behaviour = instruction.named_callee().and_then(|callee| behaviours.get(&callee));
+            usage.is_dereferenced |= behaviour.is_some_and(|it| it.pointer_arguments(abi) & arguments != 0);
+            let control = instruction.control();
             match control {
                 Control::Jump(target) | Control::Branch(target) => {
                     pending.push((target, holders.clone(), depth))
@@ -105,7 +104,7 @@ fn follow(binary: &Binary, behaviours: &FxHashMap<u64, Behaviour>, start: u64, h
                 }
                 _ => {}
             }
-            holders.step(&instruction, control);
+            holders.step(&instruction, abi);
             // Optimized code builds objects in its frame for callees to change.
             if control.is_call() && !usage.is_dereferenced {
                 holders.slots.clear();
@@ -123,58 +122,57 @@ impl Holders {
     /// Sanitizers read a hash before a function, and a pointer to a member function may be a table's offset plus
     /// one. Neither looks at the function.
     fn is_dereferenced_by(&self, instruction: &Instruction) -> bool {
-        let address = x86::mask(instruction.memory_base()) | x86::mask(instruction.memory_index());
-        let is_string = instruction.is_string_instruction()
-            && Effect::on_registers(instruction).reads & self.registers & x86::STRING_POINTERS != 0;
-        is_string
-            || address & self.registers != 0
-                && !matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Lea)
-                && instruction.memory_displacement64() as i64 >= 0
+        let is_forward = |memory: &Memory| memory.displacement >= 0;
+        let pointers = instruction.accessed_memory().filter(is_forward).map_or(0, Memory::registers);
+        (pointers | instruction.implicit_pointers()) & self.registers != 0
     }
 
-    fn is_measured_by(&self, instruction: &Instruction) -> bool {
-        let holds = |operand| match instruction.op_kind(operand) {
-            OpKind::Register => x86::mask(instruction.op_register(operand)) & self.registers != 0,
-            OpKind::Memory => frame_slot(instruction).is_some_and(|slot| self.slots.contains(&slot)),
-            _ => false,
-        };
-        let is_small = instruction.try_immediate(1).is_ok() && x86::wide_immediate(instruction).is_none();
-        matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Sub) && !is_small && holds(0) != holds(1)
-    }
-
-    fn step(&mut self, instruction: &Instruction, control: Control) {
-        let holds = |register: Register| register.is_gpr64() && x86::mask(register) & self.registers != 0;
-        let slot = frame_slot(instruction);
-        let source_holds = instruction.op_count() == 2
-            && match instruction.op1_kind() {
-                OpKind::Register => holds(instruction.op1_register()),
-                OpKind::Memory if instruction.code() == Code::Lea_r64_m => {
-                    instruction.memory_displacement64() as i64 >= 0
-                        && (holds(instruction.memory_base()) || holds(instruction.memory_index()))
-                }
-                OpKind::Memory => slot.is_some_and(|slot| self.slots.contains(&slot)),
-                _ => false,
-            };
-        let result_holds = match instruction.mnemonic() {
-            Mnemonic::Mov | Mnemonic::Lea => source_holds,
-            Mnemonic::Add | Mnemonic::Inc => source_holds || holds(instruction.op0_register()),
-            _ => false,
-        };
-        self.registers &= !Effect::on_registers(instruction).writes;
-        if control.is_call() {
-            self.registers &= x86::CALLEE_SAVED;
-        }
-        match (instruction.op0_kind(), slot) {
-            (OpKind::Register, _) if result_holds && instruction.op0_register().is_gpr64() => {
-                self.registers |= x86::mask(instruction.op0_register());
-            }
-            (OpKind::Memory, Some(slot))
-                if !matches!(instruction.mnemonic(), Mnemonic::Cmp | Mnemonic::Add) =>
+    fn is_measured_by(&self, instruction: &Instruction, abi: &Abi) -> bool {
+        match instruction.operation() {
+            Operation::Compare(_, Operand::Constant(_)) | Operation::Subtract(_, Operand::Constant(_))
+                if instruction.wide_constant().is_none() =>
             {
-                let size = instruction.memory_size().size() as i32;
-                self.slots
-                    .retain(|&mut held| held.saturating_add(8) <= slot || slot.saturating_add(size) <= held);
-                self.slots.extend(result_holds.then_some(slot));
+                false
+            }
+            Operation::Compare(left, right) | Operation::Subtract(left, right) => {
+                self.holds(left, instruction, abi) != self.holds(right, instruction, abi)
+            }
+            _ => false,
+        }
+    }
+
+    fn holds(&self, operand: Operand, instruction: &Instruction, abi: &Abi) -> bool {
+        match operand {
+            Operand::Register(register, 8) => register.mask() & self.registers != 0,
+            Operand::Memory => frame_slot(instruction, abi).is_some_and(|slot| self.slots.contains(&slot)),
+            _ => false,
+        }
+    }
+
+    fn step(&mut self, instruction: &Instruction, abi: &Abi) {
+        let holds = |operand| self.holds(operand, instruction, abi);
+        let (result, is_held) = match instruction.operation() {
+            Operation::Move(to, from) => (to, holds(from)),
+            Operation::Add(to, from) => (to, holds(to) || holds(from)),
+            Operation::LoadAddress(to) => {
+                let is_derived = |it: Memory| it.displacement >= 0 && it.registers() & self.registers != 0;
+                (Operand::Register(to, 8), instruction.memory().is_some_and(is_derived))
+            }
+            // Any other instruction that names a slot may overwrite it.
+            Operation::Other => (Operand::Memory, false),
+            _ => (Operand::Other, false),
+        };
+        self.registers &= !instruction.effect().writes;
+        if instruction.control().is_call() {
+            self.registers &= abi.callee_saved;
+        }
+        match (result, frame_slot(instruction, abi).zip(instruction.accessed_memory())) {
+            (Operand::Register(register, 8), _) if is_held => self.registers |= register.mask(),
+            (Operand::Memory, Some((slot, Memory { size, .. }))) => {
+                self.slots.retain(|&mut held| {
+                    held.saturating_add(8) <= slot || slot.saturating_add(size.into()) <= held
+                });
+                self.slots.extend(is_held.then_some(slot));
             }
             _ => {}
         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use afterlink_arch::{Control, Register, abi_of, instructions_at};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::imports::Behaviour;
@@ -9,12 +10,9 @@ use super::pointers::Pointer;
 use super::regions::{self, Region};
 use super::scan::Findings;
 use super::{Pin, escapes};
-use crate::x86::{self, Control};
 use afterlink_elf::Binary;
 use afterlink_elf::file::Section;
 
-/// The four bytes that glibc and librseq put before a restartable sequence's abort handler.
-const RSEQ_SIGNATURE: [u8; 4] = 0x5305_3053u32.to_le_bytes();
 /// In a sequence's descriptor, how far the start address lies before the abort address.
 const RSEQ_START_TO_ABORT: u64 = 16;
 /// The size of one record of `xray_instr_map`, which opens with the self-relative address of a sled.
@@ -88,6 +86,7 @@ pub(super) fn pin_regions(
         let relocated = pointers.iter().filter(|it| list.contains(&it.site)).map(|it| it.target);
         ranges.extend(words.chain(relocated).map(|function| at(function, Pin::ListedInstruction)));
     }
+    let signature = abi_of(binary).abort_signature;
     for (index, &Pointer { site, target, .. }) in pointers.iter().enumerate() {
         if site_lists.iter().flatten().any(|list| list.contains(&site)) {
             // A site may lie in padding before its function.
@@ -95,7 +94,7 @@ pub(super) fn pin_regions(
             ranges.extend(next.map(|region| (target..region.range.start.max(target) + 1, Pin::PatchSite)));
         } else if let Some(start) =
             pointers[..index].last().filter(|it| it.site.wrapping_add(RSEQ_START_TO_ABORT) == site)
-            && binary.bytes_from(target.wrapping_sub(4)).starts_with(&RSEQ_SIGNATURE)
+            && binary.bytes_from(target.wrapping_sub(signature.len() as u64)).starts_with(signature)
         {
             ranges.extend([start.target, target].map(|address| at(address, Pin::RestartableSequence)));
         }
@@ -123,9 +122,11 @@ pub(super) fn pin_regions(
 /// Whether the function in `range` does no more than return an address within itself.
 fn is_marker(binary: &Binary, range: &Range<u64>) -> bool {
     const MAX_SIZE: u64 = 32;
-    let body = || x86::instructions_at(binary, range.start).take_while(|it| it.ip() < range.end);
-    let is_own = |(register, address)| x86::mask(register) & x86::RESULTS != 0 && range.contains(&address);
+    let body = || instructions_at(binary, range.start).take_while(|it| it.address() < range.end);
+    let is_own = |(register, address): (Register, u64)| {
+        register.mask() & abi_of(binary).results != 0 && range.contains(&address)
+    };
     range.end - range.start <= MAX_SIZE
-        && body().all(|it| matches!(Control::of(&it), Control::Next | Control::Return))
-        && body().any(|it| x86::loaded_address(&it, binary.fixed_address).is_some_and(is_own))
+        && body().all(|it| matches!(it.control(), Control::Next | Control::Return))
+        && body().any(|it| it.loaded_address(binary.fixed_address).is_some_and(is_own))
 }

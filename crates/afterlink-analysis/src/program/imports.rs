@@ -1,9 +1,9 @@
 //! Library functions whose behaviour matters to their callers.
 
+use afterlink_arch::{Abi, Mask, instructions_at};
 use rustc_hash::FxHashMap;
 
 use super::regions;
-use crate::x86;
 use afterlink_elf::Binary;
 use afterlink_elf::file::Stored;
 
@@ -14,7 +14,7 @@ pub enum Behaviour {
     NeverReturns,
     /// It may return in a new process.
     Forks,
-    /// It can set the `gs` base.
+    /// It can set the register by which counters find their shard.
     SetsSegment,
     /// It files its return address under the program's original code range.
     Profiles,
@@ -28,8 +28,8 @@ pub enum Behaviour {
 
 impl Behaviour {
     /// The argument registers that point to memory which it treats as data.
-    pub(super) fn pointer_arguments(self) -> x86::Mask {
-        if matches!(self, Self::ReadsArguments | Self::Protects) { x86::STRING_POINTERS } else { 0 }
+    pub(super) fn pointer_arguments(self, abi: &Abi) -> Mask {
+        if matches!(self, Self::ReadsArguments | Self::Protects) { abi.first_arguments(2) } else { 0 }
     }
 
     fn of(name: &[u8]) -> Option<Self> {
@@ -83,10 +83,9 @@ pub(super) fn find(binary: &Binary) -> FxHashMap<u64, Behaviour> {
     for section in binary.code_sections().into_iter().filter(|section| regions::holds_stubs(section)) {
         // Stubs are 8 or 16 bytes long. mold's load an index before they jump.
         for stub in section.range().step_by(8) {
-            let jump =
-                x86::instructions_at(binary, stub).take(3).find(|it| !x86::Control::of(it).continues());
+            let jump = instructions_at(binary, stub).take(3).find(|it| !it.control().continues());
             if let Some(&behaviour) =
-                jump.as_ref().and_then(x86::branch_slot).and_then(|slot| known.get(&slot))
+                jump.as_ref().and_then(|it| it.branch_slot()).and_then(|slot| known.get(&slot))
             {
                 known.insert(stub, behaviour);
             }

@@ -11,7 +11,6 @@ use super::scan::Findings;
 use super::{Outline, Pin};
 use afterlink_elf::{AddressSet, Binary};
 
-const SYSCALL: [u8; 2] = [0x0f, 0x05];
 /// A longer run of pointers is a collection of unrelated ones, such as the GOT.
 const MAX_LIST: usize = 32;
 /// In a fixed-address file, this many numbers in a row that all equal return addresses are no accident.
@@ -138,7 +137,10 @@ impl Interiors<'_> {
         let parts = &self.outlines[self.owners[index] as usize].regions;
         let is_label = may_be_label
             && target <= region.range.end
-            && !self.binary.bytes_from(target.wrapping_sub(2)).starts_with(&SYSCALL)
+            && !self
+                .binary
+                .bytes_in(region.range.start..target)
+                .is_some_and(|it| afterlink_arch::of(self.binary).ends_with_system_call(it))
             && (facts[index].has_indirect_jump
                 || parts.iter().any(|&it| facts[it as usize].has_indirect_jump));
         // Without an unwind entry the region may be several functions, but none of those starts at a return

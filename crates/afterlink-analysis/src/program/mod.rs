@@ -19,6 +19,7 @@ mod sweep;
 
 use std::ops::Range;
 
+use afterlink_arch::{Abi, Arch, Instruction, abi_of};
 use object::LittleEndian as LE;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -32,7 +33,6 @@ pub use self::regions::Region;
 use self::scan::{Findings, Scanner};
 use self::site_tables::SiteTables;
 use crate::calls::{CrossingFlags, CrossingRegisters};
-use crate::x86;
 use afterlink_elf::{AddressSet, Binary};
 
 /// A direct call, or a direct jump that leaves its region.
@@ -143,14 +143,18 @@ fn is_cold_part(name: &[u8]) -> bool {
 pub struct Program<'a> {
     /// The file.
     pub binary: &'a Binary<'a>,
+    /// Its processor.
+    pub arch: &'static dyn Arch,
+    /// That processor's registers, conventions and sizes.
+    pub abi: &'static Abi,
     /// All code but padding, by rising address.
     pub regions: Vec<Region>,
     /// The functions, by rising address. Each region belongs to one.
     pub outlines: Vec<Outline>,
     /// The direct branches between regions, and all direct calls, by rising site.
     pub branches: Vec<DirectBranch>,
-    /// Whether the program has its own use for the `gs` segment.
-    pub uses_gs: bool,
+    /// Whether the program has its own use for the register by which counters find their shard.
+    pub uses_shard_base: bool,
     /// Whether it reaches code by offsets from the GOT, as the large code model does.
     uses_got_offsets: bool,
     pub(crate) code: CodeRanges,
@@ -180,6 +184,7 @@ impl<'a> Program<'a> {
         let scan = |regions: &[Region]| {
             let scanner = Scanner {
                 binary,
+                abi: abi_of(binary),
                 regions,
                 code: &code,
                 behaviours: &behaviours,
@@ -276,15 +281,17 @@ impl<'a> Program<'a> {
         }
         let probes = AddressSet::new(code.span.clone());
         binary.probes().for_each(|(address, _)| probes.insert(address));
-        let Findings { branches, uses_gs, uses_got_offsets, .. } = found;
+        let Findings { branches, uses_shard_base, uses_got_offsets, .. } = found;
         let imports = |(&slot, &behaviour)| behaviour == Behaviour::SetsSegment && !code.contains(slot);
-        let uses_gs = uses_gs || behaviours.iter().any(imports);
+        let uses_shard_base = uses_shard_base || behaviours.iter().any(imports);
         let mut program = Self {
             binary,
+            arch: afterlink_arch::of(binary),
+            abi: abi_of(binary),
             regions,
             outlines,
             branches,
-            uses_gs,
+            uses_shard_base,
             uses_got_offsets,
             code,
             targets,
@@ -322,8 +329,8 @@ impl<'a> Program<'a> {
     }
 
     /// The function that a call or jump through a slot reaches for the whole run, if that is certain.
-    pub fn constant_callee(&self, branch: &x86::Instruction) -> Option<u64> {
-        self.binary.constant_pointer(x86::branch_slot(branch)?).filter(|&callee| self.code.contains(callee))
+    pub fn constant_callee(&self, branch: &Instruction) -> Option<u64> {
+        self.binary.constant_pointer(branch.branch_slot()?).filter(|&callee| self.code.contains(callee))
     }
 
     /// Whether the function at `entry` reads flags that its caller has set.

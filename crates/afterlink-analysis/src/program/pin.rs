@@ -52,6 +52,7 @@ reasons! {
     PatchSite "patch-site" "has a site for tracers or profilers",
     TextRelocation "text-relocation" "the loader changes its bytes",
     TooLarge "too-large" "is larger than 4 MiB, or has too many table entries",
+    Unencodable "unencodable" "its copy needs an instruction that cannot be encoded",
     Excluded "excluded" "left out by an option",
     Rejected "rejected" "the checker refused its copy",
 }

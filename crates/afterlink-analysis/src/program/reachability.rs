@@ -8,14 +8,13 @@
 
 use std::ops::Range;
 
+use afterlink_arch::{Control, abi_of, instructions_at};
 use afterlink_flow::Cfg;
-use iced_x86::Mnemonic;
 use rayon::prelude::*;
 
 use super::regions::{self, Region};
 use super::scan::{Findings, Reference};
 use super::{Pin, Targets, outlines};
-use crate::x86::{self, Control, Effect};
 use afterlink_elf::Binary;
 
 /// How many instructions of a function are searched for a use of such a register.
@@ -115,19 +114,19 @@ fn widen(graph: &Cfg, regions: &[Region], targets: &Targets, mut code: Range<usi
 
 /// Whether the function reaches memory through a callee-saved register that it has not set.
 fn needs_reserved_register(binary: &Binary, region: &Region) -> bool {
-    let mut incoming = x86::CALLEE_SAVED & !x86::mask(iced_x86::Register::RSP);
-    let body = x86::instructions_at(binary, region.range.start).take_while(|it| it.ip() < region.range.end);
+    let abi = abi_of(binary);
+    let mut incoming = abi.callee_saved & !abi.stack_pointer.mask();
+    let body = instructions_at(binary, region.range.start).take_while(|it| it.address() < region.range.end);
     for instruction in body.take(WINDOW) {
-        let address = x86::mask(instruction.memory_base()) | x86::mask(instruction.memory_index());
-        if address & incoming != 0 && !matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Lea) {
+        if instruction.accessed_memory().is_some_and(|memory| memory.registers() & incoming != 0) {
             return true;
         }
-        let control = Control::of(&instruction);
+        let control = instruction.control();
         // What follows a call may be another path's code, since the callee may never return.
         if !control.continues() || control.is_call() || control == Control::Invalid {
             break;
         }
-        incoming &= !Effect::on_registers(&instruction).writes;
+        incoming &= !instruction.effect().writes;
     }
     false
 }

@@ -6,11 +6,11 @@
 //! Nor may the program compute with the address. Any pointer in data could be the start of a range, but C++
 //! and Rust do nothing with a slot of a virtual table except call through it.
 
+use afterlink_arch::{Control, instructions_at};
 use object::elf;
 use rayon::prelude::*;
 
 use super::{Pin, Program};
-use crate::x86::{self, Control};
 use afterlink_elf::AddressSet;
 use afterlink_elf::file::Stored;
 
@@ -80,9 +80,9 @@ impl Program<'_> {
 
     /// The copy of an entry that only jumps on may be empty, and so have no address of its own.
     fn only_jumps(&self, address: u64) -> bool {
-        let mut body = x86::instructions_at(self.binary, address);
-        let first = body.find(|it| !x86::is_nop(it) && !x86::is_landing_marker(it));
-        first.is_some_and(|it| matches!(Control::of(&it), Control::Jump(_)))
+        let mut body = instructions_at(self.binary, address);
+        let first = body.find(|it| !it.is_nop() && !it.is_landing_marker());
+        first.is_some_and(|it| matches!(it.control(), Control::Jump(_)))
     }
 
     /// Whether the two words before `site` are the header of a virtual table.

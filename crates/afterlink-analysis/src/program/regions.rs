@@ -5,18 +5,15 @@
 
 use std::ops::Range;
 
-use iced_x86::Mnemonic;
+use afterlink_arch::{Control, abi_of, instructions_in};
 
 use super::Pin;
-use crate::x86::{self, Control};
 use afterlink_elf::file::Section;
 use afterlink_elf::limits::MAX_FUNCTION_SIZE;
 use afterlink_elf::{AddressSet, Binary};
 
 /// Below this share of code with unwind entries, the rest is taken for compiler output built without them.
 const USUAL_COVERAGE: f64 = 0.9;
-const FUNCTION_ALIGNMENT: u64 = 16;
-const INT3: u8 = 0xcc;
 
 /// A function, or one part of a function that the compiler has split.
 #[derive(Clone, Debug)]
@@ -101,7 +98,7 @@ fn carve_gap(binary: &Binary, gap: Range<u64>, regions: &mut Vec<Region>) {
     let mut start = gap.start;
     for end in cuts.map(|symbol| symbol.address).chain([gap.end]) {
         let bytes = binary.bytes_in(start..end).unwrap_or_default();
-        let code_start = start + filler_length(bytes) as u64;
+        let code_start = start + filler_length(binary, bytes) as u64;
         if let Some(last) = regions.last_mut().filter(|last| last.padded_end == start) {
             last.padded_end = code_start;
         }
@@ -113,11 +110,15 @@ fn carve_gap(binary: &Binary, gap: Range<u64>, regions: &mut Vec<Region>) {
 }
 
 /// How many bytes at the start of `bytes` are padding.
-fn filler_length(bytes: &[u8]) -> usize {
-    if bytes.iter().all(|&byte| byte == INT3) {
+fn filler_length(binary: &Binary, bytes: &[u8]) -> usize {
+    if bytes.iter().all(|&byte| byte == abi_of(binary).trap_byte) {
         return bytes.len();
     }
-    x86::decoder(bytes, 0).into_iter().take_while(x86::is_filler).map(|filler| filler.len()).sum()
+    afterlink_arch::of(binary)
+        .decode(bytes, 0)
+        .take_while(|it| it.is_filler())
+        .map(|filler| filler.size())
+        .sum()
 }
 
 /// Whether so much code lacks unwind entries that a compiler must have left them out.
@@ -142,13 +143,15 @@ pub(super) fn divide(
     let (mut branches_reach, mut has_indirect_jump, mut continues) = (0, false, true);
     let mut has_returned = false;
     let bytes = binary.bytes_in(region.range.clone()).unwrap_or_default();
-    for instruction in x86::decoder(bytes, start).into_iter().filter(|it| !x86::is_filler(it)) {
-        let address = instruction.ip();
+    let abi = abi_of(binary);
+    for instruction in instructions_in(binary, region.range.clone()).filter(|it| !it.is_filler()) {
+        let address = instruction.address();
         let detached = !continues && address > branches_reach && !has_indirect_jump;
         // What nothing refers to is a region too, so that its calls do not count as its neighbour's. Linkers and
-        // runtimes pad with `int3`, and compilers align the function that follows a return.
-        let follows_trap = address > end && bytes[(address - 1 - region.range.start) as usize] == INT3;
-        let follows_padding = address % FUNCTION_ALIGNMENT == 0
+        // runtimes pad with traps, and compilers align the function that follows a return.
+        let follows_trap =
+            address > end && bytes[(address - 1 - region.range.start) as usize] == abi.trap_byte;
+        let follows_padding = address % abi.function_alignment == 0
             && (follows_trap && !continues && address > branches_reach || detached && has_returned);
         let is_entry = called.contains(address)
             || follows_padding
@@ -157,17 +160,17 @@ pub(super) fn divide(
             parts.push(Region { padded_end: address, ..Region::new(start..end, None, None) });
             (start, branches_reach, has_indirect_jump) = (address, 0, false);
         }
-        let control = Control::of(&instruction);
+        let control = instruction.control();
         match control {
             Control::Branch(target) if target < region.range.end => {
                 branches_reach = branches_reach.max(target)
             }
-            Control::IndirectJump => has_indirect_jump |= x86::may_dispatch(&instruction),
+            Control::IndirectJump => has_indirect_jump |= instruction.may_dispatch(),
             _ => {}
         }
         has_returned = control == Control::Return;
-        continues = control.continues() && instruction.mnemonic() != Mnemonic::Call;
-        end = instruction.next_ip();
+        continues = control.continues() && !control.is_call();
+        end = instruction.end();
     }
     if end > start {
         parts.push(Region { padded_end: region.padded_end, ..Region::new(start..end, None, None) });

@@ -6,12 +6,12 @@
 
 use std::ops::Range;
 
+use afterlink_arch::{Control, abi_of, instructions_at};
 use object::elf;
 use rayon::prelude::*;
 
 use super::regions::{self, Region};
 use super::{CodeRanges, Pin};
-use crate::x86::{self, Control};
 use afterlink_elf::file::Section;
 use afterlink_elf::{AddressSet, Binary};
 
@@ -125,9 +125,9 @@ impl SiteTables<'_> {
     fn is_static_key(&self, site: &Offset, label: &Offset) -> bool {
         let is_near = self.region_at(site.target).is_some_and(|region| region.range.contains(&label.target));
         let has_room = || {
-            x86::instructions_at(self.binary, site.target).next().is_some_and(|it| {
-                x86::is_nop(&it) && it.len() as u64 == x86::JUMP_SIZE
-                    || Control::of(&it) == Control::Jump(label.target)
+            instructions_at(self.binary, site.target).next().is_some_and(|it| {
+                it.is_nop() && it.size() as u64 == abi_of(self.binary).patch_size
+                    || it.control() == Control::Jump(label.target)
             })
         };
         label.site - site.site <= 8
@@ -142,7 +142,7 @@ impl SiteTables<'_> {
 
     fn starts_instruction(&self, address: u64) -> bool {
         self.region_at(address).is_some_and(|region| {
-            let mut starts = x86::instructions_at(self.binary, region.range.start).map(|it| it.ip());
+            let mut starts = instructions_at(self.binary, region.range.start).map(|it| it.address());
             region.pin.is_some() || starts.find(|&start| start >= address) == Some(address)
         })
     }

@@ -47,7 +47,7 @@ impl<'a> Survey<'a> {
         dwarf: &'a Dwarf<'a>,
         split: &'a SplitFiles<'a>,
         copied: &AddressSet,
-        patches: &[u64],
+        trail: &afterlink_elf::map::Trail,
     ) -> Result<Self> {
         let _phase = tracing::info_span!("survey units").entered();
         let headers = dwarf.units().chain(dwarf.type_units()).collect::<gimli::Result<Vec<_>>>()?;
@@ -57,7 +57,7 @@ impl<'a> Survey<'a> {
         // wrong abbreviations in another unit, and then names no frame of any stack trace.
         let units_stand_alone = !gimli::Section::reader(&dwarf.debug_types).is_empty()
             || headers.par_iter().any(|header| is_from_zig(dwarf, &cache, header) == Some(true));
-        let patches = Patches(patches);
+        let patches = Patches { sites: &trail.patches, size: trail.patch_size };
         let surveyor = Surveyor { dwarf, split, cache, copied, patches, units_stand_alone };
         let results =
             headers.into_par_iter().enumerate().map(|(index, header)| surveyor.visit(index, header));

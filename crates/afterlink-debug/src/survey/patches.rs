@@ -5,7 +5,6 @@
 
 use std::ops::Range;
 
-use afterlink_analysis::x86::JUMP_SIZE;
 use gimli::constants::*;
 use gimli::{
     Abbreviations, Attribute, AttributeValue, LineProgramHeader, Reader, Section, SectionId, UnitHeader,
@@ -20,24 +19,28 @@ use crate::{Dwarf, Entry, Slice};
 
 /// The rising addresses of all patches.
 #[derive(Clone, Copy)]
-pub(super) struct Patches<'a>(pub &'a [u64]);
+pub(super) struct Patches<'a> {
+    pub sites: &'a [u64],
+    pub size: u64,
+}
 
 impl Patches<'_> {
     /// The patch that has `address` after its first byte.
     pub fn around(self, address: u64) -> Option<u64> {
-        self.0[..self.0.partition_point(|&site| site < address)]
+        self.sites[..self.sites.partition_point(|&site| site < address)]
             .last()
             .copied()
-            .filter(|site| address - site < JUMP_SIZE)
+            .filter(|site| address - site < self.size)
     }
 
     pub fn within(&self, range: &Range<u64>) -> &[u64] {
-        &self.0[self.0.partition_point(|&it| it < range.start)..self.0.partition_point(|&it| it < range.end)]
+        &self.sites[self.sites.partition_point(|&it| it < range.start)
+            ..self.sites.partition_point(|&it| it < range.end)]
     }
 
     /// `address`, or the end of the patch that it lies within.
     fn past(self, address: u64) -> u64 {
-        self.around(address).map_or(address, |site| site + JUMP_SIZE)
+        self.around(address).map_or(address, |site| site + self.size)
     }
 }
 
@@ -182,7 +185,7 @@ impl Amendment {
             let end = sequence[sequence.len() - 1].address;
             for &site in patches.within(&(sequence[0].address..end)) {
                 let first = sequence.partition_point(|row| row.address <= site);
-                let limit = end.min(site + JUMP_SIZE);
+                let limit = end.min(site + patches.size);
                 for row in sequence[first..].iter_mut().take_while(|row| row.address < limit) {
                     (*row, is_changed) = (Row { address: limit, ..row.continued() }, true);
                 }

@@ -1,6 +1,7 @@
 //! Unwind tables: the records of `.eh_frame`, the frame rules that they give, and exception tables.
 
 mod call_sites;
+mod cfi_writer;
 mod exceptions;
 mod pointer;
 mod rules;
@@ -12,6 +13,7 @@ use gimli::{BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EndianSlice, LittleEnd
 use object::elf;
 
 pub use self::call_sites::{CallSite, SiteEncoding};
+pub use self::cfi_writer::CfiWriter;
 pub use self::exceptions::{Action, ExceptionTable, TableFormat, TypeTable};
 pub use self::pointer::{Encoding, PointerField};
 pub use self::rules::{Cfa, FrameRule, Row, STACK_POINTER, Saved};

@@ -5,10 +5,9 @@
 
 use afterlink_analysis::Function;
 use afterlink_analysis::function::{BlockId, End};
-use afterlink_analysis::x86::Control;
+use afterlink_arch::{Condition, Instruction, Operand, Operation};
 use afterlink_flow::Cfg;
 use afterlink_flow::loops::LoopForest;
-use iced_x86::{ConditionCode, Instruction, Mnemonic};
 
 /// The weights of an edge, against 1 for a forward branch about which nothing is known.
 const TO_FAILURE: f64 = 1.0 / 2048.0;
@@ -67,7 +66,7 @@ pub fn branch_probabilities(function: &Function, cfg: &Cfg) -> Vec<f64> {
 /// What the shape of `arm` says about going there from `block`, rather than to `other`.
 fn arm_weight(function: &Function, cfg: &Cfg, block: BlockId, arm: BlockId, other: BlockId) -> f64 {
     let predecessors = cfg.in_edges(arm).len();
-    let calls = || function.body(function.block(arm)).iter().any(|it| Control::of(it).is_call());
+    let calls = || function.body(function.block(arm)).iter().any(|it| it.control().is_call());
     let clues = [
         (cfg.successors(arm) == [other], TO_DETOUR),
         (matches!(function.block(arm).end, End::Jump(next) if block < next && next < arm), TO_OUT_OF_LINE),
@@ -79,22 +78,28 @@ fn arm_weight(function: &Function, cfg: &Cfg, block: BlockId, arm: BlockId, othe
 
 /// The odds that the conditional jump at the end of `body` is taken, going by what it tests.
 fn condition_odds(body: &[Instruction]) -> Option<f64> {
-    let test = body.iter().rfind(|it| it.rflags_modified() != 0)?;
-    let constant = test.try_immediate(1).ok();
-    let is_wide = test.op0_register().is_gpr64() || test.memory_size().size() == 8;
-    let equal = match (test.mnemonic(), constant) {
-        (Mnemonic::Test, None) | (Mnemonic::Cmp, Some(0)) if is_wide => IS_NULL,
-        (Mnemonic::Test, _) | (Mnemonic::Cmp, Some(0)) => FLAG_IS_CLEAR,
-        (Mnemonic::Cmp, Some(_)) => EQUALS_CONSTANT,
+    let test = body.iter().rfind(|it| it.effect_on_flags().writes != 0)?;
+    let is_wide = |operand| match operand {
+        Operand::Memory => test.memory().is_some_and(|memory| memory.size == 8),
+        register => register.whole_register().is_some(),
+    };
+    let equal = match test.operation() {
+        Operation::Test(_, Operand::Constant(_)) => FLAG_IS_CLEAR,
+        Operation::Test(first, _) | Operation::Compare(first, Operand::Constant(0)) if is_wide(first) => {
+            IS_NULL
+        }
+        Operation::Test(..) | Operation::Compare(_, Operand::Constant(0)) => FLAG_IS_CLEAR,
+        Operation::Compare(_, Operand::Constant(_)) => EQUALS_CONSTANT,
         _ => 1.0,
     };
-    Some(match body.last()?.condition_code() {
-        ConditionCode::e => equal,
-        ConditionCode::ne => 1.0 / equal,
-        ConditionCode::s => IS_NEGATIVE,
-        ConditionCode::ns => 1.0 / IS_NEGATIVE,
-        ConditionCode::a | ConditionCode::ae => constant.map(|_| IS_ABOVE_CONSTANT)?,
-        ConditionCode::b | ConditionCode::be => constant.map(|_| 1.0 / IS_ABOVE_CONSTANT)?,
+    let has_constant = test.constant().is_some();
+    Some(match body.last()?.condition()? {
+        Condition::Equal => equal,
+        Condition::NotEqual => 1.0 / equal,
+        Condition::Negative => IS_NEGATIVE,
+        Condition::NotNegative => 1.0 / IS_NEGATIVE,
+        Condition::Above | Condition::AboveOrEqual if has_constant => IS_ABOVE_CONSTANT,
+        Condition::Below | Condition::BelowOrEqual if has_constant => 1.0 / IS_ABOVE_CONSTANT,
         _ => return None,
     })
 }

@@ -5,23 +5,20 @@
 //!
 //! | Bits | Hold |
 //! |---|---|
-//! | 0 to 3 | The condition of a closing branch, as the processor numbers it. Bit 0 negates it |
+//! | 0 to 3 | The condition of a closing branch, as `afterlink_arch::Condition` numbers it. Bit 0 negates it |
 //! | 4 to 15 | The *loose* hash: the mnemonics of all but moves |
 //! | 16 to 31 | The *strict* hash: all mnemonics, with their small constants and field offsets |
 
 use afterlink_analysis::Function;
 use afterlink_analysis::function::Block;
-use afterlink_analysis::x86::{self, Control, Instruction};
+use afterlink_arch::Control;
 use afterlink_elf::Binary;
 use afterlink_elf::file::Stored;
 use afterlink_flow::{Cfg, Flow};
-use iced_x86::{Mnemonic, Register};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{BlockShape, EdgeCount, FunctionProfile, Reference, Referent};
 
-/// Larger constants may be addresses.
-const SMALL_CONSTANT: u32 = 1 << 16;
 /// How many bytes of a string count, and how many it must have. Not all languages end theirs with a zero.
 const LONGEST_TEXT: usize = 48;
 const SHORTEST_TEXT: usize = 3;
@@ -98,48 +95,32 @@ pub(crate) fn mix(value: u64) -> u64 {
 fn describe(function: &Function, block: &Block, references: &mut Vec<Reference>) -> u32 {
     let binary = function.program.binary;
     let (mut strict, mut loose, mut condition) = (0u64, 0u64, 0);
-    for instruction in function.body(block).iter().filter(|instruction| !x86::is_nop(instruction)) {
-        let control = Control::of(instruction);
+    for instruction in function.body(block).iter().filter(|instruction| !instruction.is_nop()) {
+        let control = instruction.control();
         let referent = match control {
             Control::Jump(target) | Control::Branch(target) if function.part_index(target).is_some() => None,
             Control::Call(target) | Control::Jump(target) | Control::Branch(target) => {
-                let slot = function.program.is_stub(target).then(|| x86::stub_slot(binary, target)).flatten();
+                let slot = function.program.is_stub(target).then(|| binary.stub_slot(target)).flatten();
                 Some(slot.and_then(|slot| import(binary, slot)).unwrap_or(Referent::Code(target)))
             }
             Control::IndirectCall | Control::IndirectJump => Some(Referent::Computed),
-            _ => x86::loaded_address(instruction, binary.fixed_address).and_then(|(_, it)| text(binary, it)),
+            _ => instruction.loaded_address(binary.fixed_address).and_then(|(_, it)| text(binary, it)),
         };
-        references.extend(referent.map(|to| Reference { site: instruction.ip(), to }));
+        references.extend(referent.map(|to| Reference { site: instruction.address(), to }));
 
-        let mnemonic = instruction.mnemonic();
-        match control {
+        if let Some(tested) = instruction.condition() {
+            condition = tested as u32;
+        } else if !matches!(control, Control::Jump(_)) {
             // Jumps follow the compiler's layout.
-            Control::Jump(_) => {}
-            Control::Branch(_) => condition = (instruction.condition_code() as u32).wrapping_sub(1) & 0xf,
-            _ => {
-                strict = strict.wrapping_add(mix(mnemonic as u64 | constants(instruction) << 16));
-                if !is_move(mnemonic) {
-                    loose = loose.wrapping_add(mix(mnemonic as u64));
-                }
+            let fingerprint = instruction.fingerprint();
+            let opcode = u64::from(fingerprint.opcode);
+            strict = strict.wrapping_add(mix(opcode | u64::from(fingerprint.constants) << 16));
+            if !fingerprint.is_move {
+                loose = loose.wrapping_add(mix(opcode));
             }
         }
     }
     ((strict >> 48) << 16 | (loose >> 52) << 4) as u32 | condition
-}
-
-fn is_move(mnemonic: Mnemonic) -> bool {
-    use Mnemonic::{Lea, Mov, Movaps, Movdqa, Movdqu, Movups, Movzx, Pop, Push, Xor};
-    matches!(mnemonic, Mov | Movzx | Movaps | Movups | Movdqa | Movdqu | Lea | Push | Pop | Xor)
-}
-
-/// The immediate and the displacement, unless they may be an address or a stack slot.
-fn constants(instruction: &Instruction) -> u64 {
-    let small = |value: u32| if value < SMALL_CONSTANT { u64::from(value) } else { 0 };
-    let displacement = match instruction.memory_base() {
-        Register::None | Register::RIP | Register::RSP => 0,
-        _ => instruction.memory_displacement32(),
-    };
-    small(instruction.immediate32()) << 16 | small(displacement)
 }
 
 fn import(binary: &Binary, slot: u64) -> Option<Referent> {

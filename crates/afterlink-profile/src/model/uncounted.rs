@@ -1,7 +1,7 @@
 //! The code that a profile cannot speak for.
 
-use afterlink_analysis::x86::{self, Control};
 use afterlink_analysis::{Pin, Program};
+use afterlink_arch::{Control, instructions_at};
 
 use crate::{FunctionProfile, Profile, Referent};
 
@@ -32,9 +32,8 @@ impl Uncounted {
                 continue;
             };
             // That a block ran does not say that its conditional tail call was taken.
-            let instruction = x86::instructions_at(program.binary, site).next();
-            is_called[callee] |=
-                !instruction.is_some_and(|it| matches!(Control::of(&it), Control::Branch(_)));
+            let instruction = instructions_at(program.binary, site).next();
+            is_called[callee] |= !instruction.is_some_and(|it| matches!(it.control(), Control::Branch(_)));
         }
 
         let mut uncounted = Self::default();

@@ -4,8 +4,8 @@
 //! one transfer may stand for a short route of edges.
 
 use afterlink_analysis::function::{Block, BlockId};
-use afterlink_analysis::x86::{self, Control, Instruction};
 use afterlink_analysis::{Function, Program};
+use afterlink_arch::{Control, Instruction, instructions_at};
 use afterlink_flow::Cfg;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -60,11 +60,11 @@ impl EdgeMatch {
         let id = function.block_containing(from)?;
         let block = function.block(id);
         let exact = function.instruction_at(from).map(|index| &function.instructions[index]);
-        let to = transfer.to.or_else(|| match Control::of(exact?) {
+        let to = transfer.to.or_else(|| match exact?.control() {
             Control::Jump(stub) | Control::Branch(stub) => Some(stub),
             _ => None,
         });
-        let recurses = exact.is_some_and(|it| Control::of(it).is_call()) && to == Some(function.address());
+        let recurses = exact.is_some_and(|it| it.control().is_call()) && to == Some(function.address());
         let may_leave = sources == Sources::Blocks || last_effective(function, block) <= Some(from);
         if may_leave
             && !recurses
@@ -75,16 +75,16 @@ impl EdgeMatch {
         let edge_match = |instruction| Self::of_instruction(instruction, to);
         exact.and_then(edge_match).or_else(|| {
             let mut others = function.body(block).iter().filter(|_| sources == Sources::Blocks);
-            let calls_it = |it: &&Instruction| Some(Control::of(it)) == to.map(Control::Call);
+            let calls_it = |it: &&Instruction| Some(it.control()) == to.map(Control::Call);
             others.clone().find(calls_it).and_then(edge_match).or_else(|| others.find_map(edge_match))
         })
     }
 
     fn of_instruction(instruction: &Instruction, to: Option<u64>) -> Option<Self> {
-        let call = |is_indirect| Some(Self::Call { site: instruction.ip(), is_indirect });
-        match Control::of(instruction) {
+        let call = |is_indirect| Some(Self::Call { site: instruction.address(), is_indirect });
+        match instruction.control() {
             Control::Call(callee) if to.is_none_or(|to| to == callee) => call(false),
-            control if control.continues() && to == Some(instruction.next_ip()) => Some(Self::Plain),
+            control if control.continues() && to == Some(instruction.end()) => Some(Self::Plain),
             Control::IndirectCall | Control::IndirectJump => call(true),
             Control::Return => Some(Self::Plain),
             _ => None,
@@ -94,13 +94,13 @@ impl EdgeMatch {
 
 /// The address of the last instruction of `block` that is not padding.
 pub(crate) fn last_effective(function: &Function, block: &Block) -> Option<u64> {
-    function.body(block).iter().rev().find(|it| !x86::is_nop(it)).map(Instruction::ip)
+    function.body(block).iter().rev().find(|it| !it.is_nop()).map(|it| it.address())
 }
 
 /// At most `length` edges from `block` to the code at `to`, through blocks that only jump.
 fn route(function: &Function, cfg: &Cfg, block: BlockId, to: u64, length: usize) -> Option<Route> {
     let after_padding = |&block: &BlockId| {
-        function.body(function.block(block)).iter().take_while(|it| it.ip() < to).all(x86::is_nop)
+        function.body(function.block(block)).iter().take_while(|it| it.address() < to).all(|it| it.is_nop())
     };
     let target = function.block_containing(to).filter(after_padding);
     let edge_to = |next| crate::attach::find_edge(cfg, block, next).map(|edge| edge as u32);
@@ -110,7 +110,7 @@ fn route(function: &Function, cfg: &Cfg, block: BlockId, to: u64, length: usize)
     if let Some(edge) = target.and_then(edge_to).or_else(|| few.clone().find(leaves)) {
         return Some(Route::from_slice(&[edge]));
     }
-    let only_jumps = |it: &Instruction| x86::is_nop(it) || matches!(Control::of(it), Control::Jump(_));
+    let only_jumps = |it: &Instruction| it.is_nop() || matches!(it.control(), Control::Jump(_));
     few.filter(|&edge| length > 1 && function.body(function.block(cfg.target(edge))).iter().all(only_jumps))
         .find_map(|edge| {
             let mut rest = route(function, cfg, cfg.target(edge), to, length - 1)?;
@@ -179,7 +179,7 @@ fn restate(function: &Function, cfg: &Cfg, leaving: &[Transfer], sources: Source
                 let mut from = None;
                 for (index, &edge) in route.iter().enumerate() {
                     let [source, target] = [cfg.source(edge), cfg.target(edge)].map(|it| function.block(it));
-                    from = function.body(source).last().map(Instruction::ip).or(from);
+                    from = function.body(source).last().map(|it| it.address()).or(from);
                     if target.is_code() || index + 1 == route.len() {
                         transfers.push(Transfer { from, to: Some(target.address), ..*transfer });
                     }
@@ -200,7 +200,7 @@ fn share_on_instructions<'a>(program: &Program, counts: impl Iterator<Item = (&'
     let (mut share, mut next) = (Share::default(), 0);
     for (address, count) in counts {
         let start = program.region_at(address).map_or(u64::MAX, |region| region.range.start.max(next));
-        let mut starts = x86::instructions_at(program.binary, start).map(|it| it.ip());
+        let mut starts = instructions_at(program.binary, start).map(|it| it.address());
         let found = starts.find(|&it| it >= address).filter(|_| start != u64::MAX);
         share.add(count, found == Some(address));
         next = found.unwrap_or(next);

@@ -1,8 +1,8 @@
 //! Sorts events by function, and ties them to blocks and edges.
 
 use afterlink_analysis::function::{BlockId, End};
-use afterlink_analysis::x86::Control;
 use afterlink_analysis::{Function, Program};
+use afterlink_arch::Control;
 use afterlink_flow::Cfg;
 use rayon::prelude::*;
 
@@ -104,8 +104,8 @@ impl Evidence {
     ) -> Option<()> {
         let block = function.block_containing(from)?;
         let (body, first_edge) = (function.body(function.block(block)), cfg.out_edges(block).start);
-        let instruction = &body[body.binary_search_by_key(&from, |it| it.ip()).ok()?];
-        match (Control::of(instruction), &function.block(block).end) {
+        let instruction = &body[body.binary_search_by_key(&from, |it| it.address()).ok()?];
+        match (instruction.control(), &function.block(block).end) {
             (Control::Jump(target) | Control::Branch(target), End::Jump(_) | End::Branch { .. })
                 if to.is_none_or(|to| to == target) =>
             {

@@ -10,8 +10,8 @@
 
 use afterlink_analysis::Function;
 use afterlink_analysis::function::Block;
+use afterlink_arch::Instruction;
 use afterlink_flow::{Cfg, Flow};
-use iced_x86::{Instruction, Mnemonic, Register};
 
 use super::expected::{Backward, Expected};
 
@@ -64,8 +64,9 @@ pub fn explain(function: &Function, cfg: &Cfg, prior: &[f64], samples: &[u64]) -
 
 fn cost(function: &Function, block: &Block) -> f64 {
     let may_miss = |it: &&Instruction| {
-        !matches!(it.memory_base(), Register::None | Register::RSP)
-            && !matches!(it.mnemonic(), Mnemonic::Lea | Mnemonic::Nop)
+        let base = it.accessed_memory().and_then(|memory| memory.base);
+        base.is_some_and(|base| base != function.program.abi.stack_pointer)
+            || it.accessed_memory().and(it.relative_address()).is_some()
     };
     let body = function.body(block);
     body.len() as f64 + MEMORY_COST * body.iter().filter(may_miss).count() as f64

@@ -4,16 +4,13 @@
 //! control passes from piece to piece, by a jump or by falling through, that becomes a transfer between their
 //! origins. Which edge of the input it was is decided later, so the input need not be at hand.
 
-use afterlink_analysis::x86::{self, Control};
+use afterlink_arch::{Control, abi_of, instructions_at};
 use afterlink_elf::Binary;
 use afterlink_elf::map::{self, CODE_SECTION, MAP_SECTION};
 
 use super::Events;
 use crate::Error;
 use crate::model::counts::accumulate;
-
-/// The size of `endbr64`, which a patch steps over.
-const LANDING_MARKER_SIZE: u64 = 4;
 
 /// Whether afterlink wrote `binary`.
 pub fn is_output(binary: &Binary) -> bool {
@@ -67,14 +64,16 @@ pub(crate) fn map_back(events: &Events, output: &Binary) -> Result<Events, Error
             None => to,
         };
         let Some(from) = from else { return Some((None, origin)) };
-        let control = Control::of(&x86::instructions_at(output, from).next()?);
+        let control = instructions_at(output, from).next()?.control();
         let site = match source.map(|piece| pieces[piece]) {
             _ if control == Control::Return => return None,
             Some(piece) if control.is_call() => piece.origin.wrapping_add(from - piece.start),
             // A jump between a block and its copy is no edge of the input.
             Some(piece) if source != target && origin == Some(piece.origin) => return None,
             Some(piece) => piece.origin,
-            None if target.is_some() && [0, LANDING_MARKER_SIZE].contains(&from.wrapping_sub(origin?)) => {
+            None if target.is_some()
+                && [0, abi_of(output).landing_marker_size].contains(&from.wrapping_sub(origin?)) =>
+            {
                 return None;
             }
             None => from,

@@ -3,7 +3,6 @@
 use std::num::NonZeroU64;
 
 use afterlink_analysis::function::{BlockId, End};
-use afterlink_analysis::x86;
 use afterlink_flow::Cfg;
 use afterlink_flow::loops::LoopForest;
 use afterlink_rewrite::{Account, PlacedPiece, Successor};
@@ -165,7 +164,14 @@ impl CopyGraph<'_, '_> {
             callee: mapped.inlined_at.map(|_| self.names.callee(mapped.origin)),
             tails: piece.tails.iter().map(|&tail| self.block_at(tail)).collect(),
             cold: piece.is_cold,
-            code: x86::decoder(bytes, mapped.start).into_iter().map(|it| lister.line(&it)).collect(),
+            code: self
+                .names
+                .study
+                .program
+                .arch
+                .decode(bytes, mapped.start)
+                .map(|it| lister.line(&it))
+                .collect(),
             ..Node::default()
         }
     }

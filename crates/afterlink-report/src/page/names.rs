@@ -1,6 +1,5 @@
 //! What the page calls functions.
 
-use afterlink_analysis::x86;
 use afterlink_elf::file::Stored;
 use serde::Serialize;
 
@@ -36,7 +35,7 @@ impl Names<'_, '_> {
     pub fn callee(&self, address: u64) -> Callee {
         let Study { program, activity, .. } = self.study;
         let known = if program.is_stub(address) {
-            x86::stub_slot(program.binary, address).and_then(|slot| self.in_slot(slot))
+            program.binary.stub_slot(address).and_then(|slot| self.in_slot(slot))
         } else if let Some(rank) = activity.rank_at(address).filter(|&rank| (rank as usize) < MAX_ROWS) {
             Some(Callee::Row(rank))
         } else {

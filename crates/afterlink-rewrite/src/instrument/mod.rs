@@ -1,37 +1,34 @@
 //! The transform that makes a program count its own edges.
 
 mod placement;
-mod probes;
 
 use std::path::Path;
 
-use afterlink_analysis::function::{BlockId, End, Liveness};
+use afterlink_analysis::function::{self, End, Liveness};
 use afterlink_analysis::program::Behaviour;
-use afterlink_analysis::x86::{self, Control, Instruction};
-use afterlink_analysis::{Function, Program};
+use afterlink_analysis::{Function, Pin, Program};
+use afterlink_arch::{Control, Instruction};
 use afterlink_flow::Cfg;
 use afterlink_profile::live::{Layout, Record};
 use afterlink_profile::{EdgeCount, FunctionProfile};
 
 use self::placement::Placement;
-use crate::assemble::{self, Assembled, Sequence};
-use crate::draft::{Door, Draft, Edge, Exit, PieceId, Target};
+use crate::emit::{self, Emitted};
+use crate::ids::{Id, IdVec};
+use crate::ir::{Block, BlockId, Body, Exit, Node, Op, Origin, Sequence, Target, Terminator};
 use crate::link::{self, Link};
 use crate::runtime::Runtime;
-use crate::{Error, Options, Output, Summary};
-
-/// The system calls that may return in a new thread or process: `clone`, `fork` and `clone3`.
-const SPAWNING_CALLS: [u64; 3] = [56, 57, 435];
+use crate::{Error, Options, Output, Summary, recover};
 
 /// Copies every function that can move, with counters. The output adds to the file at `profile`, which must
 /// be absolute. The layout describes that file, and can create it.
 pub fn instrument(program: &Program, profile: &Path, options: &Options) -> Result<(Output, Layout), Error> {
     let mut pins = options.pins(program, |_| true)?;
-    let (mut copies, mut records, mut indirect_sites) = (Vec::new(), Vec::new(), 0);
+    let (mut copies, mut records, mut indirect_sites) = (IdVec::default(), Vec::new(), 0);
     let phase = tracing::info_span!("instrument").entered();
-    for (copy, record, sites) in
-        crate::recover_each(program, &mut pins, |_| true, |_, function| instrument_one(&function))
-    {
+    let results =
+        recover::each(program, &mut pins, |_| true, |_, function| instrument_one(&function, options));
+    for (copy, record, sites) in results {
         copies.push(copy);
         records.push(record);
         indirect_sites += sites;
@@ -39,10 +36,10 @@ pub fn instrument(program: &Program, profile: &Path, options: &Options) -> Resul
     let summary = Summary::new(program, &copies, &pins, |_| 0)?;
     let layout =
         Layout::new(program.binary.identity(), program.binary.image().start, records, indirect_sites);
-    let runtime = Runtime::new(&layout, profile, options.profile_access, !program.uses_gs);
+    let runtime = Runtime::new(&layout, profile, options.profile_access, !program.uses_shard_base);
     drop(phase);
-    let order = link::by_temperature(&copies, &Vec::from_iter(0..copies.len() as u32));
-    let bytes = Link {
+    let order = link::by_temperature(&copies, &Vec::from_iter(copies.ids()));
+    let (bytes, origins) = Link {
         program,
         pins: &pins,
         copies: &copies,
@@ -52,11 +49,11 @@ pub fn instrument(program: &Program, profile: &Path, options: &Options) -> Resul
         is_debuggable: options.is_debuggable,
     }
     .run()?;
-    Ok((Output { bytes, summary }, layout))
+    Ok((Output { bytes, summary, origins }, layout))
 }
 
 /// Returns the copy, the description of its counters, and the number of indirect branches that it records.
-fn instrument_one(function: &Function) -> (Assembled, Record, usize) {
+fn instrument_one(function: &Function, options: &Options) -> Result<(Emitted, Record, usize), Pin> {
     let (cfg, flags) = (function.cfg(), Liveness::of_flags(function));
     let mut shape = FunctionProfile::shape_of(function, &cfg);
     // Control that reaches a label with no patch stays in the original, and is not seen again.
@@ -66,141 +63,167 @@ fn instrument_one(function: &Function) -> (Assembled, Record, usize) {
         count: 0,
     }));
     let placement = Placement::choose(function, &cfg, &flags, &mut shape.edges);
-    let mut counting =
-        Counting { draft: Draft::of_all(function, &cfg), cfg: &cfg, flags: &flags, placement: &placement };
+    let body = Body::build(function, &cfg, None, Body::reachable_blocks(function, &cfg), false);
+    let mut counting = Counting { body, cfg: &cfg, flags: &flags, placement: &placement };
 
-    let (mut order, mut out_of_line) = (Vec::new(), Vec::new());
-    let mut routes = vec![None; cfg.edge_count()];
-    let mut indirect_sites = 0;
+    let (mut order, mut out_of_line, mut indirect_sites) = (Vec::new(), Vec::new(), 0);
     let mut entries = function.entries.iter().zip(cfg.edge_count()..).peekable();
-    for block in counting.draft.copied_blocks() {
-        if let Some((entry, edge)) = entries.next_if(|(entry, _)| entry.block == block) {
-            counting.add_door(block, entry.is_called, edge, &mut order);
+    for source in counting.body.copied_blocks() {
+        if let Some((entry, edge)) = entries.next_if(|(entry, _)| entry.block == source) {
+            counting.add_entry(entry, edge, &mut order);
         }
-        order.push(block);
-        let mut edges = [Edge::from(Target::Piece(block)); 2];
-        for (edge, slot) in cfg.out_edges(block).zip(0..) {
+        order.push(BlockId::copying(source));
+        let mut terminator = counting.body.blocks[BlockId::copying(source)].exit.terminator;
+        for ((edge, id), slot) in terminator.edges_mut().zip(cfg.out_edges(source)).zip(0..) {
             // A counter on the second edge, which is not taken, can stand in line.
-            edges[slot] = counting.route(edge, if slot == 1 { &mut order } else { &mut out_of_line }).into();
+            edge.target = counting.route(id, if slot == 1 { &mut order } else { &mut out_of_line });
         }
-        indirect_sites += counting.copy_block(block, edges);
+        counting.body.blocks[BlockId::copying(source)].exit.terminator = terminator;
+        indirect_sites += counting.add_to_block(source);
     }
-    // The targets of a junction that no entry leads to may have no copy.
-    let mut junctions = cfg.reverse_postorder();
-    junctions.retain(|&block| matches!(function.block(block).end, End::Junction(_)));
-    junctions.sort_unstable();
-    for edge in junctions.into_iter().flat_map(|junction| cfg.out_edges(junction)) {
-        routes[edge as usize] = Some(counting.route(edge, &mut out_of_line));
-    }
+    counting.count_cases(&mut out_of_line);
 
-    let mut draft = counting.draft;
-    let route = |draft: &Draft, junction: BlockId, block: BlockId| {
-        let slot = cfg.successors(junction).binary_search(&block).ok();
-        slot.and_then(|slot| routes[cfg.out_edges(junction).start as usize + slot])
-            .unwrap_or(draft.target(block))
-    };
-    draft.fill_tables(route);
-    if let Some(junction) = function.open_junction {
-        draft.add_label_doors(|draft, block| route(draft, junction, block));
-    }
-    let mut sequences = [Sequence::unaligned(order.into_iter().chain(out_of_line))];
-    crate::landing_pads::bring_within_reach(&mut draft, &mut sequences);
-    let copy = assemble::assemble(draft, &sequences);
-    (Assembled { counters: placement.counters, ..copy }, Record::new(&shape), indirect_sites)
+    let (mut body, mut layout) = (counting.body, [Sequence::unaligned(order.into_iter().chain(out_of_line))]);
+    emit::bring_pads_within_reach(&mut body, &mut layout);
+    let copy = emit::emit(body, &layout, options.is_debuggable).map_err(|_| Pin::Unencodable)?;
+    Ok((Emitted { counters: placement.counters, ..copy }, Record::new(&shape), indirect_sites))
 }
 
-/// A draft that is being given its probes.
+/// A body that is being given its counters.
 struct Counting<'f, 'a> {
-    draft: Draft<'f, 'a>,
+    body: Body<'f, 'a>,
     cfg: &'f Cfg,
     flags: &'f Liveness,
     placement: &'f Placement,
 }
 
 impl Counting<'_, '_> {
-    /// Adds a piece that stands for `block`, holds what `fill` emits, and goes on to `next`.
-    fn add_stub(&mut self, block: BlockId, next: Target, fill: impl FnOnce(&mut Draft)) -> PieceId {
-        let (id, block) = (self.draft.add_piece(), self.draft.function.block(block));
-        self.draft.open(id, block.address, 0);
-        self.draft.stand_at(block.part, block.address);
-        fill(&mut self.draft);
-        self.draft.close(Exit::Jump(next.into()));
-        id
+    /// A node that stands at the start of the input's block `source`.
+    fn node_before(&self, source: function::BlockId, op: Op) -> Node {
+        self.body.node(
+            op,
+            Origin::at(self.body.function.block(source).address),
+            self.body.frame_at_start(source),
+        )
     }
 
-    /// A piece that counts `edge` on the way to `block`, if the edge needs a piece of its own.
-    fn count_on_edge(&mut self, edge: usize, block: BlockId) -> Option<PieceId> {
-        let (counter, live) = (self.placement.on_edge[edge]?, self.flags.at_start(block));
-        Some(self.add_stub(block, self.draft.target(block), |draft| probes::count(draft, counter, live)))
+    /// Adds a block that stands for `source`, holds `op`, and goes on to `next`.
+    fn add_stub(&mut self, source: function::BlockId, op: Op, next: Target) -> BlockId {
+        let node = self.node_before(source, op);
+        let mut stub = Block::new(node.origin, 0);
+        (stub.nodes, stub.exit) = (vec![node], Exit::added_jump(next.into(), node.origin, node.frame));
+        self.body.add_block_after(BlockId::copying(source), stub)
     }
 
-    /// Where a branch along `edge` goes. A piece that this takes is added to `order`.
-    fn route(&mut self, edge: u32, order: &mut Vec<PieceId>) -> Target {
-        let block = self.cfg.target(edge);
-        let stub = self.count_on_edge(edge as usize, block).inspect(|&stub| order.push(stub));
-        stub.map_or(self.draft.target(block), Target::Piece)
+    /// A block that counts `edge` on the way to `source`, if the edge needs a block of its own.
+    fn count_on_edge(&mut self, edge: usize, source: function::BlockId) -> Option<BlockId> {
+        let count = Op::Count(self.placement.on_edge[edge]?, self.flags.at_start(source));
+        Some(self.add_stub(source, count, self.body.target(source)))
     }
 
-    /// Adds the pieces through which control enters at `block`.
-    fn add_door(&mut self, block: BlockId, is_called: bool, edge: usize, order: &mut Vec<PieceId>) {
-        let counter = self.count_on_edge(edge, block);
-        let inner = counter.unwrap_or(block);
-        self.draft.landing_pads.push((block, Target::Piece(inner)));
-        if is_called {
-            let outer = self.add_stub(block, Target::Piece(inner), probes::enter);
-            self.draft.doors.push(Door {
-                block,
-                from_original: outer,
-                from_copy: Some(inner),
-                is_patched: true,
-            });
-            order.push(outer);
+    /// Where a branch along `edge` goes. A block that this takes is added to `order`.
+    fn route(&mut self, edge: u32, order: &mut Vec<BlockId>) -> Target {
+        let source = self.cfg.target(edge);
+        let stub = self.count_on_edge(edge as usize, source);
+        order.extend(stub);
+        stub.map_or(self.body.target(source), Target::Block)
+    }
+
+    /// Adds the blocks through which control enters at `entry`.
+    fn add_entry(&mut self, entry: &function::Entry, edge: usize, order: &mut Vec<BlockId>) {
+        let counter = self.count_on_edge(edge, entry.block);
+        let inner = counter.unwrap_or(BlockId::copying(entry.block));
+        let outer = entry.is_called.then(|| self.add_stub(entry.block, Op::Enter, Target::Block(inner)));
+        self.body.add_entry(entry, outer.unwrap_or(inner), inner);
+        order.extend(outer.into_iter().chain(counter));
+    }
+
+    /// Adds the counter and the hooks that stand within the copy of `source`. Returns the number of indirect branches
+    /// that they record.
+    fn add_to_block(&mut self, source: function::BlockId) -> usize {
+        let (function, id) = (self.body.function, BlockId::copying(source));
+        let (abi, leaves) = (function.program.abi, function.block(source).end == End::Exit);
+        let forks = |callee| function.program.behaviour(callee) == Some(Behaviour::Forks);
+        let mut added = Vec::new();
+        if let Some(counter) = self.placement.in_block[source as usize] {
+            added.push((0, self.node_before(source, Op::Count(counter, self.flags.at_start(source)))));
         }
-        order.extend(counter);
-    }
-
-    /// Returns the number of indirect branches that it records.
-    fn copy_block(&mut self, block: BlockId, edges: [Edge; 2]) -> usize {
-        let function = self.draft.function;
-        self.draft.open_block(block, 0);
-        if let Some(counter) = self.placement.in_block[block as usize] {
-            probes::count(&mut self.draft, counter, self.flags.at_start(block));
-        }
-        let leaves = function.block(block).end == End::Exit;
-        let (mut sites, mut last_number) = (0, None);
-        self.draft.copy_block(block, edges, |draft, instruction| {
-            let control = Control::of(instruction);
-            if (control == Control::IndirectCall || control == Control::IndirectJump && leaves)
-                && varies(function, instruction)
-            {
-                probes::record(draft, instruction);
-                sites += 1;
-            }
-            draft.copy_own(instruction);
-            let spawns = match x86::named_callee(instruction) {
-                Some(callee) => {
-                    control.is_call() && function.program.behaviour(callee) == Some(Behaviour::Forks)
+        let (nodes, mut sites) = (&self.body.blocks[id].nodes, 0);
+        for (position, node) in nodes.iter().enumerate() {
+            let mut add = |position, op| {
+                added.push((position, self.body.node(op, node.origin.synthetic(), node.frame)))
+            };
+            let spawns = match &node.op {
+                Op::Call(Target::Entry(callee)) => forks(callee.0),
+                Op::Original(it) if it.is_system_call() => {
+                    let mut loads = nodes[..position]
+                        .iter()
+                        .rev()
+                        .filter_map(|it| it.op.instruction()?.loaded_address(true));
+                    let number = loads.find(|&(register, _)| register == abi.system_call_number);
+                    number.is_some_and(|(_, number)| abi.spawning_calls.contains(&number))
                 }
-                None => {
-                    instruction.code() == iced_x86::Code::Syscall
-                        && last_number.is_some_and(|it| SPAWNING_CALLS.contains(&it))
+                Op::Original(it)
+                    if it.control() == Control::IndirectCall
+                        || it.control() == Control::IndirectJump && leaves =>
+                {
+                    if varies(function, it) {
+                        add(position, Op::Record(*it));
+                        sites += 1;
+                    }
+                    it.control().is_call() && it.branch_slot().is_some_and(forks)
                 }
+                _ => false,
             };
             if spawns {
-                probes::enter(draft);
+                add(position + 1, Op::Enter);
             }
-            if let Some((iced_x86::Register::RAX, number)) = x86::loaded_address(instruction, true) {
-                last_number = Some(number);
-            }
-        });
+        }
+        self.body.blocks[id].insert(added);
         sites
+    }
+
+    /// Leads private tables, and the patches at labels, through the counters of their edges.
+    fn count_cases(&mut self, order: &mut Vec<BlockId>) {
+        let (function, cfg) = (self.body.function, self.cfg);
+        // The targets of a junction that no entry leads to may have no copy.
+        let mut junctions = cfg.reverse_postorder();
+        junctions.retain(|&block| matches!(function.block(block).end, End::Junction(_)));
+        junctions.sort_unstable();
+        let mut routes = vec![None; if junctions.is_empty() { 0 } else { cfg.edge_count() }];
+        for edge in junctions.into_iter().flat_map(|junction| cfg.out_edges(junction)) {
+            routes[edge as usize] = Some(self.route(edge, order));
+        }
+        let route = |junction, source| {
+            let slot = cfg.successors(junction).binary_search(&source).ok()?;
+            *routes.get(cfg.out_edges(junction).start as usize + slot)?
+        };
+
+        let mut is_routed = self.body.tables.side_table(false);
+        for source in self.body.copied_blocks() {
+            if let End::Dispatch(dispatch) = &function.block(source).end
+                && let Terminator::Switch(table) = self.body.blocks[BlockId::copying(source)].exit.terminator
+                && !std::mem::replace(&mut is_routed[table], true)
+            {
+                for entry in &mut self.body.tables[table].entries {
+                    if let Target::Block(case) = *entry {
+                        *entry =
+                            route(dispatch.junction, case.index() as function::BlockId).unwrap_or(*entry);
+                    }
+                }
+            }
+        }
+        if let Some(junction) = function.open_junction {
+            self.body
+                .add_label_entry_points(|body, label| route(junction, label).unwrap_or(body.target(label)));
+        }
     }
 }
 
 /// Whether an indirect branch is worth recording. One through the GOT always has the same target.
 fn varies(function: &Function, branch: &Instruction) -> bool {
     let binary = function.program.binary;
-    x86::branch_slot(branch).is_none_or(|slot| {
+    branch.branch_slot().is_none_or(|slot| {
         !binary.is_read_only(slot..slot.saturating_add(8)) && binary.imported_name(slot).is_none()
     })
 }

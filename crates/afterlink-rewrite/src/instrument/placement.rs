@@ -3,10 +3,13 @@
 //! Counts are conserved at every block, so those of a spanning tree follow from the rest. The tree takes the
 //! edges that would cost most to count.
 
+use afterlink_analysis::Function;
 use afterlink_analysis::function::{BlockId, Liveness};
-use afterlink_analysis::{Function, x86};
 use afterlink_flow::{Cfg, counters, frequency};
 use afterlink_profile::{EdgeCount, estimate};
+
+use crate::ids::Id;
+use crate::ir::CounterId;
 
 /// The cost of a counter that needs a jump of its own, and of one that must keep the flags, against a plain one.
 const DETOUR_COST: f64 = 2.0;
@@ -16,9 +19,9 @@ const LIVE_FLAGS_COST: f64 = 4.0;
 pub(super) struct Placement {
     pub counters: u32,
     /// The counter at the start of each block.
-    pub in_block: Vec<Option<u32>>,
-    /// For each edge of the function's shape, the counter that needs a piece of its own.
-    pub on_edge: Vec<Option<u32>>,
+    pub in_block: Vec<Option<CounterId>>,
+    /// For each edge of the function's shape, the counter that needs a block of its own.
+    pub on_edge: Vec<Option<CounterId>>,
 }
 
 impl Placement {
@@ -39,9 +42,9 @@ impl Placement {
                 (Some(from), _) => frequencies[from as usize] * probabilities.get(index).unwrap_or(&1.0),
                 (None, to) => f64::from(to == Some(0)),
             };
-            // A piece of its own needs the frame rule of the edge's target, and so one in this function.
+            // A block of its own needs the frame rule of the edge's target, and so one in this function.
             let Some(place) = host(edge).or(edge.to.filter(is_code)) else { return f64::INFINITY };
-            let keeps_flags = flags.at_start(place) & !x86::CARRY != 0;
+            let keeps_flags = flags.at_start(place) & function.program.abi.counter_flags != 0;
             frequency
                 * if host(edge).is_none() { DETOUR_COST } else { 1.0 }
                 * if keeps_flags { LIVE_FLAGS_COST } else { 1.0 }
@@ -61,7 +64,7 @@ impl Placement {
                 Some(block) => &mut placement.in_block[block as usize],
                 None => &mut placement.on_edge[index],
             };
-            *slot = Some(placement.counters);
+            *slot = Some(CounterId::new(placement.counters as usize));
             placement.counters += 1;
             edge.count = 1;
         }

@@ -2,131 +2,124 @@
 
 use std::ops::Range;
 
+use afterlink_elf::{InputAddress, OutputAddress};
 use afterlink_profile::live::Layout;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::Link;
-use crate::assemble::{Assembled, CopiedEntry};
-use crate::draft::{PieceId, Target};
+use crate::emit::{CopiedEntry, CopyId, Emitted, FragmentId};
+use crate::ids::{Id, IdVec};
+use crate::ir::{BlockId, TableId, Target};
 use crate::runtime::Linked;
-
-/// One fragment of one copy.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct FragmentId {
-    pub copy: u32,
-    pub fragment: u32,
-}
 
 /// Where one copy's parts are.
 struct Placed {
-    fragments: SmallVec<[u64; 3]>,
-    tables: Vec<u64>,
+    fragments: SmallVec<[OutputAddress; 3]>,
+    tables: IdVec<TableId, OutputAddress>,
     first_counter: u32,
+}
+
+/// Where control enters the copy of an entry.
+#[derive(Clone, Copy)]
+struct Entrances {
+    from_original: OutputAddress,
+    from_copy: OutputAddress,
 }
 
 pub(super) struct Addresses<'a> {
     /// All fragments.
-    pub code: Range<u64>,
-    /// The new address of each function whose pointers are redirected, by its old one.
-    pub pointers: FxHashMap<u64, u64>,
-    copies: &'a [Assembled],
-    placed: Vec<Placed>,
-    /// By original address: where original code and where copies enter.
-    entries: FxHashMap<u64, (u64, u64)>,
-    counters: u64,
-    enter_hook: u64,
-    record_hook: u64,
+    pub code: Range<OutputAddress>,
+    /// The new address of each function whose pointers are redirected.
+    pub pointers: FxHashMap<InputAddress, OutputAddress>,
+    copies: &'a IdVec<CopyId, Emitted>,
+    placed: IdVec<CopyId, Placed>,
+    entries: FxHashMap<InputAddress, Entrances>,
+    counters: OutputAddress,
+    enter_hook: OutputAddress,
+    record_hook: OutputAddress,
 }
 
 impl<'a> Addresses<'a> {
     /// Calls keep going to the `unavoidable` entries of the original.
-    pub fn place_code(link: &Link<'a>, start: u64, unavoidable: &FxHashSet<u64>) -> Self {
-        let mut counters = 0;
-        let placed = link.copies.iter().map(|copy| {
-            counters += copy.counters;
-            Placed {
-                fragments: smallvec![0; copy.fragments.len()],
-                tables: Vec::new(),
-                first_counter: counters - copy.counters,
-            }
-        });
-        let mut placed: Vec<Placed> = placed.collect();
+    pub fn place_code(link: &Link<'a>, start: OutputAddress, unavoidable: &FxHashSet<u64>) -> Self {
+        let (copies, mut placed, mut first_counter) = (link.copies, IdVec::<CopyId, _>::default(), 0);
+        for copy in copies.iter() {
+            placed.push(Placed {
+                fragments: smallvec![start; copy.fragments.len()],
+                tables: IdVec::default(),
+                first_counter,
+            });
+            first_counter += copy.counters;
+        }
         let mut end = start;
         for &id in link.order {
-            end += link.fragment(id).alignment.padding(end);
-            placed[id.copy as usize].fragments[id.fragment as usize] = end;
-            end += link.fragment(id).bytes.len() as u64;
+            end = end + link.fragment(id).alignment.padding(end.0);
+            placed[id.copy].fragments[id.fragment as usize] = end;
+            end = end + link.fragment(id).bytes.len() as u32;
         }
-        let (copies, entries) = (link.copies, FxHashMap::default());
-        let mut addresses = Self {
-            code: start..end,
-            pointers: FxHashMap::default(),
-            copies,
-            placed,
-            entries,
-            counters: 0,
-            enter_hook: 0,
-            record_hook: 0,
-        };
-        let entries = copies
-            .iter()
-            .zip(0..)
-            .flat_map(|(copy, index)| copy.entries.iter().map(move |entry| (index, entry)));
-        let entries = entries.filter(|(_, entry)| {
-            !link.program.may_be_detoured(entry.address) && !unavoidable.contains(&entry.address)
-        });
-        let entries = entries.map(|(copy, &CopiedEntry { address, from_original, from_copy })| {
-            (address, (addresses.of_piece(copy, from_original), addresses.of_piece(copy, from_copy)))
-        });
-        addresses.entries = entries.collect();
+        let (pointers, entries, counters, enter_hook, record_hook) = Default::default();
+        let mut addresses =
+            Self { code: start..end, pointers, copies, placed, entries, counters, enter_hook, record_hook };
+        for (id, copy) in copies.with_ids() {
+            for &CopiedEntry { address, from_original, from_copy } in &copy.entries {
+                if !link.program.may_be_detoured(address.0) && !unavoidable.contains(&address.0) {
+                    let [from_original, from_copy] =
+                        [from_original, from_copy].map(|it| addresses.of_block(id, it));
+                    addresses.entries.insert(address, Entrances { from_original, from_copy });
+                }
+            }
+        }
         addresses.pointers =
             link.redirected.iter().filter_map(|&old| Some((old, addresses.diverted(old)?))).collect();
         addresses
     }
 
-    /// Returns the addresses that the private tables take.
-    pub fn place_tables(&mut self, start: u64) -> Range<u64> {
-        let mut end = start;
-        for (copy, placed) in self.copies.iter().zip(&mut self.placed) {
-            for table in &copy.tables {
-                placed.tables.push(end);
-                end += table.size().next_multiple_of(8);
+    /// Returns how many bytes the private tables take.
+    pub fn place_tables(&mut self, start: OutputAddress) -> u64 {
+        let mut size = 0;
+        for (copy, placed) in self.copies.iter().zip(self.placed.iter_mut()) {
+            for table in copy.tables.iter() {
+                placed.tables.push(OutputAddress(start.0 + size));
+                size += table.size().next_multiple_of(8);
             }
         }
-        start..end
+        size
     }
 
     pub fn place_runtime(&mut self, counters: u64, runtime: &Linked) {
-        (self.counters, self.enter_hook, self.record_hook) = (counters, runtime.enter, runtime.record);
+        [self.counters, self.enter_hook, self.record_hook] =
+            [counters, runtime.enter, runtime.record].map(OutputAddress);
     }
 
-    pub fn of_fragment(&self, id: FragmentId) -> u64 {
-        self.placed[id.copy as usize].fragments[id.fragment as usize]
+    pub fn of_fragment(&self, id: FragmentId) -> OutputAddress {
+        self.placed[id.copy].fragments[id.fragment as usize]
     }
 
-    pub fn of_piece(&self, copy: u32, piece: PieceId) -> u64 {
-        let place = self.copies[copy as usize].places[piece as usize];
-        self.of_fragment(FragmentId { copy, fragment: place.fragment }) + u64::from(place.offset)
+    pub fn of_block(&self, copy: CopyId, block: BlockId) -> OutputAddress {
+        let place = self.copies[copy].places[block];
+        self.of_fragment(FragmentId { copy, fragment: place.fragment }) + place.offset
     }
 
     /// Where original code should go instead of the entry at `address`.
-    pub fn diverted(&self, address: u64) -> Option<u64> {
-        self.entries.get(&address).map(|&(from_original, _)| from_original)
+    pub fn diverted(&self, address: InputAddress) -> Option<OutputAddress> {
+        self.entries.get(&address).map(|entrances| entrances.from_original)
     }
 
-    /// The address of `target`, as the copy with index `copy` means it.
-    pub fn resolve(&self, copy: u32, target: Target) -> u64 {
-        let placed = &self.placed[copy as usize];
+    /// The address of `target`, as `copy` means it.
+    pub fn resolve(&self, copy: CopyId, target: Target) -> OutputAddress {
+        let placed = &self.placed[copy];
         match target {
-            Target::Piece(piece) => self.of_piece(copy, piece),
-            Target::Entry(address) => self.entries.get(&address).map_or(address, |&(_, from_copy)| from_copy),
-            Target::Pointer(address) => self.pointers.get(&address).copied().unwrap_or(address),
-            Target::Original(address) => address,
-            Target::Table(table) => placed.tables[table as usize],
-            Target::Counter(counter) => {
-                self.counters + Layout::counter_offset(placed.first_counter + counter)
+            Target::Block(block) => self.of_block(copy, block),
+            Target::Entry(address) => {
+                self.entries.get(&address).map_or(address.in_output(), |it| it.from_copy)
             }
+            Target::Pointer(address) => self.pointers.get(&address).copied().unwrap_or(address.in_output()),
+            Target::Original(address) => address.in_output(),
+            Target::Table(table) => placed.tables[table],
+            Target::Counter(counter) => OutputAddress(
+                self.counters.0 + Layout::counter_offset(placed.first_counter + counter.index() as u32),
+            ),
             Target::EnterHook => self.enter_hook,
             Target::RecordHook => self.record_hook,
         }

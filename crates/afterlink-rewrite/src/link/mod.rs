@@ -11,74 +11,74 @@ mod names;
 mod unwind;
 
 use afterlink_analysis::{Pin, Program};
+use afterlink_arch::Encoding;
 use afterlink_elf::file::Symbol;
 use afterlink_elf::file::write::NewSymbol;
-use afterlink_elf::map;
+use afterlink_elf::map::{self, Stretch, Trail};
+use afterlink_elf::{InputAddress, OutputAddress};
 use object::elf;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use self::addresses::Addresses;
-pub(crate) use self::addresses::FragmentId;
 use self::names::Names;
 use crate::Error;
-use crate::assemble::{Assembled, CACHE_LINE, Fragment};
-use crate::draft::{Form, PrivateTable, Target};
 use crate::elf::{Body, Image};
+use crate::emit::{CopyId, Emitted, Fragment, FragmentId};
+use crate::ids::IdVec;
+use crate::ir::Target;
 use crate::runtime::{self, Runtime};
-
-/// Fills the gaps between fragments.
-const INT3: u8 = 0xcc;
 
 /// All that goes into an output.
 pub(crate) struct Link<'a> {
     pub program: &'a Program<'a>,
     /// For each function of the input, why it must keep its bytes.
     pub pins: &'a [Option<Pin>],
-    pub copies: &'a [Assembled],
+    pub copies: &'a IdVec<CopyId, Emitted>,
     /// Every fragment that has code, in the order of their addresses.
     pub order: &'a [FragmentId],
     /// The functions whose pointers are to lead to their copies.
-    pub redirected: &'a [u64],
+    pub redirected: &'a [InputAddress],
     pub runtime: Option<&'a Runtime>,
     /// Whether the output will get debug information.
     pub is_debuggable: bool,
 }
 
 /// The first fragments of all `copies`, then the second ones, and so on. `ranking` orders the copies.
-pub(crate) fn by_temperature(copies: &[Assembled], ranking: &[u32]) -> Vec<FragmentId> {
+pub(crate) fn by_temperature(copies: &IdVec<CopyId, Emitted>, ranking: &[CopyId]) -> Vec<FragmentId> {
     let fragments = copies.iter().map(|copy| copy.fragments.len() as u32).max().unwrap_or(0);
     let all =
         (0..fragments).flat_map(|fragment| ranking.iter().map(move |&copy| FragmentId { copy, fragment }));
     all.filter(|id| {
-        copies[id.copy as usize].fragments.get(id.fragment as usize).is_some_and(|it| !it.bytes.is_empty())
+        copies[id.copy].fragments.get(id.fragment as usize).is_some_and(|it| !it.bytes.is_empty())
     })
     .collect()
 }
 
 impl Link<'_> {
-    /// The bytes of the output file.
-    pub fn run(&self) -> Result<Vec<u8>, Error> {
+    /// The bytes of the output file, and the origins of its new code.
+    pub fn run(&self) -> Result<(Vec<u8>, Trail), Error> {
         let _phase = tracing::info_span!("link").entered();
-        let binary = self.program.binary;
+        let (binary, cache_line) = (self.program.binary, self.program.abi.cache_line);
         let mut image =
             Image::new(self.program, 2 + usize::from(self.runtime.is_some()), self.is_debuggable)?;
 
         image.start_segment(elf::PF_R.0 | elf::PF_X.0);
 
         let names = Names::assign(self);
-        let mut addresses = Addresses::place_code(self, image.next_address(CACHE_LINE), &names.unavoidable);
-        image.reserve(map::CODE_SECTION, CACHE_LINE, addresses.code.end - addresses.code.start);
+        let mut addresses =
+            Addresses::place_code(self, OutputAddress(image.next_address(cache_line)), &names.unavoidable);
+        image.reserve(map::CODE_SECTION, cache_line, addresses.code.end.0 - addresses.code.start.0);
         let runtime_code =
-            self.runtime.map(|it| image.reserve(map::RUNTIME_SECTION, CACHE_LINE, it.code_size() as u64));
+            self.runtime.map(|it| image.reserve(map::RUNTIME_SECTION, cache_line, it.code_size() as u64));
 
         image.start_segment(elf::PF_R.0);
         image.add_displaced_sections()?;
         image.add_aliases(self.pieces(&addresses), |entry| {
             !names.unavoidable.contains(&entry) && names.moved.contains(&entry)
         });
-        let tables = addresses.place_tables(image.next_address(8));
-        image.reserve(map::TABLE_SECTION, 8, tables.end - tables.start);
+        let tables_size = addresses.place_tables(OutputAddress(image.next_address(8)));
+        image.reserve(map::TABLE_SECTION, 8, tables_size);
         let (unwind, map) = rayon::join(
             || unwind::write(self, &addresses, &mut image),
             || map::encode(self.pieces(&addresses)),
@@ -89,11 +89,8 @@ impl Link<'_> {
         if let Some((runtime, code)) = self.runtime.zip(runtime_code) {
             let constants = image.add(".afterlink.shapes", 8, runtime.constants());
             image.start_segment(elf::PF_R.0 | elf::PF_W.0);
-            let zeroed = image.add_zeroed(
-                map::COUNTER_SECTION,
-                self.program.binary.machine.page_size,
-                runtime.zeroed_size(),
-            );
+            let zeroed =
+                image.add_zeroed(map::COUNTER_SECTION, binary.machine.page_size, runtime.zeroed_size());
             let linked = runtime.link(&runtime::Addresses { code, constants, zeroed, image: binary.image() });
             image.bytes_at(code, linked.code.len()).copy_from_slice(&linked.code);
             addresses.place_runtime(zeroed, &linked);
@@ -102,72 +99,84 @@ impl Link<'_> {
         self.write_code(&addresses, &mut image)?;
         self.write_tables(&addresses, &mut image)?;
         divert::write(self, &addresses, &mut image)?;
-        image.redirect_pointers(&addresses.pointers);
+        image.redirect_pointers(&addresses.pointers.iter().map(|(old, new)| (old.0, new.0)).collect());
         image.rename_originals(&names.moved)?;
-        image.finish(self.symbols(&addresses, &names).into_iter(), &self.probes(&addresses))
+        let bytes = image.finish(self.symbols(&addresses, &names).into_iter(), &self.probes(&addresses))?;
+        Ok((bytes, if self.is_debuggable { self.origins(&addresses) } else { Trail::default() }))
     }
 
-    /// Each fragment by rising address, with the index of its copy and its address.
-    fn fragments<'s>(&'s self, addresses: &'s Addresses) -> impl Iterator<Item = (u32, &'s Fragment, u64)> {
+    /// Each fragment by rising address, with its copy and its address.
+    fn fragments<'s>(
+        &'s self,
+        addresses: &'s Addresses,
+    ) -> impl Iterator<Item = (CopyId, &'s Fragment, OutputAddress)> {
         self.order.iter().map(|&id| (id.copy, self.fragment(id), addresses.of_fragment(id)))
     }
 
     fn fragment(&self, id: FragmentId) -> &Fragment {
-        &self.copies[id.copy as usize].fragments[id.fragment as usize]
+        &self.copies[id.copy].fragments[id.fragment as usize]
     }
 
     /// The address map.
     fn pieces<'s>(&'s self, addresses: &'s Addresses) -> impl Iterator<Item = map::Piece> {
         self.fragments(addresses).flat_map(|(_, fragment, address)| {
-            fragment.origins.iter().map(move |&piece| map::Piece { start: address + piece.start, ..piece })
+            fragment.pieces.iter().map(move |&piece| map::Piece { start: address.0 + piece.start, ..piece })
         })
     }
 
+    /// The origin of every new instruction, as far as the fragments list them.
+    fn origins(&self, addresses: &Addresses) -> Trail {
+        let ranges = self.fragments(addresses).flat_map(|(copy, fragment, address)| {
+            fragment.origins.iter().map(move |it| {
+                let target = it.target.map(|target| addresses.resolve(copy, target).0).or(it.range.target);
+                Stretch { start: address.0 + it.range.start, target, ..it.range }
+            })
+        });
+        let mut patches: Vec<u64> =
+            self.copies.iter().flat_map(|copy| &copy.patches).map(|(site, _)| site.0).collect();
+        patches.sort_unstable();
+        Trail { stretches: ranges.collect(), patches, patch_size: self.program.abi.patch_size }
+    }
+
     fn write_code(&self, addresses: &Addresses, image: &mut Image) -> Result<(), Error> {
-        let mut rest =
-            image.bytes_at(addresses.code.start, (addresses.code.end - addresses.code.start) as usize);
         let mut cursor = addresses.code.start;
+        let mut rest = image.bytes_at(cursor.0, cursor.distance_to(addresses.code.end) as usize);
         let mut tasks = Vec::with_capacity(self.order.len());
         for (copy, fragment, address) in self.fragments(addresses) {
-            let (gap, after_gap) = std::mem::take(&mut rest).split_at_mut((address - cursor) as usize);
+            let (gap, after_gap) =
+                std::mem::take(&mut rest).split_at_mut(cursor.distance_to(address) as usize);
             let (bytes, after) = after_gap.split_at_mut(fragment.bytes.len());
-            gap.fill(INT3);
+            gap.fill(self.program.abi.trap_byte);
             tasks.push((copy, fragment, address, bytes));
-            (rest, cursor) = (after, address + fragment.bytes.len() as u64);
+            (rest, cursor) = (after, address + fragment.bytes.len() as u32);
         }
         tasks.into_par_iter().try_for_each(|(copy, fragment, address, bytes)| {
             bytes.copy_from_slice(&fragment.bytes);
             for fixup in &fragment.fixups {
-                let (target, field) =
-                    (addresses.resolve(copy, fixup.target), &mut bytes[fixup.offset as usize..]);
-                let from = match (fixup.form, fixup.target) {
-                    (Form::Relative(trailing), _) => {
-                        address + u64::from(fixup.offset) + 4 + u64::from(trailing)
+                let from = match (fixup.encoding, fixup.target) {
+                    (Encoding::Shift, Target::Table(table)) => {
+                        self.copies[copy].tables[table].original.in_output()
                     }
-                    (Form::TableShift, Target::Table(table)) => {
-                        let displacement = field.first_chunk().map_or(0, |&word| i32::from_le_bytes(word));
-                        self.copies[copy as usize].tables[table as usize]
-                            .original
-                            .wrapping_sub(displacement as u64)
-                    }
-                    _ => continue,
+                    _ => address + fixup.offset,
                 };
-                field[..4].copy_from_slice(&distance(from, target)?);
+                let distance = from.distance_to(addresses.resolve(copy, fixup.target));
+                fixup.encoding.write(distance, &mut bytes[fixup.offset as usize..])?;
             }
             Ok(())
         })
     }
 
     fn write_tables(&self, addresses: &Addresses, image: &mut Image) -> Result<(), Error> {
-        for (copy, index) in self.copies.iter().zip(0..) {
-            for (table @ PrivateTable { base, entries, .. }, number) in copy.tables.iter().zip(0..) {
+        for (copy, emitted) in self.copies.with_ids() {
+            for (id, table) in emitted.tables.with_ids() {
                 let bytes =
-                    image.bytes_at(addresses.resolve(index, Target::Table(number)), table.size() as usize);
-                for (field, &entry) in bytes.chunks_mut(table.size() as usize / entries.len()).zip(entries) {
-                    let target = addresses.resolve(index, entry);
-                    match *base {
-                        Some(base) => field.copy_from_slice(&distance(base, target)?),
-                        None => field.copy_from_slice(&target.to_le_bytes()),
+                    image.bytes_at(addresses.resolve(copy, Target::Table(id)).0, table.size() as usize);
+                let offset = Encoding::Distance { size: table.entry_size() as u8, bias: 0 };
+                for (field, &entry) in bytes.chunks_mut(table.entry_size() as usize).zip(&table.entries) {
+                    let target = addresses.resolve(copy, entry);
+                    match table.base {
+                        Some(base) => offset.write(base.in_output().distance_to(target), field)?,
+                        None => field.copy_from_slice(&target.0.to_le_bytes()),
                     }
                 }
             }
@@ -179,8 +188,8 @@ impl Link<'_> {
     fn symbols(&self, addresses: &Addresses, names: &Names) -> Vec<NewSymbol<'_>> {
         let mut symbols = Vec::new();
         for &id in self.order {
-            let entry = self.copies[id.copy as usize].address;
-            let (address, size) = (addresses.of_fragment(id), self.fragment(id).bytes.len() as u64);
+            let entry = self.copies[id.copy].address.0;
+            let (address, size) = (addresses.of_fragment(id).0, self.fragment(id).bytes.len() as u64);
             let originals = self.program.binary.symbols_at(entry);
             if id.fragment == 0 && names.moved.contains(&entry) {
                 // A name may be in both of the input's tables. The first of equals is the one that tools print.
@@ -198,16 +207,9 @@ impl Link<'_> {
 
     /// The original and the new address of each copied static probe.
     fn probes(&self, addresses: &Addresses) -> Vec<(u64, u64)> {
-        let per_fragment = self.fragments(addresses).flat_map(|(copy, fragment, address)| {
-            let probes = fragment.fixups.iter().filter(|fixup| matches!(fixup.form, Form::Probe));
-            probes
-                .map(move |probe| (addresses.resolve(copy, probe.target), address + u64::from(probe.offset)))
+        let per_fragment = self.fragments(addresses).flat_map(|(_, fragment, address)| {
+            fragment.static_probes.iter().map(move |&(offset, original)| (original.0, (address + offset).0))
         });
         per_fragment.collect()
     }
-}
-
-/// The 32-bit field that leads from `from` to `to`.
-fn distance(from: u64, to: u64) -> Result<[u8; 4], Error> {
-    i32::try_from(to.wrapping_sub(from) as i64).map(i32::to_le_bytes).map_err(|_| Error::OutOfReach)
 }

@@ -4,7 +4,6 @@
 //! stay at the old entry, calls keep going there.
 
 use afterlink_analysis::Pin;
-use afterlink_analysis::x86::JUMP_SIZE;
 use afterlink_elf::file::Exports;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -31,18 +30,18 @@ impl Names {
         // Tracers take a dynamic symbol first. Linkers need those of a library as they are.
         let hides_exports = Exports::read(binary).filter(|exports| exports.is_program);
         let (redirected, left_behind) = (FxHashSet::from_iter(link.redirected), left_behind(link));
-        for copy in link.copies {
+        for copy in link.copies.iter() {
             for entry in &copy.entries {
-                let (address, symbols) = (entry.address, binary.symbols_at(entry.address));
+                let (address, symbols) = (entry.address.0, binary.symbols_at(entry.address.0));
                 if !symbols.iter().any(|symbol| symbol.is_function) {
                     continue;
                 }
                 let is_exported = symbols.iter().any(|symbol| symbol.is_exported);
-                let is_patched = copy.patches.iter().any(|&(_, piece)| piece == entry.from_original);
+                let is_patched = copy.patches.iter().any(|&(_, block)| block == entry.from_original);
                 let is_reached = is_exported
                     || left_behind.contains(&address)
-                    || (program.may_be_pointed_to(address) && !redirected.contains(&address));
-                let moves = address == copy.address && (is_patched || !is_reached);
+                    || (program.may_be_pointed_to(address) && !redirected.contains(&entry.address));
+                let moves = entry.address == copy.address && (is_patched || !is_reached);
                 if moves {
                     names.moved.insert(address);
                 }
@@ -63,7 +62,10 @@ fn left_behind(link: &Link) -> FxHashSet<u64> {
             .outline_at(site)
             .is_some_and(|index| !matches!(link.pins[index], None | Some(Pin::Excluded)))
     };
-    let fixed =
-        link.program.branches.par_iter().filter(|it| u64::from(it.length) < JUMP_SIZE || is_pinned(it.site));
+    let fixed = link
+        .program
+        .branches
+        .par_iter()
+        .filter(|it| link.program.arch.far_field(it.length).is_none() || is_pinned(it.site));
     fixed.map(|branch| branch.target).collect()
 }

@@ -1,4 +1,4 @@
-//! Writes exception tables, `.eh_frame` and its search table.
+//! Writes the LSDAs, `.eh_frame` and `.eh_frame_hdr`.
 //!
 //! Debuggers find `.eh_frame` by name, so one section describes both bodies: the original records at their
 //! old offsets, then the copies'. The old section stays in memory, since static programs register it.
@@ -7,15 +7,15 @@ use afterlink_elf::map;
 use afterlink_elf::unwind::{Encoding, PointerField};
 use gimli::leb128::write::Leb128;
 
+use super::Link;
 use super::addresses::Addresses;
-use super::{Link, distance};
 use crate::Error;
-use crate::draft::Target;
 use crate::elf::Image;
-use crate::frames::Handlers;
+use crate::emit::Lsda;
+use crate::ir::Target;
 
 /// The version of `.eh_frame_hdr`, then the encodings of its section pointer, count and entries.
-const SEARCH_TABLE_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+const EH_FRAME_HDR_START: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 
 /// A section whose address is known while it is filled.
 struct Section {
@@ -49,7 +49,7 @@ pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Re
     let frames = || {
         let fragments = link.fragments(addresses);
         fragments.flat_map(|(copy, fragment, address)| {
-            fragment.frames.iter().map(move |frame| (copy, frame, address))
+            fragment.frames.iter().map(move |frame| (copy, frame, address.0))
         })
     };
 
@@ -58,11 +58,11 @@ pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Re
     let mut exceptions = Section { address: image.next_address(4), bytes: Vec::new() };
     let mut tables = Vec::new();
     for (copy, frame, fragment) in frames() {
-        let resolve = |target| addresses.resolve(copy, target);
-        let table = frame.handlers.as_ref().map(|handlers| {
+        let resolve = |target| addresses.resolve(copy, target).0;
+        let table = frame.lsda.as_ref().map(|lsda| {
             let start = fragment + u64::from(frame.code.start);
-            let pad_base = if handlers.format.pad_base.is_some() { below_code } else { start };
-            push_exception_table(&mut exceptions, handlers, pad_base, resolve)
+            let pad_base = if lsda.format.pad_base.is_some() { below_code } else { start };
+            push_lsda(&mut exceptions, lsda, pad_base, resolve)
         });
         tables.push(table.transpose()?.unwrap_or(0));
     }
@@ -97,7 +97,7 @@ pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Re
 
     let address = image.next_address(4);
     let mut search = Vec::new();
-    search.extend(SEARCH_TABLE_HEADER);
+    search.extend(EH_FRAME_HDR_START);
     search.extend(distance(address + 4, records.address)?);
     search.extend((index.len() as u32).to_le_bytes());
     for (start, record) in index {
@@ -108,15 +108,15 @@ pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Re
 }
 
 /// Returns the table's address.
-fn push_exception_table(
+fn push_lsda(
     section: &mut Section,
-    handlers: &Handlers,
+    lsda: &Lsda,
     pad_base: u64,
     resolve: impl Fn(Target) -> u64,
 ) -> Result<u64, Error> {
-    let format = handlers.format;
+    let format = lsda.format;
     let mut sites = Vec::<u8>::new();
-    for site in &handlers.sites {
+    for site in &lsda.sites {
         let pad = site.landing_pad.map_or(0, |pad| resolve(pad).wrapping_sub(pad_base));
         for offset in [site.code.start.into(), site.code.len() as u64, pad] {
             format.sites.write(&mut sites, offset).ok_or(Error::OutOfReach)?;
@@ -132,14 +132,19 @@ fn push_exception_table(
     }
     section.bytes.push(format.types.map_or(gimli::DW_EH_PE_omit.0, Encoding::byte));
     if format.types.is_some() {
-        let distance = 1 + sites_length.len() + sites.len() + handlers.type_base;
+        let distance = 1 + sites_length.len() + sites.len() + lsda.type_base;
         section.bytes.extend(Leb128::unsigned(distance as u64).bytes());
     }
     section.bytes.push(format.sites.byte());
     section.bytes.extend(sites_length.bytes());
     section.bytes.extend(sites);
     let tail = section.bytes.len();
-    section.bytes.extend(&handlers.tail);
-    handlers.pointers.iter().try_for_each(|&field| section.set_pointer(tail, field))?;
+    section.bytes.extend(&lsda.tail);
+    lsda.pointers.iter().try_for_each(|&field| section.set_pointer(tail, field))?;
     Ok(address)
+}
+
+/// The 32-bit field that leads from `from` to `to`.
+fn distance(from: u64, to: u64) -> Result<[u8; 4], Error> {
+    i32::try_from(to.wrapping_sub(from) as i64).map(i32::to_le_bytes).map_err(|_| Error::OutOfReach)
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use afterlink_analysis::x86::JUMP_SIZE;
 use afterlink_debug::{Found, Source};
 use afterlink_elf::Binary;
 
@@ -81,11 +80,12 @@ pub(super) fn bytes_under_patches<'i>(
     input: &Binary<'i>,
     output: &Binary,
     sites: &BTreeSet<u64>,
+    size: u64,
 ) -> Vec<(usize, &'i [u8])> {
     let mut originals = Vec::new();
     for &site in sites {
         if let Some(offset) = output.file_offset(site) {
-            originals.push((offset, &input.bytes_from(site)[..JUMP_SIZE as usize]));
+            originals.push((offset, &input.bytes_from(site)[..size as usize]));
         }
     }
     originals

@@ -8,6 +8,7 @@ use afterlink_analysis::Program;
 use afterlink_debug::Files;
 use afterlink_elf::Binary;
 use afterlink_elf::file::write::{NewSection, Rope};
+use afterlink_elf::map::Trail;
 use afterlink_profile::Profile;
 use afterlink_profile::live::Layout;
 use afterlink_rewrite::Output;
@@ -88,14 +89,14 @@ impl<'a> Rewriter<'a> {
         let mut faults = Vec::new();
         for _ in 0..ROUNDS {
             (self.progress)(stage);
-            let (Output { bytes, summary }, extra) = match rewrite(&options) {
+            let (Output { bytes, summary, origins }, extra) = match rewrite(&options) {
                 Ok(rewritten) => rewritten,
                 Err(cause) if faults.is_empty() => return Err(Error::Rewrite { path: path(), cause }),
                 // Nothing is left once the refused functions are out, and the refusal is the real news.
                 Err(_) => break,
             };
             (self.progress)(Stage::Checking);
-            match self.verify_and_write(bytes, destination)? {
+            match self.verify_and_write(bytes, &origins, destination)? {
                 Ok((file, debug_info)) => {
                     let mut outcome = Outcome {
                         summary,
@@ -128,7 +129,12 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Writes `bytes`, with their debug information, if the checker accepts them.
-    fn verify_and_write(&self, mut bytes: Vec<u8>, destination: &Destination) -> Result<Verdict, Error> {
+    fn verify_and_write(
+        &self,
+        mut bytes: Vec<u8>,
+        origins: &Trail,
+        destination: &Destination,
+    ) -> Result<Verdict, Error> {
         let Self { input: file, options, debug, .. } = self;
         let (input, mut output) = (self.program.binary, self.parse_output(&bytes)?);
         let mut outcome = debug.outcome.clone();
@@ -138,28 +144,24 @@ impl<'a> Rewriter<'a> {
             let pending = pending?;
             return Ok(verdict.map(|_| (pending, outcome)));
         };
-        let trail = match afterlink_verify::trace(input, &output) {
-            Ok(trail) => trail,
-            Err(faults) => return Ok(Err(faults)),
-        };
-        let extended = source.extend(&output, &trail);
+        let extended = source.extend(&output, origins);
         if let Ok(extended) = &extended
             && !extended.unsafe_patches.is_empty()
         {
             for (offset, original) in
-                debug_info::bytes_under_patches(input, &output, &extended.unsafe_patches)
+                debug_info::bytes_under_patches(input, &output, &extended.unsafe_patches, origins.patch_size)
             {
                 bytes[offset..][..original.len()].copy_from_slice(original);
             }
             output = self.parse_output(&bytes)?;
-            if let Err(faults) = afterlink_verify::verify(input, &output) {
-                return Ok(Err(faults));
-            }
+        }
+        if let Err(faults) = afterlink_verify::verify(input, &output) {
+            return Ok(Err(faults));
         }
         let attached = extended.and_then(|extended| {
             (told.functions, told.patches_left_out) = (extended.functions, extended.unsafe_patches.len());
             told.losses.clone_from(&extended.losses);
-            extended.attach(input, &output, &trail, destination.final_path())
+            extended.attach(input, &output, origins, destination.final_path())
         });
         let files = attached.unwrap_or_else(|loss| {
             (told.functions, told.losses) = (0, vec![loss]);

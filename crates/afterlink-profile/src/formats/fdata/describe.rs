@@ -1,8 +1,8 @@
 //! From a profile of a binary to `.fdata`.
 
 use afterlink_analysis::function::End;
-use afterlink_analysis::x86::Control;
 use afterlink_analysis::{Function, Program};
+use afterlink_arch::Control;
 use afterlink_flow::{Cfg, Flow};
 use rayon::prelude::*;
 
@@ -102,8 +102,8 @@ fn branches(function: &Function, cfg: &Cfg, flow: &Flow, counts: &FunctionProfil
     for (id, block) in cfg.blocks().zip(&function.blocks).filter(|&(id, _)| flow.blocks[id as usize] > 0) {
         let count = flow.blocks[id as usize];
         for instruction in function.body(block) {
-            if let Control::Call(callee) = Control::of(instruction) {
-                push(instruction.ip(), Some(callee), count);
+            if let Control::Call(callee) = instruction.control() {
+                push(instruction.address(), Some(callee), count);
             }
         }
         let Some(last) = last_effective(function, block) else { continue };

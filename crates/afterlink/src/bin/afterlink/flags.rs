@@ -78,6 +78,9 @@ pub struct Narrowing {
     /// Turn a pass off (repeatable)
     #[arg(long, value_name = "PASS", value_parser = pass(), help_heading = "Narrowing down")]
     disable: Vec<Pass>,
+    /// Show this function's instructions after each pass, on standard error (repeatable)
+    #[arg(long, value_name = "NAME|0xADDRESS", value_parser = selector, help_heading = "Narrowing down")]
+    print_ir: Vec<Selector>,
     /// Which tails to duplicate: moderate, aggressive or cache [default: aggressive]
     #[arg(long, value_name = "MODE", help_heading = "Narrowing down")]
     tail_duplication: Option<TailDuplication>,
@@ -95,6 +98,7 @@ impl Narrowing {
             Selection { only: self.only.clone(), skip: self.skip.clone(), max_functions: self.max_functions };
         RewriteOptions {
             selection,
+            print_ir: self.print_ir.clone(),
             disabled: self.disable.clone(),
             debug_info: match &self.debug_file {
                 Some(path) => DebugInfo::ExtendFile(path.clone()),

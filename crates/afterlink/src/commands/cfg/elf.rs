@@ -85,5 +85,8 @@ fn blocks(function: &Function<'_>) -> Vec<Block<'static>> {
 fn instruction_at(function: &Function<'_>, address: u64) -> Option<Point> {
     let block = function.block_containing(address)?;
     let body = function.body(function.block(block));
-    Some(Point { block, position: body.iter().rfind(|instruction| instruction.ip() <= address)?.ip() })
+    Some(Point {
+        block,
+        position: body.iter().rfind(|instruction| instruction.address() <= address)?.address(),
+    })
 }

@@ -22,12 +22,14 @@ pub enum Rewritten<'a> {
 impl<'a> Rewritten<'a> {
     pub fn one(output: &'a Path, mut outcome: Outcome, list: bool) -> Self {
         sort_left_alone(&mut outcome);
+        show_ir(&outcome);
         Self::One { output, outcome: outcome.into(), list }
     }
 
     pub fn several(mut files: Vec<TunedFile>, list: bool) -> Self {
         for outcome in files.iter_mut().flat_map(|file| &mut file.result) {
             sort_left_alone(outcome);
+            show_ir(outcome);
         }
         Self::Several { files, list }
     }
@@ -47,6 +49,12 @@ impl CommandOutput for Rewritten<'_> {
             Self::Several { files, list } => json::several(files, *list),
         }
     }
+}
+
+/// Prints what `--print-ir` asked for. It goes to standard error, so that JSON stays readable.
+fn show_ir(outcome: &Outcome) {
+    // There is nowhere left to report a failure to print.
+    let _ = io::stderr().write_all(outcome.summary.ir.as_bytes());
 }
 
 /// Puts the functions left alone in the order of reports: hottest first, then by address.

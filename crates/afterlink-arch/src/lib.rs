@@ -1,0 +1,71 @@
+//! The boundary between afterlink and the processor.
+//!
+//! Analyses, passes and the linker see a processor only through [`Arch`], which is chosen once for a file. It
+//! decodes [`Instruction`]s, which describe themselves in terms that every processor shares, and it encodes the few
+//! sequences that a rewrite adds. A new processor is one more folder beside `x86_64/`.
+//!
+//! The checker does not use this crate. It has a decoder and semantics of its own, so that one mistake cannot both
+//! make a wrong output and pass it.
+
+mod abi;
+mod code;
+mod condition;
+mod instruction;
+mod table;
+mod x86_64;
+
+use afterlink_elf::Binary;
+
+pub use self::abi::{Abi, Mask, Register};
+pub use self::code::{Code, Encode, Encoding, JumpForm, OutOfReach, Reference, Referent, Unencodable};
+pub use self::condition::Condition;
+pub use self::instruction::{
+    Control, Decoded, Decoder, Effect, Fingerprint, Idiom, Instruction, Memory, Operand, Operation,
+};
+pub use self::table::{TableKind, TableLoad};
+
+/// One processor, with its Linux ABI.
+pub trait Arch: Encode + Sync {
+    /// Its registers, conventions and sizes.
+    fn abi(&self) -> &'static Abi;
+
+    /// Decodes `bytes`, which lie at `address`, from their start and with no regard to control flow.
+    fn decode<'a>(&self, bytes: &'a [u8], address: u64) -> Decoder<'a>;
+
+    /// The load that feeds the indirect jump at the end of `block`, if it reads a table as compilers do.
+    fn table_load(&self, block: &[Instruction]) -> Option<TableLoad>;
+
+    /// Whether a function that starts with `bytes` fetches its return address, for its caller to compute with.
+    fn fetches_return_address(&self, bytes: &[u8]) -> bool;
+
+    /// Whether `code` ends with a system call.
+    fn ends_with_system_call(&self, code: &[u8]) -> bool;
+
+    /// The second reading of `next`, whose bytes are `bytes`, if `branch` jumps over a prefix of it.
+    fn without_prefix(&self, branch: &Instruction, next: &Instruction, bytes: &[u8]) -> Option<Instruction>;
+
+    /// Zeroes the field in `bytes`, which are those of `instruction`, that holds a distance from it.
+    fn clear_distance(&self, instruction: &Instruction, bytes: &mut [u8]);
+}
+
+/// The processor that `binary` is for.
+#[inline]
+pub fn of(_binary: &Binary) -> &'static dyn Arch {
+    &x86_64::X86_64
+}
+
+/// The registers, conventions and sizes of the processor that `binary` is for.
+#[inline]
+pub fn abi_of(binary: &Binary) -> &'static Abi {
+    of(binary).abi()
+}
+
+/// The instructions of `binary` from `address` on, with no regard to control flow.
+pub fn instructions_at<'a>(binary: &Binary<'a>, address: u64) -> Decoder<'a> {
+    of(binary).decode(binary.bytes_from(address), address)
+}
+
+/// The instructions of `binary` in `range`; none unless one segment holds it all.
+pub fn instructions_in<'a>(binary: &Binary<'a>, range: std::ops::Range<u64>) -> Decoder<'a> {
+    of(binary).decode(binary.bytes_in(range.clone()).unwrap_or_default(), range.start)
+}

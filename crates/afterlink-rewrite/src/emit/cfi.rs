@@ -1,0 +1,63 @@
+//! Call frame information (CFI) for copied code. Each instruction's rule is written out afresh, because a CFI
+//! program only makes sense in its own order.
+
+use std::ops::Range;
+
+use afterlink_elf::unwind::{Cfa, CfiWriter};
+
+use super::lsda::Lsda;
+use crate::ir::{Body, FrameState};
+
+/// What becomes one FDE.
+pub(crate) struct Frame {
+    /// Offsets within the fragment.
+    pub code: Range<u32>,
+    /// The index of the original's CIE, which the copy shares.
+    pub cie: u32,
+    pub program: Vec<u8>,
+    pub lsda: Option<Box<Lsda>>,
+}
+
+/// The code from `offset` to the next span has one frame state.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Span {
+    pub offset: u32,
+    pub frame: FrameState,
+    /// How far added code has lowered the stack pointer.
+    pub stack_depth: u32,
+}
+
+/// The frames of a fragment of `size` bytes.
+///
+/// Each part of a function has its own LSDA, so a new frame starts where that changes.
+pub(super) fn frames(body: &Body, spans: &[Span], size: u32) -> Vec<Frame> {
+    let binary = body.function.program.binary;
+    let part = |span: &Span| &body.function.parts[span.frame.part as usize];
+    let key = |span: &Span| {
+        (part(span).fde.map(|fde| fde.cie), part(span).exceptions.is_some().then_some(span.frame.part))
+    };
+    let (mut frames, mut consumed) = (Vec::new(), 0);
+    for run in spans.chunk_by(|a, b| key(a) == key(b)) {
+        consumed += run.len();
+        let code = run[0].offset..spans.get(consumed).map_or(size, |next| next.offset);
+        let Some(cie) = part(&run[0]).fde.map(|fde| fde.cie) else { continue };
+        let mut writer =
+            CfiWriter::new(code.start, binary.unwind.cies[cie as usize].entry.data_alignment_factor());
+        for span in run {
+            let Some(rule) = span.frame.rule.map(|rule| body.rules[rule]) else { continue };
+            let cfa = match rule.cfa {
+                Cfa::Register(register, offset) if register == binary.machine.stack_pointer => {
+                    Cfa::Register(register, offset.wrapping_add(span.stack_depth.into()))
+                }
+                other => other,
+            };
+            writer.set_rule(span.offset, cfa, rule);
+        }
+        let ends = run.iter().skip(1).map(|next| next.offset).chain([code.end]);
+        let sites =
+            run.iter().zip(ends).map(|(span, end)| (span.offset - code.start..end - code.start, span.frame));
+        let lsda = part(&run[0]).exceptions.as_ref().map(|table| Box::new(Lsda::new(body, table, sites)));
+        frames.push(Frame { code, cie, program: writer.finish(), lsda });
+    }
+    frames
+}

@@ -1,0 +1,86 @@
+//! The origin of every instruction of a fragment, from which debug information is made.
+
+use std::num::NonZeroU64;
+use std::ops::Range;
+
+use afterlink_arch::Control;
+use afterlink_elf::map::Stretch;
+
+use crate::ids::IdVec;
+use crate::ir::{Body, InlineId, InlineSite, Node, Op, Origin, Target};
+
+/// A range of a fragment, with its start counted from the fragment's.
+pub(crate) struct OriginRange {
+    pub range: Stretch,
+    /// Where it calls or jumps, once the linker knows.
+    pub target: Option<Target>,
+}
+
+pub(super) struct Origins<'b> {
+    inlines: &'b IdVec<InlineId, InlineSite>,
+    ranges: Vec<OriginRange>,
+}
+
+/// Where an instruction sends control.
+enum Transfer {
+    None,
+    Direct(Target),
+    Indirect,
+}
+
+impl<'b> Origins<'b> {
+    pub fn new(body: &'b Body) -> Self {
+        Self { inlines: &body.inlines, ranges: Vec::new() }
+    }
+
+    pub fn finish(self) -> Vec<OriginRange> {
+        self.ranges
+    }
+
+    pub fn add_node(&mut self, code: Range<u32>, node: &Node) {
+        let transfer = match node.op {
+            Op::Call(target) => Transfer::Direct(target),
+            Op::CallThrough(_) | Op::JumpThrough(_) => Transfer::Indirect,
+            Op::Original(it) | Op::LoadEntry(it, _) if it.control() != Control::Next => Transfer::Indirect,
+            _ => Transfer::None,
+        };
+        self.add(code, node.origin, transfer);
+    }
+
+    pub fn add_jump(&mut self, code: Range<u32>, origin: Origin, target: Target) {
+        self.add(code, origin, if origin.is_synthetic { Transfer::None } else { Transfer::Direct(target) });
+    }
+
+    /// Notes that the layout has made a jump needless.
+    pub fn add_omitted_jump(&mut self, offset: u32, origin: Origin) {
+        self.add(offset..offset, origin, Transfer::None);
+    }
+
+    fn add(&mut self, code: Range<u32>, origin: Origin, transfer: Transfer) {
+        if code.is_empty() && origin.is_synthetic {
+            return;
+        }
+        let call = origin.inlined.map(|site| self.inlines[site].call);
+        let range = Stretch {
+            start: code.start.into(),
+            size: code.len() as u32,
+            origin: origin.address.0,
+            origin_size: origin.size.into(),
+            inlined_at: call.and_then(|call| NonZeroU64::new(call.following().address.0 - 1)),
+            is_echo: origin.is_synthetic,
+            target: (!matches!(transfer, Transfer::None)).then_some(0),
+        };
+        let is_verbatim = |it: &Stretch| it.size == it.origin_size && !it.is_echo && it.target.is_none();
+        if let Some(OriginRange { range: last, .. }) = self.ranges.last_mut()
+            && is_verbatim(last)
+            && is_verbatim(&range)
+            && (last.original().end, last.inlined_at) == (range.origin, range.inlined_at)
+        {
+            last.size += range.size;
+            last.origin_size += range.size;
+        } else {
+            let target = if let Transfer::Direct(target) = transfer { Some(target) } else { None };
+            self.ranges.push(OriginRange { range, target });
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Private jump tables, which lead to a copy's own blocks.
+
+use afterlink_analysis::function::PrivateForm;
+use afterlink_arch::TableKind;
+use afterlink_elf::InputAddress;
+
+use super::{Body, Op, TableId, Target};
+
+/// A copy's own version of a table.
+#[derive(Clone, Debug)]
+pub(crate) struct PrivateTable {
+    /// Its index in the function's tables.
+    pub source: u32,
+    /// The original's address.
+    pub original: InputAddress,
+    /// Entries are offsets from this address. With `None` they are addresses.
+    pub base: Option<InputAddress>,
+    /// The word from which code must load the base, if the base is not the original table.
+    pub base_slot: Option<InputAddress>,
+    pub entries: Vec<Target>,
+}
+
+impl PrivateTable {
+    pub fn entry_size(&self) -> u64 {
+        if self.base.is_some() { TableKind::Relative } else { TableKind::Absolute }.entry_size()
+    }
+
+    pub fn size(&self) -> u64 {
+        self.entries.len() as u64 * self.entry_size()
+    }
+
+    /// Drops the entries past the last one that has a copy. A guard must then send those to the original.
+    pub fn shorten(&mut self) {
+        let last = self.entries.iter().rposition(|entry| matches!(entry, Target::Block(_)));
+        self.entries.truncate(last.unwrap_or(0) + 1);
+    }
+}
+
+impl Body<'_, '_> {
+    /// The private table for a dispatch, which is made when the first one asks.
+    pub(super) fn private_table(&mut self, dispatch: PrivateForm) -> TableId {
+        if let Some(id) = self.tables.ids().rfind(|&id| self.tables[id].source == dispatch.table) {
+            return id;
+        }
+        let (function, table) = (self.function, &self.function.tables[dispatch.table as usize]);
+        let original = InputAddress(table.address);
+        let (base, base_slot) = match table.kind {
+            TableKind::Relative => (Some(original), None),
+            TableKind::Absolute if function.program.binary.fixed_address => (None, None),
+            // A table of addresses would need relocations and a writable page. Offsets from the original's first
+            // entry, which the loader relocates anyway, need neither.
+            TableKind::Absolute => (Some(InputAddress(table.targets[0])), Some(original)),
+        };
+        let entries = table.targets.iter().map(|&address| {
+            function
+                .block_at(address)
+                .map_or(Target::Original(InputAddress(address)), |block| self.target(block))
+        });
+        let mut private =
+            PrivateTable { source: dispatch.table, original, base, base_slot, entries: entries.collect() };
+        if !dispatch.is_bounded {
+            private.shorten();
+        }
+        self.tables.push(private)
+    }
+
+    /// The check that must come before a dispatch reads `table`, unless its index cannot lie outside.
+    pub fn guard(&self, dispatch: PrivateForm, table: TableId) -> Option<Op> {
+        let length = self.tables[table].entries.len();
+        let is_whole = length == self.function.tables[dispatch.table as usize].targets.len();
+        (!dispatch.is_bounded || !is_whole).then_some(Op::Guard(dispatch.load.index, length as u32))
+    }
+}

@@ -1,0 +1,133 @@
+//! The transform that makes a program faster: copies the code that ran, and improves it by its counts.
+//!
+//! After the [`Plan`] is made, each function is recovered, rewritten and emitted on its own, so that only a few are in
+//! memory at a time.
+
+use afterlink_analysis::{Function, Pin, Program};
+use afterlink_elf::InputAddress;
+use afterlink_profile::{Profile, Uncounted};
+use rustc_hash::FxHashSet;
+
+use crate::counts::{CountSource, Measured};
+use crate::emit::{self, Emitted};
+use crate::ids::IdVec;
+use crate::link::{self, Link};
+use crate::passes::function_order::{self, Caller};
+use crate::passes::{self, Plan, budget, fold};
+use crate::remarks::{self, Account, PlacedOrder};
+use crate::{Error, Options, Output, Pass, Summary, recover};
+
+/// Copies and optimizes the functions that `profile` has seen run. No profile can change what the program does.
+pub fn optimize(program: &Program, profile: &Profile, options: &Options) -> Result<Output, Error> {
+    Ok(run_measured(program, profile, options, false)?.0)
+}
+
+/// Like [`optimize`], and also gives an account of each copy, by the address of its original.
+pub fn explain(
+    program: &Program,
+    profile: &Profile,
+    options: &Options,
+) -> Result<(Output, Vec<Account>), Error> {
+    run_measured(program, profile, options, true)
+}
+
+fn run_measured(
+    program: &Program,
+    profile: &Profile,
+    options: &Options,
+    lists_pieces: bool,
+) -> Result<(Output, Vec<Account>), Error> {
+    let counts = Measured::new(program, profile);
+    let (mut output, accounts) = run(program, &counts, options, lists_pieces)?;
+    let moved = output.summary.moved.iter().filter_map(|function| program.outline_at(function.address));
+    let covered =
+        moved.map(|index| counts.executed(index) as f64).sum::<f64>() / counts.instructions().max(1.0);
+    (output.summary.coverage, output.summary.uncounted) =
+        (Some(covered.min(1.0)), Uncounted::of(profile, program));
+    Ok((output, accounts))
+}
+
+/// Runs all passes on `counts`. Accounts list the pieces of their copies only if `lists_pieces`.
+pub(crate) fn run(
+    program: &Program,
+    counts: &dyn CountSource,
+    options: &Options,
+    lists_pieces: bool,
+) -> Result<(Output, Vec<Account>), Error> {
+    let mut pins = options.pins(program, |index| counts.has_run(index))?;
+    let plan = Plan::new(program, counts, options, &mut pins)?;
+
+    let phase = tracing::info_span!("optimize").entered();
+    let results = recover::each(
+        program,
+        &mut pins,
+        |index| plan.has_own_copy(index),
+        |index, function| optimize_one(&plan, index, function, lists_pieces),
+    );
+    let results: Vec<_> = results.into_iter().flatten().collect();
+    let ir = results.iter().map(|(_, (_, account))| account.listing.as_str()).collect();
+    let (copies, (callers, mut accounts)): (Vec<Emitted>, (Vec<Caller>, Vec<Account>)) =
+        budget::trim(&plan, results).into_iter().unzip();
+    drop(phase);
+    let copies = IdVec::from(copies);
+    let order = link::by_temperature(&copies, &function_order::rank(&plan, &copies, &callers, &mut accounts));
+    remarks::number_pieces(&mut accounts, &order);
+
+    // Some private tables count from the first entry of their original, which must then keep its value.
+    let bases: FxHashSet<_> =
+        copies.iter().flat_map(|copy| copy.tables.iter()).filter_map(|table| table.base).collect();
+    let mut redirected = Vec::new();
+    for account in &mut accounts {
+        if plan.redirected.contains(&account.address) && !bases.contains(&InputAddress(account.address)) {
+            account.changes[Pass::RedirectPointers] = 1;
+            redirected.push(InputAddress(account.address));
+        }
+    }
+
+    let total = |figure: &dyn Fn(&Account) -> u64| accounts.iter().map(figure).fold(0, u64::saturating_add);
+    let summary = Summary {
+        taken_branches: Some((total(&|it| it.taken_branches.0), total(&|it| it.taken_branches.1))),
+        passes: Pass::ALL.iter().map(|&pass| (pass, total(&|it| it.changes[pass]))).collect(),
+        ir,
+        ..Summary::new(program, &copies, &pins, |index| counts.executed(index))?
+    };
+    let is_debuggable = options.is_debuggable;
+    let link = Link {
+        program,
+        pins: &pins,
+        copies: &copies,
+        order: &order,
+        redirected: &redirected,
+        runtime: None,
+        is_debuggable,
+    };
+    let (bytes, origins) = link.run()?;
+    Ok((Output { bytes, summary, origins }, accounts))
+}
+
+/// Returns `None` if the counts leave no block running.
+fn optimize_one<'a>(
+    plan: &Plan<'a>,
+    index: usize,
+    function: Function<'a>,
+    lists_pieces: bool,
+) -> Result<Option<(Emitted, (Caller, Account))>, Pin> {
+    let Some((weighted, twins)) = fold::weigh_with_twins(&plan.folding, plan.counts, index, function) else {
+        return Ok(None);
+    };
+    let mut account = Account { address: weighted.function.address(), ..Account::default() };
+    let (mut body, mut layout) = passes::run(plan, &weighted, &mut account);
+    let caller = Caller::new(&weighted, &body, &layout[0]);
+
+    emit::set_entry_apart(&mut body, &layout[0]);
+    emit::bring_pads_within_reach(&mut body, &mut layout);
+    let placed = lists_pieces.then(|| PlacedOrder::new(&body, &layout));
+    let mut copy = emit::emit(body, &layout, plan.options.is_debuggable).map_err(|_| Pin::Unencodable)?;
+
+    fold::admit_twins(&mut copy, &twins, &mut account);
+    account.taken_branches = (weighted.taken_branches(), copy.taken_branches);
+    if let Some(placed) = placed {
+        placed.finish(&copy, weighted.function.blocks.len(), &mut account);
+    }
+    Ok(Some((copy, (caller, account))))
+}

@@ -1,0 +1,29 @@
+//! What the passes that change calls ask of one.
+
+use afterlink_analysis::Function;
+use afterlink_analysis::function::End;
+use afterlink_arch::{Control, Instruction};
+
+use crate::ir::{Node, Op, Target};
+
+/// The instruction of `node`, if it calls through a register or memory.
+pub(super) fn indirect_call(node: &Node) -> Option<&Instruction> {
+    node.op.instruction().filter(|it| it.control() == Control::IndirectCall)
+}
+
+/// The function that `node` calls on every run.
+pub(super) fn known_callee(function: &Function, node: &Node) -> Option<u64> {
+    match node.op {
+        Op::Call(Target::Entry(callee)) => Some(callee.0),
+        _ => function.program.constant_callee(indirect_call(node)?),
+    }
+}
+
+/// Whether other code may stand in for the call `node`. That needs a frame rule, and an instruction to return to.
+pub(super) fn is_replaceable(function: &Function, node: &Node) -> bool {
+    let never_returns = |block| {
+        let block = function.block(block);
+        block.end == End::Abort && node.origin.following().address.0 == block.address + u64::from(block.size)
+    };
+    node.frame.rule.is_some() && !function.block_containing(node.origin.address.0).is_some_and(never_returns)
+}

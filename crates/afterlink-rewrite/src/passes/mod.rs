@@ -1,0 +1,80 @@
+//! The optimizations.
+//!
+//! Decisions that span functions come first, and are kept in a [`Plan`]. [`run`] then takes one function through all
+//! passes. A pass changes a [`Body`] and returns how many places it changed. Each may run again, after any other.
+
+mod align;
+mod block_choice;
+mod block_order;
+pub(crate) mod budget;
+mod calls;
+mod direct_calls;
+mod duplicate_tails;
+pub(crate) mod fold;
+pub(crate) mod function_order;
+mod inline;
+mod listing;
+mod plan;
+mod promote_calls;
+mod promote_cases;
+mod propagate;
+mod thread_jumps;
+
+use self::listing::Listing;
+pub(crate) use self::plan::Plan;
+use crate::Pass;
+use crate::counts::Weighted;
+use crate::ir::{Body, Sequence};
+use crate::remarks::Account;
+
+/// Makes the optimized copy of one function, and returns it with its hot and its cold sequence.
+pub(crate) fn run<'f, 'a>(
+    plan: &Plan,
+    weighted: &'f Weighted<'a>,
+    remarks: &mut Account,
+) -> (Body<'f, 'a>, [Sequence; 2]) {
+    let mut body = block_choice::first_body(plan, weighted);
+    let mut listing = Listing::start(plan, &body);
+
+    if plan.runs(Pass::PromoteCalls) {
+        let changes = promote_calls::run(&mut body, plan, weighted, &mut remarks.promoted);
+        listing.after(Pass::PromoteCalls, changes, &body);
+    }
+    if plan.runs(Pass::Inline) {
+        let changes = inline::run(&mut body, plan, &mut remarks.inlined);
+        listing.after(Pass::Inline, changes, &body);
+    }
+    if plan.runs(Pass::PromoteCases) {
+        let changes = promote_cases::run(&mut body, plan, weighted);
+        listing.after(Pass::PromoteCases, changes, &body);
+    }
+    if plan.runs(Pass::DirectCalls) {
+        let changes = direct_calls::run(&mut body);
+        listing.after(Pass::DirectCalls, changes, &body);
+    }
+    if plan.runs(Pass::ThreadJumps) {
+        let changes = thread_jumps::run(&mut body);
+        listing.after(Pass::ThreadJumps, changes, &body);
+    }
+    let mut layout = block_order::arrange(&body, plan);
+    if plan.runs(Pass::DuplicateTails) {
+        let duplicated = duplicate_tails::run(&mut body, plan, &layout[0]);
+        listing.after(Pass::DuplicateTails, duplicated.tails, &body);
+        if plan.runs(Pass::Propagate) {
+            let changes = duplicated.decided_branches + propagate::run(&mut body);
+            listing.after(Pass::Propagate, changes, &body);
+        }
+        if duplicated.tails > 0 {
+            layout = block_order::arrange(&body, plan);
+        }
+    }
+    listing.changes[Pass::BlockOrder] = block_order::is_reordered(&body, &layout[0]).into();
+    listing.changes[Pass::Split] = (!layout[1].blocks.is_empty()).into();
+    layout[0].alignment = align::required(&body);
+    if plan.runs(Pass::Align) {
+        listing.changes[Pass::Align] = align::run(&body, plan, &mut layout[0]);
+    }
+
+    (remarks.changes, remarks.listing) = listing.finish(&body, &layout);
+    (body, layout)
+}

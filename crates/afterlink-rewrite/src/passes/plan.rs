@@ -1,0 +1,74 @@
+//! The decisions that span functions, which are made before any is rewritten.
+
+use afterlink_analysis::{Pin, Program};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::fold::Folding;
+use super::inline::{self, Template};
+use crate::counts::CountSource;
+use crate::{Error, Options, Pass};
+
+/// What the passes share.
+pub(crate) struct Plan<'a> {
+    pub program: &'a Program<'a>,
+    pub options: &'a Options,
+    pub counts: &'a dyn CountSource,
+    /// Whether each function, by index, is to get a copy or share one.
+    pub moves: Vec<bool>,
+    pub folding: Folding,
+    /// The code to run in place of a call, by the callee's address.
+    pub(super) templates: FxHashMap<u64, Template>,
+    /// The functions whose pointers will lead to their copies.
+    pub redirected: FxHashSet<u64>,
+    /// The functions whose IR is to be shown.
+    pub printed: FxHashSet<u64>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(
+        program: &'a Program<'a>,
+        counts: &'a dyn CountSource,
+        options: &'a Options,
+        pins: &mut [Option<Pin>],
+    ) -> Result<Self, Error> {
+        let _phase = tracing::info_span!("plan").entered();
+        let moves =
+            pins.iter().enumerate().map(|(index, pin)| pin.is_none() && counts.has_run(index)).collect();
+        let (folding, templates, redirected, printed) = Default::default();
+        let mut plan = Self { program, options, counts, moves, folding, templates, redirected, printed };
+        if plan.runs(Pass::Fold) {
+            plan.folding = Folding::find(program, &plan.moves);
+        }
+        for selector in &options.print_ir {
+            let keepers = selector.resolve(program)?.into_iter().map(|index| plan.folding.keeper(index));
+            plan.printed.extend(keepers.map(|index| program.outlines[index].address));
+        }
+        (plan.templates, plan.redirected) = rayon::join(
+            || if plan.runs(Pass::Inline) { inline::templates(&plan, pins) } else { FxHashMap::default() },
+            || if plan.runs(Pass::RedirectPointers) { plan.redirectable() } else { FxHashSet::default() },
+        );
+        Ok(plan)
+    }
+
+    pub fn runs(&self, pass: Pass) -> bool {
+        self.options.runs(pass)
+    }
+
+    /// Whether `count` is at least this many parts per million of all executed instructions. Thresholds are
+    /// relative, so that the length of the training run does not matter.
+    pub fn is_hot(&self, count: u64, parts_per_million: f64) -> bool {
+        count > 0 && count as f64 * 1e6 >= parts_per_million * self.counts.instructions()
+    }
+
+    /// Whether the function `index` gets a copy that is made from its own code.
+    pub fn has_own_copy(&self, index: usize) -> bool {
+        self.moves[index] && self.folding.keeper(index) == index
+    }
+
+    /// Twins keep their old addresses, which must stay distinct.
+    fn redirectable(&self) -> FxHashSet<u64> {
+        let functions = self.program.outlines.iter().enumerate();
+        let own = functions.filter(|&(index, _)| self.moves[index] && !self.folding.is_shared(index));
+        self.program.redirectable(own.map(|(_, outline)| outline.address)).into_iter().collect()
+    }
+}

@@ -1,0 +1,31 @@
+//! Jump threading: a branch to a block with no code goes straight to where that block leads. A conditional
+//! branch to a tail call so becomes a conditional tail call.
+
+use crate::ir::{Body, Target, Terminator};
+
+/// Bounds the walk, since empty blocks can form a cycle.
+const MAX_HOPS: usize = 8;
+
+/// Returns how many jumps are now passed by.
+pub(super) fn run(body: &mut Body) -> u64 {
+    let mut threaded = 0;
+    for id in body.blocks.ids() {
+        let mut terminator = body.blocks[id].exit.terminator;
+        for edge in terminator.edges_mut() {
+            for _ in 0..MAX_HOPS {
+                let Target::Block(next) = edge.target else { break };
+                let block = &mut body.blocks[next];
+                let Terminator::Jump(onward) = &mut block.exit.terminator else { break };
+                if block.nodes.iter().any(|node| node.size > 0) {
+                    break;
+                }
+                edge.target = onward.target;
+                onward.count = onward.count.saturating_sub(edge.count);
+                block.count = block.count.saturating_sub(edge.count);
+                threaded += 1;
+            }
+        }
+        body.blocks[id].exit.terminator = terminator;
+    }
+    threaded
+}
