@@ -121,7 +121,7 @@ fn stored_profile(bytes: &[u8]) -> Option<()> {
 
 /// The description and the first shard's counters, then the used entries of the tables. The rest is zeros.
 fn live_starts() -> Vec<Vec<u8>> {
-    let (start, tables) = TRAINED.1.split_at(2 * live::PAGE_SIZE as usize);
+    let (start, tables) = TRAINED.1.split_at(2 * live::STRIPE_SIZE as usize);
     let used = tables.chunks(live::TABLE_ENTRY_SIZE as usize).filter(|it| it.iter().any(|&byte| byte != 0));
     vec![start.iter().chain(used.flatten()).copied().collect()]
 }
@@ -129,7 +129,7 @@ fn live_starts() -> Vec<Vec<u8>> {
 fn live_profile(bytes: &[u8]) -> Option<()> {
     let _ = Profile::parse(bytes);
     let mut file = TRAINED.1.clone();
-    let (start, entries) = bytes.split_at_checked(2 * live::PAGE_SIZE as usize)?;
+    let (start, entries) = bytes.split_at_checked(2 * live::STRIPE_SIZE as usize)?;
     file[..start.len()].copy_from_slice(start);
     let tail = file.len().checked_sub(entries.len())?;
     file[tail..].copy_from_slice(entries);
