@@ -35,7 +35,7 @@ pub trait Arch: Encode + Sync {
     /// The load that feeds the indirect jump at the end of `block`, if it reads a table as compilers do.
     fn table_load(&self, block: &[Instruction]) -> Option<TableLoad>;
 
-    /// Whether a function that starts with `bytes` fetches its return address, for its caller to compute with.
+    /// Whether a function that starts with `bytes` fetches its return address, to compute with or to read through.
     fn fetches_return_address(&self, bytes: &[u8]) -> bool;
 
     /// Whether `code` ends with a system call.

@@ -77,7 +77,7 @@ impl<'a> Context<'a> {
     pub fn known_target(&self, binary: &Binary, branch: &Instruction) -> Option<u64> {
         branch.direct_target().or_else(|| {
             let slot = branch.slot()?;
-            self.input.constant_pointer(slot).filter(|&target| self.is_old_code(target))?;
+            self.input.constant_slot(slot).filter(|&target| self.is_old_code(target))?;
             binary.constant_pointer(slot)
         })
     }

@@ -13,6 +13,8 @@ pub enum Reference<Register> {
     Accessed { address: u64, size: u64 },
     /// A constant that is stored or put in a register. In a file with a fixed address it may be a pointer.
     Constant { value: u64, into: Option<Register> },
+    /// A constant that is added to a register.
+    Summand(u64),
     /// An offset that is wide enough to be the whole address of the memory that is accessed.
     Offset(u64),
 }
@@ -67,6 +69,8 @@ pub trait Isa {
     fn forward_access_base(instruction: &Self::Instruction) -> Option<Self::Register>;
     /// The destination and the source, if it copies one whole register to another.
     fn register_copy(instruction: &Self::Instruction) -> Option<(Self::Register, Self::Register)>;
+    /// The register that it loads the return address into, if it is a function's first.
+    fn loads_return_address(instruction: &Self::Instruction) -> Option<Self::Register>;
     /// Whether the instruction itself may change any part of `register`.
     fn may_write(instruction: &Self::Instruction, register: Self::Register) -> bool;
     fn is_callee_saved(register: Self::Register) -> bool;

@@ -54,10 +54,19 @@ pub(super) fn find(function: &mut Function) -> Option<Labels> {
             Some(address) if address == instruction.address() => {}
             Some(address) if function.instruction_at(address).is_some() => labels.computed.push(address),
             Some(address) => named.push(address),
-            None => {
-                let absolute = instruction.memory().filter(|it| fixed_address && it.may_be_address);
-                named.extend(absolute.map(|memory| memory.displacement as u64));
+            None if fixed_address => {
+                let absolute = instruction.memory().filter(|it| it.may_be_address);
+                let absolute = absolute.map(|memory| memory.displacement as u64);
+                named.extend(absolute);
+                // An offset is added to a label.
+                let summand = match instruction.operation() {
+                    Operation::Add(..) => instruction.wide_constant(),
+                    Operation::LoadAddress(_) => absolute,
+                    _ => None,
+                };
+                labels.computed.extend(summand.filter(|&it| function.instruction_at(it).is_some()));
             }
+            None => {}
         }
     }
     named.sort_unstable();

@@ -3,8 +3,10 @@
 mod code_writes;
 mod escapes;
 mod hazards;
+mod hidden;
 mod imports;
 mod interiors;
+mod loader;
 mod managed;
 mod outlines;
 mod pin;
@@ -246,6 +248,10 @@ impl<'a> Program<'a> {
         if lacks_unwind_entries {
             reachability::pin_unexplained(binary, &mut regions, &found, &table_targets, &targets);
         }
+        reachability::pin_gateways(binary, &mut regions, &found, &targets);
+        if binary.is_glibc_loader() {
+            loader::pin_callers_of_other_files(&mut regions, &found);
+        }
 
         let crossings = outlines::crossings(&regions, &found);
         let ((mut outlines, owners), never_returning) = rayon::join(
@@ -330,7 +336,7 @@ impl<'a> Program<'a> {
 
     /// The function that a call or jump through a slot reaches for the whole run, if that is certain.
     pub fn constant_callee(&self, branch: &Instruction) -> Option<u64> {
-        self.binary.constant_pointer(branch.branch_slot()?).filter(|&callee| self.code.contains(callee))
+        self.binary.constant_slot(branch.branch_slot()?).filter(|&callee| self.code.contains(callee))
     }
 
     /// Whether the function at `entry` reads flags that its caller has set.

@@ -43,6 +43,8 @@ reasons! {
     SignalFrame "signal-frame" "returns from signal handlers, and unwinders know it by its bytes",
     UsesReturnAddress "uses-return-address" "computes with the return address of one of its calls",
     PrivateConvention "private-convention" "no unwind entry, and needs values in registers that C functions only preserve",
+    EntersRuntime "enters-runtime" "calls code that has no unwind entry and keeps its state in registers, as V8's entries do",
+    LoaderFrame "loader-frame" "may call other files from glibc's loader, whose copies a backtrace could not place",
     SeeksOwnFrame "seeks-own-frame" "takes its own address, by which a backtrace may look for its frame",
     ReadAsData "read-as-data" "the program reads its bytes or computes with its address",
     InteriorAddress "interior-address" "an address inside it, or its end, is taken for more than a jump",

@@ -11,6 +11,7 @@ use std::ops::Range;
 use afterlink_arch::{Control, abi_of, instructions_at};
 use afterlink_flow::Cfg;
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use super::regions::{self, Region};
 use super::scan::{Findings, Reference};
@@ -43,7 +44,7 @@ pub(super) fn pin_unexplained(
         .map(|region| {
             let start = region.range.start;
             let is_entry = targets.called.contains(start) || targets.taken.contains(start);
-            region.fde.is_none() && is_entry && needs_reserved_register(binary, region)
+            region.fde.is_none() && is_entry && needs_reserved_register(binary, start)
         })
         .collect();
     // A caller of such a function holds the same registers, even if it does not use them.
@@ -85,9 +86,8 @@ pub(super) fn pin_unexplained(
         }
     }
     for ((region, verdict), is_reached) in regions.iter_mut().zip(verdicts).zip(is_reached) {
-        if let Some(reason) = verdict.or((!is_reached).then_some(Pin::Unreferenced))
-            && region.fde.is_none()
-        {
+        // Amid a runtime's code, even a function with an unwind entry is the runtime's.
+        if let Some(reason) = verdict.or((!is_reached).then_some(Pin::Unreferenced)) {
             region.pin(reason);
         }
     }
@@ -112,21 +112,39 @@ fn widen(graph: &Cfg, regions: &[Region], targets: &Targets, mut code: Range<usi
     code
 }
 
-/// Whether the function reaches memory through a callee-saved register that it has not set.
-fn needs_reserved_register(binary: &Binary, region: &Region) -> bool {
+/// Pins the functions that have an unwind entry, and call code that needs a reserved register and has none. They set
+/// such registers up for a runtime, which knows their frames by return address as it does those of its own code.
+pub(super) fn pin_gateways(binary: &Binary, regions: &mut [Region], found: &Findings, targets: &Targets) {
+    let bare = regions.par_iter().filter(|region| region.fde.is_none());
+    let callees = bare.flat_map_iter(|region| targets.called.within(region.range.clone()));
+    let private: FxHashSet<u64> = callees.filter(|&callee| needs_reserved_register(binary, callee)).collect();
+    if private.is_empty() {
+        return;
+    }
+    for call in found.branches.iter().filter(|branch| branch.is_call && private.contains(&branch.target)) {
+        if let Some(caller) = regions::containing(regions, call.site).filter(|&it| regions[it].fde.is_some())
+        {
+            regions[caller].pin(Pin::EntersRuntime);
+        }
+    }
+}
+
+/// Whether the function at `entry` reaches memory through a callee-saved register that it has not set.
+fn needs_reserved_register(binary: &Binary, entry: u64) -> bool {
     let abi = abi_of(binary);
     let mut incoming = abi.callee_saved & !abi.stack_pointer.mask();
-    let body = instructions_at(binary, region.range.start).take_while(|it| it.address() < region.range.end);
-    for instruction in body.take(WINDOW) {
+    let mut body = instructions_at(binary, entry);
+    for _ in 0..WINDOW {
+        let Some(instruction) = body.next() else { break };
         if instruction.accessed_memory().is_some_and(|memory| memory.registers() & incoming != 0) {
             return true;
         }
-        let control = instruction.control();
-        // What follows a call may be another path's code, since the callee may never return.
-        if !control.continues() || control.is_call() || control == Control::Invalid {
-            break;
+        match instruction.control() {
+            Control::Jump(target) => body = instructions_at(binary, target),
+            // What follows a call may be another path's code, since the callee may never return.
+            control if !control.continues() || control.is_call() || control == Control::Invalid => break,
+            _ => incoming &= !instruction.effect().writes,
         }
-        incoming &= !instruction.effect().writes;
     }
     false
 }

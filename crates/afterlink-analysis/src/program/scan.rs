@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::escapes::Escape;
+use super::hidden::Coverage;
 use super::imports::Behaviour;
 use super::pointers::Pointer;
 use super::regions::Region;
@@ -29,8 +30,10 @@ pub(super) struct Facts {
     /// Its last instruction may be followed by the next region's first.
     pub falls_through: bool,
     pub has_indirect_jump: bool,
+    /// It has an indirect call or jump of any kind, also one through a slot.
+    pub has_indirect_branch: bool,
     pub has_system_call: bool,
-    /// Its first instructions fetch the return address, for the caller to compute with.
+    /// Its first instructions fetch the return address, to compute with or to read through.
     pub fetches_return_address: bool,
 }
 
@@ -82,9 +85,9 @@ pub(super) struct Scanner<'a> {
 impl Scanner<'_> {
     pub fn run(&self) -> Findings {
         let chunks = self.regions.par_chunks(CHUNK).enumerate().map(|(chunk, regions)| {
-            let mut found = Findings::default();
+            let (mut found, mut coverage) = (Findings::default(), Coverage::default());
             for (region, index) in regions.iter().zip((chunk * CHUNK) as u32..) {
-                let facts = self.scan_region(region, index, &mut found);
+                let facts = self.scan_region(region, index, &mut coverage, &mut found);
                 found.facts.push(facts);
             }
             found
@@ -106,13 +109,21 @@ impl Scanner<'_> {
         all
     }
 
-    fn scan_region(&self, region: &Region, index: u32, found: &mut Findings) -> Facts {
+    fn scan_region(
+        &self,
+        region: &Region,
+        index: u32,
+        coverage: &mut Coverage,
+        found: &mut Findings,
+    ) -> Facts {
         let bytes = self.binary.bytes_in(region.range.clone()).unwrap_or_default();
         let fetches_return_address = afterlink_arch::of(self.binary).fetches_return_address(bytes);
         let mut facts = Facts { fetches_return_address, ..Facts::default() };
         let (mut tracker, mut calls) = (Tracker::new(self, region, index), CallWatcher::default());
         let mut previous = Control::Next;
+        coverage.begin(region);
         for (instruction, control) in Sweep::new(self.binary, region) {
+            coverage.add(&instruction, control);
             calls.step(&instruction, control, self.abi, &mut found.calls_before_flag_reads);
             if control != Control::Next {
                 self.note_control(&instruction, control, index, &mut facts, found);
@@ -129,6 +140,16 @@ impl Scanner<'_> {
                 tracker.step(&instruction, control, found);
             }
             previous = control;
+        }
+        // These may as well be data, so where they branch to is a guess.
+        for instruction in coverage.hidden(self.binary) {
+            self.note_operands(&instruction, index, found);
+            if let Some(target) = instruction.branch_target()
+                && !region.range.contains(&target)
+                && self.code.contains(target)
+            {
+                found.code_guesses.push(Reference { region: index, target });
+            }
         }
         calls.finish(&mut found.calls_before_flag_reads);
         facts.falls_through = previous.continues() && !previous.is_call();
@@ -148,6 +169,7 @@ impl Scanner<'_> {
         if control.is_call() {
             self.return_addresses.insert(it.end());
         }
+        facts.has_indirect_branch |= matches!(control, Control::IndirectCall | Control::IndirectJump);
         match control {
             Control::Call(target) | Control::Jump(target) | Control::Branch(target) => {
                 let inside = region.range.contains(&target);

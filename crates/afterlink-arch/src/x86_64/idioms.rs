@@ -1,6 +1,6 @@
 //! Sequences that show something about their function or their program.
 
-use iced_x86::{Code, Instruction, Mnemonic, Register};
+use iced_x86::{Code, Instruction, Register};
 
 use super::{ABI, decoder};
 use crate::Idiom;
@@ -58,21 +58,4 @@ fn of_system_call(before: &[u8]) -> Option<Idiom> {
         .array_windows()
         .any(protects)
         .then_some(Idiom::MayProtect)
-}
-
-/// Matches `pop reg`, `mov [rsp], reg` and `mov reg, [rsp]; ret`.
-pub(super) fn fetches_return_address(bytes: &[u8]) -> bool {
-    let mut body = decoder(bytes, 0).into_iter().filter(|it| it.code() != Code::Endbr64);
-    let is_return_slot = |it: &Instruction| {
-        (it.memory_base(), it.memory_index(), it.memory_displacement64())
-            == (Register::RSP, Register::None, 0)
-    };
-    body.next().is_some_and(|first| match first.code() {
-        Code::Pop_r64 => true,
-        Code::Mov_rm64_r64 => is_return_slot(&first),
-        Code::Mov_r64_rm64 => {
-            is_return_slot(&first) && body.next().is_some_and(|it| it.mnemonic() == Mnemonic::Ret)
-        }
-        _ => false,
-    })
 }

@@ -4,6 +4,7 @@ mod encode;
 mod fingerprint;
 mod idioms;
 mod instruction;
+mod return_address;
 mod tables;
 
 use iced_x86::{Code, DecoderOptions, RflagsBits};
@@ -71,7 +72,7 @@ impl Arch for X86_64 {
     }
 
     fn fetches_return_address(&self, bytes: &[u8]) -> bool {
-        idioms::fetches_return_address(bytes)
+        return_address::is_fetched(bytes)
     }
 
     fn ends_with_system_call(&self, code: &[u8]) -> bool {

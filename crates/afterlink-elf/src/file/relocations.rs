@@ -103,6 +103,13 @@ impl<'a> Binary<'a> {
         }
     }
 
+    /// Like [`Self::constant_pointer`], for the slot of a call or jump. Only the linker's slots count: a program may
+    /// lift the protection of a table of its own, to put a hook or a mock there.
+    pub fn constant_slot(&self, site: u64) -> Option<u64> {
+        self.constant_pointer(site)
+            .filter(|_| self.section(".got").is_some_and(|got| got.range().contains(&site)))
+    }
+
     /// The address in this file that the slot at `site` holds, unless another file overrides its symbol.
     pub fn own_address_in(&self, site: u64) -> Option<u64> {
         match *self.relocations_in(site..site.saturating_add(1)) {

@@ -52,6 +52,12 @@ impl Binary<'_> {
         })
     }
 
+    /// Whether this is glibc's dynamic loader, which tells the unwinder that it ends where the linker said.
+    pub fn is_glibc_loader(&self) -> bool {
+        self.dynamic_entries().all(|(_, tag, _)| tag != object::elf::DT_NEEDED)
+            && self.mentions(".dynstr", b"_rtld_global")
+    }
+
     fn mentions(&self, section: &str, text: &[u8]) -> bool {
         self.section(section).is_some_and(|section| memmem::find(section.data, text).is_some())
     }

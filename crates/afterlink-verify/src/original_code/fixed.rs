@@ -23,7 +23,7 @@ pub fn check<I: Isa>(references: &References, pieces: &Pieces) -> Vec<Fault> {
         references,
         code: Reader::new(references.input),
         bodies: FxHashMap::default(),
-        fixed: Vec::new(),
+        fixed: super::callers::find::<I>(references),
     };
     search.find_return_addresses();
     search.find_listed_instructions();
@@ -34,7 +34,9 @@ pub fn check<I: Isa>(references: &References, pieces: &Pieces) -> Vec<Fault> {
     for piece in (0..pieces.len()).map(|index| pieces.get(index)) {
         let before = &search.fixed[..search.fixed.partition_point(|(range, _)| range.start <= piece.origin)];
         let mut reason = before.last().filter(|(range, _)| piece.origin < range.end).map(|&(_, why)| why);
-        if references.called.contains(piece.origin) && search.needs_reserved_register(piece.origin) {
+        if references.called.contains(piece.origin)
+            && needs_reserved_register(references, &mut search.code, piece.origin)
+        {
             reason = Some("keeps a runtime's state in registers, and has no unwind entry");
         }
         // A late call has the callee as its origin, but holds none of its code.
@@ -120,48 +122,54 @@ impl<I: Isa> Search<'_, I> {
     /// A function whose address is an argument of a callee that reads through it.
     fn find_code_read_by_callees(&mut self) {
         for passed in self.references.passed_code() {
-            if self.reads_through(passed.next, smallvec![I::ARGUMENTS[passed.argument]], MAX_CALL_DEPTH) {
+            let holders = smallvec![I::ARGUMENTS[passed.argument]];
+            if reads_through(&mut self.code, passed.next, holders, MAX_CALL_DEPTH) {
                 self.fixed.push((passed.address..passed.address + 1, "is read as data through its address"));
             }
         }
     }
+}
 
-    /// Whether the code at `start`, or a function that it calls next, reaches memory through one of `holders`.
-    fn reads_through(&mut self, start: u64, mut holders: SmallVec<[I::Register; 4]>, depth: u32) -> bool {
-        for instruction in &straight_line(&mut self.code, start) {
-            if I::forward_access_base(instruction).is_some_and(|base| holders.contains(&base)) {
-                return true;
-            }
-            if let Some(callee) = I::direct_target(instruction)
-                && (I::is_call(instruction) || I::is_final(instruction))
-            {
-                holders.retain(|holder| I::ARGUMENTS.contains(holder));
-                return depth > 0 && !holders.is_empty() && self.reads_through(callee, holders, depth - 1);
-            }
-            let copy = I::register_copy(instruction).filter(|(_, from)| holders.contains(from));
-            holders.retain(|holder| !I::may_write(instruction, *holder));
-            holders.extend(copy.map(|(to, _)| to));
+/// Whether the code at `start`, or a function that it calls next, reaches memory through one of `holders`.
+pub fn reads_through<I: Isa>(
+    code: &mut Reader<I>,
+    start: u64,
+    mut holders: SmallVec<[I::Register; 4]>,
+    depth: u32,
+) -> bool {
+    for instruction in &straight_line(code, start) {
+        if I::forward_access_base(instruction).is_some_and(|base| holders.contains(&base)) {
+            return true;
         }
-        false
+        if let Some(callee) = I::direct_target(instruction)
+            && (I::is_call(instruction) || I::is_final(instruction))
+        {
+            holders.retain(|holder| I::ARGUMENTS.contains(holder));
+            return depth > 0 && !holders.is_empty() && reads_through(code, callee, holders, depth - 1);
+        }
+        let copy = I::register_copy(instruction).filter(|(_, from)| holders.contains(from));
+        holders.retain(|holder| !I::may_write(instruction, *holder));
+        holders.extend(copy.map(|(to, _)| to));
     }
+    false
+}
 
-    /// Whether the function at `entry` has no FDE, and reaches memory through a register that C would only keep.
-    fn needs_reserved_register(&mut self, entry: u64) -> bool {
-        if self.references.input.unwind.fde_at(entry).is_some() {
-            return false;
-        }
-        let line = straight_line(&mut self.code, entry);
-        for (index, instruction) in line.iter().enumerate() {
-            if index > 0 && self.references.called.contains(I::extent(instruction).start) {
-                break;
-            }
-            if let Some(base) = I::forward_access_base(instruction)
-                && I::is_callee_saved(base)
-                && !line[..index].iter().any(|earlier| I::may_write(earlier, base))
-            {
-                return true;
-            }
-        }
-        false
+/// Whether the function at `entry` has no FDE, and reaches memory through a register that C would only keep.
+pub fn needs_reserved_register<I: Isa>(references: &References, code: &mut Reader<I>, entry: u64) -> bool {
+    if references.input.unwind.fde_at(entry).is_some() {
+        return false;
     }
+    let line = straight_line(code, entry);
+    for (index, instruction) in line.iter().enumerate() {
+        if index > 0 && references.called.contains(I::extent(instruction).start) {
+            break;
+        }
+        if let Some(base) = I::forward_access_base(instruction)
+            && I::is_callee_saved(base)
+            && !line[..index].iter().any(|earlier| I::may_write(earlier, base))
+        {
+            return true;
+        }
+    }
+    false
 }

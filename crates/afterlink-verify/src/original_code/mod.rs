@@ -1,5 +1,6 @@
 //! The original code: what changed in it, and whether each change is safe.
 
+mod callers;
 mod detours;
 mod edits;
 mod fixed;
@@ -73,6 +74,7 @@ fn check_patch<I: Isa>(references: &References, code: &mut Reader<I>, patch: &Pa
     let fde = input.unwind.fde_at(bytes.start);
     let is_absent = |found: Option<u64>, what| require(found.is_none(), Problem::PatchCovers(what));
     is_absent(references.reached.first_in(patch.interior()), "an address that code or data refers to")?;
+    is_absent(references.bases.first_in(bytes.clone()), "a label that offsets are added to")?;
     is_absent(references.probes.first_in(bytes.clone()), "a static probe")?;
     require(references.fde_starts.first_in(patch.interior()).is_none(), Problem::PatchExtent)?;
     let pads_are_known =

@@ -42,6 +42,8 @@ pub struct References<'a> {
     pub probes: AddressSet,
     /// The addresses that code takes, where a table of offsets may start.
     pub taken: AddressSet,
+    /// The labels that their own function adds something to, in a file with a fixed address.
+    pub bases: AddressSet,
     /// The targets of direct calls.
     pub called: AddressSet,
     /// The instructions that make `PROT_READ | PROT_EXEC`, with or without `PROT_WRITE`, a third argument.
@@ -70,6 +72,7 @@ impl<'a> References<'a> {
             guessed: AddressSet::new(code.clone()),
             read: AddressSet::new(code.clone()),
             probes: AddressSet::new(code.clone()),
+            bases: AddressSet::new(code.clone()),
             called: AddressSet::new(code.clone()),
             passed_code: Mutex::default(),
             sections: sections.iter().map(|section| section.range()).collect(),
@@ -125,6 +128,15 @@ impl<'a> References<'a> {
                     self.guessed.insert(value);
                 }
                 self.add_absolute(value);
+            }
+            Reference::Summand(value) => {
+                if self.input.fixed_address
+                    && let Some(fde) = self.input.unwind.fde_at(value)
+                    && fde.range.contains(&I::extent(instruction).start)
+                    && value != fde.range.start
+                {
+                    self.bases.insert(value);
+                }
             }
             Reference::Offset(value) => self.add_absolute(value),
         }

@@ -92,6 +92,7 @@ fn decode<I: Isa>(
     let mut comparison = Comparison::new(start, old, new);
     // Most branches stay within their function, and their targets matter only if that has a patch.
     let mut inner_targets = Vec::new();
+    let mut starts = vec![false; old.len()];
     for &[from, to] in stops.array_windows() {
         let bytes = &old[(from - start) as usize..(to - start) as usize];
         let (mut decoder, mut partial) = (I::decoder(bytes, from), I::PartialAddresses::default());
@@ -99,6 +100,7 @@ fn decode<I: Isa>(
         while address < to {
             let instruction = I::decode(&mut decoder, address);
             let mut next = I::extent(&instruction).end;
+            starts[(address - start) as usize] = true;
             if I::is_invalid(&instruction) {
                 next = to.min(address + I::ALIGNMENT);
             } else {
@@ -120,7 +122,18 @@ fn decode<I: Isa>(
         if comparison.has_patch_past(from) {
             inner_targets.iter().for_each(|&target| references.reached.insert(target));
         }
-        inner_targets.clear();
+        for target in inner_targets.drain(..) {
+            // A branch into an instruction shows code that data has hidden from the decode.
+            let mut address = target;
+            while address < to && !std::mem::replace(&mut starts[(address - start) as usize], true) {
+                let hidden = I::decode(&mut decoder, address);
+                if let Some(target) = I::direct_target(&hidden).filter(|it| !(from..to).contains(it)) {
+                    references.guessed.insert(target);
+                }
+                address =
+                    if I::is_invalid(&hidden) || I::is_final(&hidden) { to } else { I::extent(&hidden).end };
+            }
+        }
     }
     comparison.finish()
 }

@@ -104,6 +104,9 @@ impl Isa for X86_64 {
             Code::Mov_r32_imm32 => (1, Some(instruction.op0_register().full_register())),
             Code::Mov_rm32_imm32 | Code::Mov_rm64_imm32 | Code::Mov_r64_imm64 => (1, None),
             Code::Pushq_imm32 => (0, None),
+            Code::Add_rm64_imm32 | Code::Add_RAX_imm32 => {
+                return found(Reference::Summand(instruction.immediate(1)));
+            }
             _ => return,
         };
         found(Reference::Constant { value: instruction.immediate(operand), into });
@@ -118,6 +121,13 @@ impl Isa for X86_64 {
     fn register_copy(instruction: &Instruction) -> Option<(Register, Register)> {
         let (to, from) = (instruction.op0_register(), instruction.op1_register());
         (instruction.mnemonic() == Mnemonic::Mov && to.is_gpr64() && from.is_gpr64()).then_some((to, from))
+    }
+
+    fn loads_return_address(instruction: &Instruction) -> Option<Register> {
+        let place =
+            (instruction.memory_base(), instruction.memory_index(), instruction.memory_displacement64());
+        (instruction.code() == Code::Mov_r64_rm64 && place == (Register::RSP, Register::None, 0))
+            .then(|| instruction.op0_register())
     }
 
     fn may_write(instruction: &Instruction, register: Register) -> bool {

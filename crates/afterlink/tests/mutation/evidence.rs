@@ -27,6 +27,19 @@ fn shuffle(input: &[u8], reason: Option<Pin>) -> Vec<u8> {
     afterlink_rewrite::shuffle(&program, 1, &Default::default()).unwrap().bytes
 }
 
+/// Shuffles `input` as if it held `disguise` in place of `evidence`.
+fn shuffle_disguised(input: &[u8], evidence: &[u8], disguise: &[u8]) -> Vec<u8> {
+    let replace = |bytes: &[u8], from: &[u8], to: &[u8]| {
+        let mut replaced = bytes.to_vec();
+        for at in memchr::memmem::find_iter(bytes, from) {
+            replaced[at..][..to.len()].copy_from_slice(to);
+        }
+        assert!(replaced != bytes, "{from:x?} does not occur");
+        replaced
+    };
+    replace(&shuffle(&replace(input, evidence, disguise), None), disguise, evidence)
+}
+
 fn assert_refused(input: &[u8], output: &[u8], complaint: &str) {
     let verdict = afterlink_verify::verify(&Binary::parse(input).unwrap(), &Binary::parse(output).unwrap());
     let faults = verdict.expect_err("the checker accepted a wrong output");
@@ -41,6 +54,8 @@ fn copies_of_code_that_depends_on_its_address_are_refused() {
         ("return_address_label.c", &[][..], Pin::InteriorAddress, "a return address that data names"),
         ("static_keys.c", &["-DTABLE=\"keys\""], Pin::ListedInstruction, "an instruction that a table names"),
         ("hashed_range.c", &in_order, Pin::ReadAsData, "is read as data"),
+        ("runtime_entries.c", &[], Pin::EntersRuntime, "calls code that keeps a runtime's state"),
+        ("inline_data.c", &[], Pin::UsesReturnAddress, "reads through its return address"),
         ("embedded_runtime.c", &runtime, Pin::ManagedRuntime, "a runtime's state in registers"),
     ] {
         let input = compile(program, flags);
@@ -50,14 +65,42 @@ fn copies_of_code_that_depends_on_its_address_are_refused() {
 
 #[test]
 fn calls_that_bypass_a_possible_detour_are_refused() {
-    let rename = |bytes: &[u8], from: &[u8], to: &[u8]| {
-        let mut renamed = bytes.to_vec();
-        for at in memchr::memmem::find_iter(bytes, from) {
-            renamed[at..][..to.len()].copy_from_slice(to);
-        }
-        renamed
-    };
     let input = compile("detours.c", &[]);
-    let blind = shuffle(&rename(&input, b"mprotect", b"harmless"), None);
-    assert_refused(&input, &rename(&blind, b"harmless", b"mprotect"), "does not pass the old entry");
+    assert_refused(
+        &input,
+        &shuffle_disguised(&input, b"mprotect", b"harmless"),
+        "does not pass the old entry",
+    );
+}
+
+#[test]
+fn patches_that_a_hidden_or_computed_jump_may_enter_are_refused() {
+    // The hidden jump becomes a move, and the addition of a label a subtraction.
+    let input = compile("hidden_branch.c", &[]);
+    let output = shuffle_disguised(&input, b"\x48\xff\xc7\xe9", b"\x48\xff\xc7\xb8");
+    assert_refused(&input, &output, "may be the target");
+    let input = compile("label_sums.c", &["-fno-pie", "-no-pie"]);
+    let output = shuffle_disguised(&input, b"\x48\x81\xc2", b"\x48\x81\xea");
+    assert_refused(&input, &output, "a label that offsets are added to");
+}
+
+#[test]
+fn direct_calls_in_place_of_a_table_that_may_change_are_refused() {
+    let input = compile("changed_constants.c", &[]);
+    assert_refused(&input, &shuffle_disguised(&input, b".data.rel.ro", b".got\0.rel.ro"), "");
+}
+
+#[test]
+fn frames_in_glibcs_loader_keep_their_file() {
+    let input = fs::read("/lib64/ld-linux-x86-64.so.2").unwrap();
+    assert_refused(&input, &shuffle(&input, Some(Pin::LoaderFrame)), "glibc's loader");
+
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("bytes"), shuffle(&input, None)).unwrap();
+    let script =
+        "install bytes loader; cc -shared -fPIC $0 -o library.so; ./loader --preload ./library.so /bin/true";
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/support/frame_files.c");
+    let files = run(Command::new("sh").args(["-ec", script, source]).current_dir(&directory));
+    let files = String::from_utf8(files).unwrap();
+    assert!(files.contains("loader") && !files.contains("unknown"), "{files}");
 }
