@@ -211,6 +211,10 @@ impl Decoded for Instruction {
 
     #[inline]
     fn effect_on_flags(&self) -> Effect {
+        // The kernel only saves and restores them.
+        if self.enters_kernel() {
+            return Effect::default();
+        }
         let it = &self.0;
         let writes = Mask::from(it.rflags_modified()) & STATUS_FLAGS;
         // With a count of zero, shifts and repeated comparisons leave the flags alone.
