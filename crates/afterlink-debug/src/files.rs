@@ -8,7 +8,8 @@ use std::path::Path;
 use afterlink_elf::Binary;
 use afterlink_elf::file::write::{self, NewSection, NewSymbol, Rope};
 use afterlink_elf::file::{SectionHeader, is_debug_section};
-use afterlink_elf::map::{CODE_SECTION, RETIRED_PREFIX, Trail};
+use afterlink_elf::instruction_map::InstructionMap;
+use afterlink_elf::map::{CODE_SECTION, RETIRED_PREFIX};
 use object::{LittleEndian as LE, elf, pod};
 use rayon::prelude::*;
 
@@ -44,7 +45,7 @@ impl<'a> Extended<'a> {
         self,
         input: &Binary,
         output: &Binary<'a>,
-        trail: &Trail,
+        origins: &InstructionMap,
         path: &Path,
     ) -> Result<Files<'a>, Loss> {
         let (source, mut sections) = (self.source, output.sections_to_write());
@@ -58,7 +59,7 @@ impl<'a> Extended<'a> {
         if source.detached.is_none() {
             debug.into_iter().for_each(|section| put(&mut sections, section));
         } else {
-            let file = detached_file(&source.container, input, output, trail, debug);
+            let file = detached_file(&source.container, input, output, origins, debug);
             let file = file.ok_or_else(|| Loss::All("the debug file's symbols are damaged".into()))?;
             let mut checksum = crc32fast::Hasher::new();
             file.iter().for_each(|part| checksum.update(part));
@@ -123,7 +124,7 @@ fn detached_file<'a>(
     container: &'a Container,
     input: &Binary,
     output: &Binary<'a>,
-    trail: &Trail,
+    origins: &InstructionMap,
     debug: Vec<NewSection<'a>>,
 ) -> Option<Rope<'a>> {
     let mut sections = output.sections_to_write();
@@ -134,7 +135,7 @@ fn detached_file<'a>(
     }
     debug.into_iter().for_each(|section| put(&mut sections, section));
     if output.section(".symtab").is_none() {
-        add_symbols(&mut sections, container, input, trail)?;
+        add_symbols(&mut sections, container, input, origins)?;
     }
 
     let mut header = output.header_with_sections(0, sections.len());
@@ -164,7 +165,7 @@ fn add_symbols<'a>(
     sections: &mut Vec<NewSection<'a>>,
     container: &'a Container,
     input: &Binary,
-    trail: &Trail,
+    origins: &InstructionMap,
 ) -> Option<()> {
     let Some(symbols) = container.section(".symtab") else { return Some(()) };
     let strings = container.sections.get(symbols.header.sh_link as usize)?;
@@ -197,12 +198,16 @@ fn add_symbols<'a>(
         }
     };
     let code = sections.iter().position(|section| *section.name == *CODE_SECTION.as_bytes());
-    let copies = name_copies(pod::slice_from_all_bytes(entries).ok()?, names, trail);
+    let copies = name_copies(pod::slice_from_all_bytes(entries).ok()?, names, origins);
     write::extend_symbols(sections, table, code, copies.into_iter(), follow_section)
 }
 
 /// A symbol for each run of new code that comes from one function.
-fn name_copies<'a>(symbols: &[elf::Sym64<LE>], names: &'a [u8], trail: &Trail) -> Vec<NewSymbol<'a>> {
+fn name_copies<'a>(
+    symbols: &[elf::Sym64<LE>],
+    names: &'a [u8],
+    origins: &InstructionMap,
+) -> Vec<NewSymbol<'a>> {
     let mut functions: Vec<_> = symbols.iter().filter(|it| it.st_type() == elf::STT_FUNC).collect();
     // Of several names the last is taken, which is a global one if there is any.
     functions.sort_by_key(|it| it.st_value.get(LE));
@@ -213,14 +218,14 @@ fn name_copies<'a>(symbols: &[elf::Sym64<LE>], names: &'a [u8], trail: &Trail) -
             .then(|| (function.st_value.get(LE), function.st_name.get(LE)))
     };
     let owned: Vec<_> =
-        trail.stretches.iter().filter_map(|it| Some((it, owner(it.frame().start)?))).collect();
+        origins.ranges.iter().filter_map(|it| Some((it, owner(it.frame().start.0)?))).collect();
     let runs = owned.chunk_by(|a, b| a.0.end() == b.0.start && a.1 == b.1).filter_map(|run| {
         let (first, (entry, name)) = run[0];
         Some(NewSymbol {
             name: std::ffi::CStr::from_bytes_until_nul(names.get(name as usize..)?).ok()?.to_bytes(),
-            suffix: if first.origin == entry { "" } else { ".cold" },
-            address: first.start,
-            size: run[run.len() - 1].0.end() - first.start,
+            suffix: if first.origin.0 == entry { "" } else { ".cold" },
+            address: first.start.0,
+            size: run[run.len() - 1].0.end().0 - first.start.0,
         })
     });
     runs.filter(|symbol| symbol.size > 0).collect()

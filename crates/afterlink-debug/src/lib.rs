@@ -14,13 +14,13 @@
 
 #![expect(non_upper_case_globals, reason = "gimli spells constants as the standard does")]
 
+mod address_map;
 mod container;
 mod describe;
 mod encode;
 mod error;
 mod files;
 mod frames;
-mod images;
 mod lines;
 mod link;
 mod source;
@@ -30,7 +30,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use afterlink_elf::Binary;
 use afterlink_elf::file::write::Rope;
-use afterlink_elf::map::Trail;
+use afterlink_elf::instruction_map::InstructionMap;
 use gimli::{EndianSlice, LittleEndian};
 use rayon::prelude::*;
 
@@ -58,15 +58,15 @@ pub struct Extended<'a> {
 }
 
 impl Source {
-    /// Describes the new code of `output`, which `trail` ties to the code that this source describes.
+    /// Describes the new code of `output`, which `origins` ties to the code that this source describes.
     ///
     /// Trouble with one unit costs only that unit. An error means that the output can have no debug information.
-    pub fn extend<'a>(&'a self, output: &Binary, trail: &Trail) -> Result<Extended<'a>, Loss> {
+    pub fn extend<'a>(&'a self, output: &Binary, origins: &InstructionMap) -> Result<Extended<'a>, Loss> {
         let _phase = tracing::info_span!("debug information").entered();
         let dwarf = self.container.dwarf(false)?;
-        let copies = Copies::new(output, trail);
+        let copies = Copies::new(output, origins);
         let split_files = survey::SplitFiles::new(self, &dwarf)?;
-        let survey = Survey::run(&dwarf, &split_files, &copies.originals, trail)?;
+        let survey = Survey::run(&dwarf, &split_files, &copies.originals, origins)?;
 
         let phase = tracing::info_span!("describe copies").entered();
         let units = survey.units.par_iter().enumerate();

@@ -7,6 +7,7 @@ mod address;
 mod address_set;
 mod error;
 pub mod file;
+pub mod instruction_map;
 pub mod limits;
 mod machine;
 pub mod map;

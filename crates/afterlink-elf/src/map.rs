@@ -8,7 +8,6 @@
 //! 3. If inlined, the signed distance of the call from the piece's own origin.
 
 use std::num::NonZeroU64;
-use std::ops::Range;
 
 use gimli::leb128::write::Leb128;
 use gimli::{EndianSlice, LittleEndian, Reader};
@@ -54,54 +53,6 @@ impl Piece {
     /// The original code whose stack frame this runs in.
     pub fn frame(&self) -> u64 {
         self.inlined_at.map_or(self.origin, NonZeroU64::get)
-    }
-}
-
-/// The map in full detail, as the checker finds it.
-#[derive(Debug, Default)]
-pub struct Trail {
-    /// All new code by rising address. Empty stretches come before the one that has their address.
-    pub stretches: Vec<Stretch>,
-    /// Where original code now has a jump to its copy, by rising address.
-    pub patches: Vec<u64>,
-    /// The size of each such jump.
-    pub patch_size: u64,
-}
-
-/// New code that stands for consecutive original instructions: byte for byte if the sizes are equal, and else
-/// for one instruction. An instruction that needed no copy has an empty stretch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stretch {
-    /// Where it starts in the output.
-    pub start: u64,
-    /// Its size in the output.
-    pub size: u32,
-    /// Where it starts in the input.
-    pub origin: u64,
-    /// Its size in the input.
-    pub origin_size: u32,
-    /// The last byte of the input's call in whose place this code of the callee runs.
-    pub inlined_at: Option<NonZeroU64>,
-    /// Whether control arrives here without the original arriving anew at `origin`, as at an added jump.
-    pub is_echo: bool,
-    /// If this is a call or a jump: where it leads in the output, or zero if that varies.
-    pub target: Option<u64>,
-}
-
-impl Stretch {
-    /// Where it ends in the output.
-    pub fn end(&self) -> u64 {
-        self.start + u64::from(self.size)
-    }
-
-    /// The original instructions.
-    pub fn original(&self) -> Range<u64> {
-        self.origin..self.origin + u64::from(self.origin_size)
-    }
-
-    /// The original code whose stack frame this runs in.
-    pub fn frame(&self) -> Range<u64> {
-        self.inlined_at.map_or(self.original(), |call| call.get()..call.get() + 1)
     }
 }
 

@@ -30,7 +30,7 @@ mod selection;
 mod stress;
 mod summary;
 
-use afterlink_elf::map::Trail;
+use afterlink_elf::instruction_map::InstructionMap;
 pub use error::Error;
 pub use instrument::instrument;
 pub use optimize::{explain, optimize};
@@ -48,5 +48,5 @@ pub struct Output {
     /// What was done to it.
     pub summary: Summary,
     /// The origin of every new instruction, if [`Options::is_debuggable`] is set.
-    pub origins: Trail,
+    pub origins: InstructionMap,
 }

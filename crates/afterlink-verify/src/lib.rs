@@ -29,7 +29,6 @@ mod decode {
 }
 
 use afterlink_elf::Binary;
-use afterlink_elf::map::Trail;
 
 use crate::calls::{CallSites, Callers};
 use crate::context::Context;
@@ -61,15 +60,6 @@ pub struct Report {
 ///
 /// Returns what could not be proved, by rising origin. There is at least one fault, and at most 10,000.
 pub fn verify(input: &Binary, output: &Binary) -> Result<Report, Vec<Fault>> {
-    check(input, output, false).map(|(report, _)| report)
-}
-
-/// Like [`verify`], but returns which original instruction each new one was proved to stand for.
-pub fn trace(input: &Binary, output: &Binary) -> Result<Trail, Vec<Fault>> {
-    check(input, output, true).map(|(_, trail)| trail)
-}
-
-fn check(input: &Binary, output: &Binary, keeps_trail: bool) -> Result<(Report, Trail), Vec<Fault>> {
     let _phase = tracing::info_span!("verify").entered();
     let calls = CallSites::new(input);
     let observer = || {
@@ -84,7 +74,7 @@ fn check(input: &Binary, output: &Binary, keeps_trail: bool) -> Result<(Report, 
 
     let context = &Context::new(input, output, pieces, &scan.edits.patches);
     context.callers.get_or_init(|| Callers::find(context, calls, |address| scan.may_take(address)));
-    let patches: Vec<u64> = scan.edits.patches.iter().map(|patch| patch.bytes.start).collect();
+    let patches = scan.edits.patches.len();
     let entrance = || {
         let mut original = Original::new(context);
         move |new, old| {
@@ -94,15 +84,13 @@ fn check(input: &Binary, output: &Binary, keeps_trail: bool) -> Result<(Report, 
     };
     let mut faults = original_code::check::<X86_64, _>(output, &context.pieces, scan, &changes, entrance);
     faults.extend(file::exports::check(input, output, &context.pieces).err());
-    let mut walked = walk::run(context, keeps_trail);
-    let stretches = walked.trail.take().map(|trail| trail.finish()).unwrap_or_default();
+    let mut walked = walk::run(context);
     faults.append(&mut walked.faults);
     let (instructions, tables) = (walked.instructions, walked.dispatches.len());
     faults.extend(tables::check(context, walked));
 
     if faults.is_empty() {
-        let report = Report { pieces: context.pieces.len(), instructions, patches: patches.len(), tables };
-        return Ok((report, Trail { stretches, patches, ..Trail::default() }));
+        return Ok(Report { pieces: context.pieces.len(), instructions, patches, tables });
     }
     faults.sort_unstable();
     faults.dedup();

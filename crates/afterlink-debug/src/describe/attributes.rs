@@ -2,23 +2,24 @@
 
 use std::ops::Range;
 
+use afterlink_elf::instruction_map::Transfer;
 use gimli::constants::*;
 use gimli::{Attribute, AttributeValue as Value, RawLocListEntry};
 
 use super::Describer;
-use super::expression::{self, Arguments};
+use super::expression::{self, Inlined};
 use super::tree::Home;
+use crate::address_map::{AddressMap, joined};
 use crate::encode::{Buffer, Link, Part};
 use crate::error::{Result, Trouble};
-use crate::images::{Images, joined};
 use crate::{Entry, Slice};
 
 /// The new code in which an entry's locations are to hold.
 #[derive(Clone, Copy)]
 pub(super) struct Code<'i> {
-    pub images: &'i Images,
+    pub mappings: &'i AddressMap,
     /// If it runs in its caller's frame, what that has passed.
-    pub inlined: Option<&'i Arguments>,
+    pub inlined: Option<Inlined<'i>>,
     /// Where its function starts, in the input and in the copy.
     pub entry: Option<(u64, u64)>,
 }
@@ -72,12 +73,12 @@ impl<'s, 'a> Describer<'s, 'a> {
         attributes.try_for_each(|attribute| self.copy_attribute(home, attribute, None))
     }
 
-    /// The same for a call that leads to `target`. gdb believes its entry only if it names the very copy that runs.
+    /// The same for a call that makes `transfer`. gdb believes its entry only if it names the very copy that runs.
     pub(super) fn copy_call_attributes(
         &mut self,
         home: Home<'s, 'a>,
         call: &Entry<'a>,
-        target: u64,
+        transfer: Transfer,
     ) -> Result<()> {
         for attribute in call.attrs() {
             let names_callee = [DW_AT_call_origin, DW_AT_abstract_origin].contains(&attribute.name());
@@ -86,7 +87,9 @@ impl<'s, 'a> Describer<'s, 'a> {
                     let value = self.entries.attribute(attribute.name(), DW_FORM_ref_addr);
                     let field = value.len();
                     value.link(Link::Origin(original), 0);
-                    value.links.push((field, Link::Function(target)));
+                    if let Transfer::Direct(target) = transfer {
+                        value.links.push((field, Link::Function(target.0)));
+                    }
                 }
                 None => self.copy_attribute(home, attribute, None)?,
             }
@@ -200,7 +203,7 @@ impl<'s, 'a> Describer<'s, 'a> {
                 // gdb heeds an empty range only at the start of a function, where it gives an argument's value.
                 Vec::from_iter(code.entry.filter(|entry| entry.0 == old.range.begin).map(|(_, new)| new..new))
             } else {
-                joined(code.images.within(old.range.begin..old.range.end).map(|image| image.new))
+                joined(code.mappings.within(old.range.begin..old.range.end).map(|mapping| mapping.new))
             };
             if !ranges.is_empty() {
                 copies.extend(expression::copy(home, old.data, code.inlined).map(|new| (ranges, new)));

@@ -7,13 +7,14 @@ use gimli::Register;
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
+use super::expression::Inlined;
 use super::scopes::{Body, entered_at, instances};
 use super::tree::{Home, Tree};
 use super::{Describer, expression};
 use crate::Entry;
+use crate::address_map::{AddressMap, Mapping, cover};
 use crate::encode::{Buffer, Link};
 use crate::error::Result;
-use crate::images::{Image, Images, cover};
 use crate::survey::Function;
 
 /// The attribute that holds a call's return address, if `entry` is a call.
@@ -49,13 +50,13 @@ impl<'s, 'a> Describer<'s, 'a> {
     pub(super) fn add_inlined_call(
         &mut self,
         caller: Body<'_, 's, 'a>,
-        call: &[Image],
+        call: &[Mapping],
         inner: &mut Vec<Range<u64>>,
     ) -> Result<()> {
         // A promoted call has several callees, and a callee may have jumped on to another function.
-        let mut callees = BTreeMap::<_, (&Function, Vec<Image>)>::new();
-        for image in call {
-            let own = Image::of(image.stretch as usize, &self.copies.stretches[image.stretch as usize]);
+        let mut callees = BTreeMap::<_, (&Function, Vec<Mapping>)>::new();
+        for mapping in call {
+            let own = Mapping::of(mapping.index as usize, &self.copies.ranges[mapping.index as usize]);
             if let Some((unit, function)) = self.survey.function_at(own.old.start) {
                 callees.entry((unit, function.offset)).or_insert((function, Vec::new())).1.push(own);
             }
@@ -63,10 +64,10 @@ impl<'s, 'a> Describer<'s, 'a> {
         // What one callee passes on to the next is not known.
         let arguments = if callees.len() == 1 { arguments(caller, call[0].old.end) } else { Vec::new() };
         let row = caller.home.surveyed.rows_of(&call[0]).last();
-        for ((unit, offset), (function, images)) in callees {
+        for ((unit, offset), (function, mappings)) in callees {
             let home = Home::new(self.survey, unit);
             let tree = Tree::read(home, offset)?;
-            for (images, arrival) in instances(images, Some(function.ranges[0].start)) {
+            for (mappings, arrival) in instances(mappings, Some(function.ranges[0].start)) {
                 if tree.entries[0].has_attr(DW_AT_abstract_origin) {
                     self.copy_named(home, &tree.entries[0], &[DW_AT_abstract_origin])?;
                 } else {
@@ -84,7 +85,7 @@ impl<'s, 'a> Describer<'s, 'a> {
                         self.entries.attribute(name, DW_FORM_udata).unsigned(value.into());
                     }
                 }
-                let ranges = entered_at(cover(images.all()), arrival);
+                let ranges = entered_at(cover(mappings.all()), arrival);
                 self.add_ranges(&ranges);
                 self.entries.open(DW_TAG_inlined_subroutine);
                 self.add_hidden_statics(home)?;
@@ -92,12 +93,15 @@ impl<'s, 'a> Describer<'s, 'a> {
                     Body {
                         home,
                         tree: &tree,
-                        inlined: Some(&arguments),
+                        inlined: Some(Inlined {
+                            arguments: &arguments,
+                            stack_pointer: Register(self.copies.machine.stack_pointer),
+                        }),
                         entry: None,
                         calls: &FxHashMap::default(),
                     },
                     0,
-                    &images,
+                    &mappings,
                 )?;
                 inner.extend(ranges);
             }
@@ -110,17 +114,17 @@ impl<'s, 'a> Describer<'s, 'a> {
         &mut self,
         body: Body<'_, 's, 'a>,
         index: usize,
-        images: &Images,
+        mappings: &AddressMap,
     ) -> Result<()> {
         let (entry, home) = (&body.tree.entries[index], body.home);
         let Some(after) = return_attribute(entry) else { return Ok(()) };
         let (start, end) = (home.address(entry, DW_AT_call_pc)?, home.address(entry, after)?);
         let Some(byte) = end.map(|end| end.wrapping_sub(1)).or(start) else { return Ok(()) };
-        for image in images.within(byte..byte.saturating_add(1)).filter(|image| !image.is_callee) {
-            let stretch = &self.copies.stretches[image.stretch as usize];
-            let Some(target) = stretch.target else { continue };
-            self.copy_call_attributes(home, entry, target)?;
-            for (name, old, new) in [(DW_AT_call_pc, start, stretch.start), (after, end, stretch.end())] {
+        for mapping in mappings.within(byte..byte.saturating_add(1)).filter(|mapping| !mapping.is_callee) {
+            let range = &self.copies.ranges[mapping.index as usize];
+            let Some(transfer) = range.transfer else { continue };
+            self.copy_call_attributes(home, entry, transfer)?;
+            for (name, old, new) in [(DW_AT_call_pc, start, range.start.0), (after, end, range.end().0)] {
                 old.into_iter()
                     .for_each(|_| self.entries.attribute(name, DW_FORM_addr).push(&new.to_le_bytes()));
             }
@@ -128,7 +132,7 @@ impl<'s, 'a> Describer<'s, 'a> {
             for parameter in
                 body.tree.children(index).map(|child| &body.tree.entries[child]).filter(|it| has_place(it))
             {
-                self.copy_attributes(home, parameter, Some(body.code(images)))?;
+                self.copy_attributes(home, parameter, Some(body.code(mappings)))?;
                 self.entries.open(parameter.tag());
                 self.entries.close();
             }

@@ -1,21 +1,27 @@
 //! Copies a DWARF expression into a new unit. Most operations keep their bytes.
 
 use gimli::constants::*;
-use gimli::{DieReference, Expression, Operation, Register, UnitOffset, X86_64};
+use gimli::{DieReference, Expression, Operation, Register, UnitOffset};
 
 use super::tree::Home;
 use crate::Slice;
 use crate::encode::{Buffer, Link};
 
-/// The value that a caller has put in each register for a call, as an expression in the caller's frame.
-pub(super) type Arguments = [(Register, Buffer)];
+/// Code that runs in its caller's frame.
+#[derive(Clone, Copy)]
+pub(super) struct Inlined<'i> {
+    /// The value that the caller has put in each register for the call, as an expression in the caller's frame.
+    pub arguments: &'i [(Register, Buffer)],
+    /// It does not have the value that it has in a real call.
+    pub stack_pointer: Register,
+}
 
 /// Returns `None` if `old` is damaged, or would not be true in the copy. Code that was `inlined` with some
 /// arguments has neither a frame nor an entry of its own.
 pub(super) fn copy<'a>(
     home: Home<'_, 'a>,
     old: Expression<Slice<'a>>,
-    inlined: Option<&Arguments>,
+    inlined: Option<Inlined>,
 ) -> Option<Buffer> {
     copy_at_depth(home, old.0, inlined, 0)
 }
@@ -31,7 +37,7 @@ pub(super) fn register<'a>(home: Home<'_, 'a>, mut expression: Slice<'a>) -> Opt
 fn copy_at_depth<'a>(
     home: Home<'_, 'a>,
     old: Slice<'a>,
-    inlined: Option<&Arguments>,
+    inlined: Option<Inlined>,
     depth: usize,
 ) -> Option<Buffer> {
     let (mut rest, mut new) = (old, Buffer::default());
@@ -47,15 +53,13 @@ fn copy_at_depth<'a>(
             _ => new.link(Link::BaseType(home.key(offset)), 0),
         };
         match operation {
-            Operation::FrameOffset { .. }
-            | Operation::CallFrameCFA
-            | Operation::Register { register: X86_64::RSP }
-            | Operation::RegisterOffset { register: X86_64::RSP, .. }
-                if inlined.is_some() =>
+            Operation::FrameOffset { .. } | Operation::CallFrameCFA if inlined.is_some() => return None,
+            Operation::Register { register } | Operation::RegisterOffset { register, .. }
+                if inlined.is_some_and(|it| it.stack_pointer == register) =>
             {
                 return None;
             }
-            Operation::EntryValue { expression } if let Some(arguments) = inlined => {
+            Operation::EntryValue { expression } if let Some(Inlined { arguments, .. }) = inlined => {
                 let register = register(home, expression)?;
                 new.append(&arguments.iter().find(|argument| argument.0 == register)?.1);
             }

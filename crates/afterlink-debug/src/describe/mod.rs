@@ -10,8 +10,8 @@ mod tree;
 
 use std::ops::Range;
 
-use afterlink_elf::map::{Stretch, Trail};
-use afterlink_elf::{AddressSet, Binary};
+use afterlink_elf::instruction_map::{InstructionMap, MappedRange};
+use afterlink_elf::{AddressSet, Binary, Machine};
 use gimli::UnitOffset;
 use gimli::constants::*;
 use rayon::prelude::*;
@@ -20,29 +20,35 @@ use self::references::References;
 use self::rows::LineTable;
 use self::tree::Home;
 use crate::Loss;
+use crate::address_map::{AddressMap, Mapping, cover};
 use crate::encode::{Buffer, Entries, Link, Lists, Part};
 use crate::error::Result;
-use crate::images::{Image, Images, cover};
 use crate::survey::Survey;
 
 /// All new code.
 pub(crate) struct Copies<'a> {
-    pub stretches: &'a [Stretch],
-    /// Each stretch as part of the function whose frame it runs in.
-    pub images: Images,
+    pub ranges: &'a [MappedRange],
+    /// Each range as part of the function whose frame it runs in.
+    pub mappings: AddressMap,
     /// The original bytes that have a copy, inlined or not.
     pub originals: AddressSet,
+    pub machine: &'static Machine,
 }
 
 impl<'a> Copies<'a> {
-    pub fn new(output: &Binary, trail: &'a Trail) -> Self {
-        let (stretches, originals) = (&trail.stretches, AddressSet::new(output.contents()));
-        let images =
-            || Images::new(stretches.iter().enumerate().map(|(at, it)| Image::in_frame(at, it)).collect());
-        let mark =
-            |it: &Stretch| it.original().chain(it.frame()).for_each(|address| originals.insert(address));
-        let (images, ()) = rayon::join(images, || stretches.par_iter().for_each(mark));
-        Self { stretches, images, originals }
+    pub fn new(output: &Binary, origins: &'a InstructionMap) -> Self {
+        let (ranges, originals) = (&origins.ranges, AddressSet::new(output.contents()));
+        let mappings =
+            || AddressMap::new(ranges.iter().enumerate().map(|(at, it)| Mapping::in_frame(at, it)).collect());
+        let mark = |it: &MappedRange| {
+            for range in [it.original(), it.frame()] {
+                for address in range.start.0..range.end.0 {
+                    originals.insert(address);
+                }
+            }
+        };
+        let (mappings, ()) = rayon::join(mappings, || ranges.par_iter().for_each(mark));
+        Self { ranges, mappings, originals, machine: output.machine }
     }
 }
 
@@ -93,8 +99,8 @@ impl<'s, 'a> Describer<'s, 'a> {
         has_variables: bool,
     ) -> Result<Option<NewUnit>> {
         let home = Home::new(survey, index);
-        let images = copies.images.of(&home.surveyed.ranges);
-        let ranges = cover(&images);
+        let mappings = copies.mappings.of(&home.surveyed.ranges);
+        let ranges = cover(&mappings);
         if ranges.is_empty() {
             return Ok(None);
         }
@@ -112,7 +118,7 @@ impl<'s, 'a> Describer<'s, 'a> {
             references: References::default(),
             path: Vec::new(),
         };
-        this.lines.place_rows(survey, copies, home, images, &ranges)?;
+        this.lines.place_rows(survey, copies, home, mappings, &ranges)?;
         this.open_root(home, &ranges)?;
 
         for (offset, path) in home.surveyed.outline.private.iter().filter(|_| has_variables) {

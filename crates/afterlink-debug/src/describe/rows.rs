@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::Copies;
 use super::tree::Home;
+use crate::address_map::{Mapping, holding};
 use crate::encode::Buffer;
 use crate::error::Result;
-use crate::images::{Image, holding};
 use crate::lines::{self, Row};
 use crate::survey::Survey;
 
@@ -82,39 +82,39 @@ impl<'a> LineTable<'a> {
         Ok(Some((index as u64, if name.is_empty() { b"?" } else { name })))
     }
 
-    /// Gives `images`, which cover `ranges`, the rows of their originals.
+    /// Gives `mappings`, which cover `ranges`, the rows of their originals.
     pub fn place_rows(
         &mut self,
         survey: &Survey<'a>,
         copies: &Copies,
         home: Home<'_, 'a>,
-        mut images: Vec<Image>,
+        mut mappings: Vec<Mapping>,
         ranges: &[Range<u64>],
     ) -> Result<()> {
-        images.retain(|image| holding(ranges, image.new.start).is_some());
-        images.sort_unstable_by_key(|image| (image.new.start, image.stretch));
+        mappings.retain(|mapping| holding(ranges, mapping.new.start).is_some());
+        mappings.sort_unstable_by_key(|mapping| (mapping.new.start, mapping.index));
         let mut end = 0;
-        for image in images {
-            let own = Image::of(image.stretch as usize, &copies.stretches[image.stretch as usize]);
-            let callee = image.is_callee.then(|| survey.function_at(own.old.start)).flatten();
-            let (home, image) = callee.map_or((home, image), |(unit, _)| (Home::new(survey, unit), own));
-            let mut rows = home.surveyed.rows_of(&image).peekable();
-            if image.new.start != end
-                || !image.new.is_empty() && rows.peek().is_none_or(|it| it.address > image.old.start)
+        for mapping in mappings {
+            let own = Mapping::of(mapping.index as usize, &copies.ranges[mapping.index as usize]);
+            let callee = mapping.is_callee.then(|| survey.function_at(own.old.start)).flatten();
+            let (home, mapping) = callee.map_or((home, mapping), |(unit, _)| (Home::new(survey, unit), own));
+            let mut rows = home.surveyed.rows_of(&mapping).peekable();
+            if mapping.new.start != end
+                || !mapping.new.is_empty() && rows.peek().is_none_or(|it| it.address > mapping.old.start)
             {
                 self.end_sequence(end);
             }
-            end = image.new.end;
+            end = mapping.new.end;
             for old in rows {
-                let begins = image.begins && old.address >= image.old.start;
-                let (address, file) = (image.place(old.address), self.file(home, old.file.into())?);
+                let begins = mapping.begins && old.address >= mapping.old.start;
+                let (address, file) = (mapping.place(old.address), self.file(home, old.file.into())?);
                 let mut row = Row { address, file, ..if begins { old } else { old.continued() } };
                 if callee.is_some() {
                     // A debugger would take these for the caller's, and move its breakpoints past them.
                     (row.ends_prologue, row.begins_epilogue) = (false, false);
                 }
                 let repeats = self.rows.last().is_some_and(|last| Row { address, ..last.continued() } == row);
-                if row.is_statement || !(repeats || image.new.is_empty()) {
+                if row.is_statement || !(repeats || mapping.new.is_empty()) {
                     self.rows.push(row);
                 }
                 if row.is_statement {

@@ -7,12 +7,12 @@ use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
 use super::attributes::Code;
-use super::expression::Arguments;
+use super::expression::Inlined;
 use super::tree::{Home, Tree};
 use super::{Describer, calls};
 
+use crate::address_map::{AddressMap, Mapping, cover, holding, joined};
 use crate::error::Result;
-use crate::images::{Image, Images, cover, holding, joined};
 use crate::survey::{self, Function};
 
 /// The name of the label that makes gdb keep a block which has no variables.
@@ -26,14 +26,14 @@ pub(super) struct Body<'t, 's, 'a> {
     /// The index of each call in `tree`, by its return address.
     pub calls: &'t FxHashMap<u64, usize>,
     /// If it runs in its caller's frame, what that has passed.
-    pub inlined: Option<&'t Arguments>,
+    pub inlined: Option<Inlined<'t>>,
     /// Where the function starts, in the input and in the copy.
     pub entry: Option<(u64, u64)>,
 }
 
 impl<'t> Body<'t, '_, '_> {
-    pub fn code(&self, images: &'t Images) -> Code<'t> {
-        Code { images, inlined: self.inlined, entry: self.entry }
+    pub fn code(&self, mappings: &'t AddressMap) -> Code<'t> {
+        Code { mappings, inlined: self.inlined, entry: self.entry }
     }
 }
 
@@ -47,8 +47,8 @@ pub(super) fn entered_at(mut ranges: Vec<Range<u64>>, entry: Option<u64>) -> Vec
     ranges
 }
 
-fn first_arrival(images: &Images, address: u64) -> Option<u64> {
-    images.arrivals(address).map(|image| image.new.start).min()
+fn first_arrival(mappings: &AddressMap, address: u64) -> Option<u64> {
+    mappings.arrivals(address).map(|mapping| mapping.new.start).min()
 }
 
 impl<'s, 'a> Describer<'s, 'a> {
@@ -58,9 +58,9 @@ impl<'s, 'a> Describer<'s, 'a> {
         home: Home<'s, 'a>,
         function: &Function,
     ) -> Result<Option<(usize, Vec<Range<u64>>)>> {
-        let images = Images::new(self.copies.images.of(&function.ranges));
-        let entry = first_arrival(&images, function.ranges[0].start);
-        let ranges = entered_at(cover(images.all()), entry);
+        let mappings = AddressMap::new(self.copies.mappings.of(&function.ranges));
+        let entry = first_arrival(&mappings, function.ranges[0].start);
+        let ranges = entered_at(cover(mappings.all()), entry);
         if ranges.is_empty() {
             return Ok(None);
         }
@@ -74,27 +74,33 @@ impl<'s, 'a> Describer<'s, 'a> {
             entry: Some(function.ranges[0].start).zip(entry),
         };
         self.enter(home, &function.path)?;
-        self.copy_attributes(home, &tree.entries[0], Some(body.code(&images)))?;
+        self.copy_attributes(home, &tree.entries[0], Some(body.code(&mappings)))?;
         self.add_ranges(&ranges);
         let offset = self.entries.open(DW_TAG_subprogram);
-        self.fill_scope(body, 0, &images)?;
+        self.fill_scope(body, 0, &mappings)?;
         Ok(Some((offset, ranges)))
     }
 
-    /// Adds the children of the open scope, which stands for the entry `index` and has `images`, and closes it.
-    pub(super) fn fill_scope(&mut self, body: Body<'_, 's, 'a>, index: usize, images: &Images) -> Result<()> {
+    /// Adds the children of the open scope, which stands for the entry `index` and has `mappings`, and closes it.
+    pub(super) fn fill_scope(
+        &mut self,
+        body: Body<'_, 's, 'a>,
+        index: usize,
+        mappings: &AddressMap,
+    ) -> Result<()> {
         let mut inner = Vec::new();
-        self.add_children(body, index, images, &mut inner)?;
+        self.add_children(body, index, mappings, &mut inner)?;
         let mut inner = joined(inner.into_iter());
-        let mut calls = BTreeMap::<u64, Vec<Image>>::new();
-        for image in images.all().iter().filter(|it| it.is_callee && holding(&inner, it.new.start).is_none())
+        let mut calls = BTreeMap::<u64, Vec<Mapping>>::new();
+        for mapping in
+            mappings.all().iter().filter(|it| it.is_callee && holding(&inner, it.new.start).is_none())
         {
-            calls.entry(image.old.start).or_default().push(image.clone());
+            calls.entry(mapping.old.start).or_default().push(mapping.clone());
         }
         for call in calls.values() {
             self.add_inlined_call(body, call, &mut inner)?;
         }
-        self.separate_statements(&cover(images.all()), &joined(inner.into_iter()));
+        self.separate_statements(&cover(mappings.all()), &joined(inner.into_iter()));
         self.entries.close();
         Ok(())
     }
@@ -104,7 +110,7 @@ impl<'s, 'a> Describer<'s, 'a> {
         &mut self,
         body: Body<'_, 's, 'a>,
         parent: usize,
-        images: &Images,
+        mappings: &AddressMap,
         inner: &mut Vec<Range<u64>>,
     ) -> Result<()> {
         for index in body.tree.children(parent) {
@@ -113,15 +119,15 @@ impl<'s, 'a> Describer<'s, 'a> {
                 DW_TAG_lexical_block | DW_TAG_inlined_subroutine | DW_TAG_try_block | DW_TAG_catch_block
                     if entry.has_attr(DW_AT_low_pc) || entry.has_attr(DW_AT_ranges) =>
                 {
-                    self.add_scope(body, index, images, inner)?;
+                    self.add_scope(body, index, mappings, inner)?;
                 }
                 _ if !self.has_variables => {}
                 DW_TAG_call_site | DW_TAG_GNU_call_site if body.inlined.is_some() => {}
-                DW_TAG_call_site | DW_TAG_GNU_call_site => self.add_call_sites(body, index, images)?,
+                DW_TAG_call_site | DW_TAG_GNU_call_site => self.add_call_sites(body, index, mappings)?,
                 DW_TAG_label => {
                     let old = body.home.address(entry, DW_AT_low_pc)?;
                     self.copy_attributes(body.home, entry, None)?;
-                    if let Some(new) = old.and_then(|old| first_arrival(images, old)) {
+                    if let Some(new) = old.and_then(|old| first_arrival(mappings, old)) {
                         self.entries.attribute(DW_AT_low_pc, DW_FORM_addr).push(&new.to_le_bytes());
                     }
                     self.entries.open(DW_TAG_label);
@@ -129,10 +135,10 @@ impl<'s, 'a> Describer<'s, 'a> {
                 }
                 // Types stay where they are, and nested functions are described on their own.
                 tag if is_part_of_code(tag) => {
-                    self.copy_attributes(body.home, entry, Some(body.code(images)))?;
+                    self.copy_attributes(body.home, entry, Some(body.code(mappings)))?;
                     let offset = self.entries.open(tag);
                     self.references.note_copy(body.home.key(entry.offset()), offset);
-                    self.add_children(body, index, images, inner)?;
+                    self.add_children(body, index, mappings, inner)?;
                     self.entries.close();
                 }
                 _ => {}
@@ -145,14 +151,14 @@ impl<'s, 'a> Describer<'s, 'a> {
         &mut self,
         body: Body<'_, 's, 'a>,
         index: usize,
-        outer: &Images,
+        outer: &AddressMap,
         inner: &mut Vec<Range<u64>>,
     ) -> Result<()> {
         let entry = &body.tree.entries[index];
         let old = survey::ranges(body.home.unit, entry)?;
-        let images = outer.of(&old);
+        let mappings = outer.of(&old);
         let is_call = entry.tag() == DW_TAG_inlined_subroutine;
-        if images.iter().all(|image| image.new.is_empty()) {
+        if mappings.iter().all(|mapping| mapping.new.is_empty()) {
             if !is_call && self.has_variables && entry.has_attr(DW_AT_abstract_origin) {
                 // Without this empty block, gdb would put the abstract one's variables in the outer scope.
                 self.copy_attributes(body.home, entry, None)?;
@@ -163,16 +169,16 @@ impl<'s, 'a> Describer<'s, 'a> {
             return Ok(());
         }
         let start = old[0].start;
-        for (images, arrival) in instances(images, is_call.then_some(start)) {
-            let ranges = entered_at(cover(images.all()), arrival);
-            self.copy_attributes(body.home, entry, Some(body.code(&images)))?;
+        for (mappings, arrival) in instances(mappings, is_call.then_some(start)) {
+            let ranges = entered_at(cover(mappings.all()), arrival);
+            self.copy_attributes(body.home, entry, Some(body.code(&mappings)))?;
             self.add_ranges(&ranges);
             let old_entry = body.home.address(entry, DW_AT_entry_pc)?;
-            if let Some(new) = old_entry.and_then(|old| first_arrival(&images, old)) {
+            if let Some(new) = old_entry.and_then(|old| first_arrival(&mappings, old)) {
                 self.entries.attribute(DW_AT_entry_pc, DW_FORM_addr).push(&new.to_le_bytes());
             }
             self.entries.open(entry.tag());
-            self.fill_scope(body, index, &images)?;
+            self.fill_scope(body, index, &mappings)?;
             inner.extend(ranges);
         }
         Ok(())
@@ -205,19 +211,21 @@ impl<'s, 'a> Describer<'s, 'a> {
     }
 }
 
-/// Divides the images of an inlined function that starts at `start`, so that each part has one start, which is
+/// Divides the mappings of an inlined function that starts at `start`, so that each part has one start, which is
 /// returned with it. A breakpoint on the function is set at the start of each.
-pub(super) fn instances(mut images: Vec<Image>, start: Option<u64>) -> Vec<(Images, Option<u64>)> {
-    let arrival =
-        |image: &Image| start.filter(|it| image.begins && image.old.contains(it)).map(|it| image.place(it));
-    let first = images.iter().filter_map(arrival).min();
-    let is_duplicate =
-        |image: &mut Image| !image.new.is_empty() && arrival(image).is_some_and(|it| Some(it) != first);
-    let duplicates = images.extract_if(.., is_duplicate).map(|image| (arrival(&image), vec![image]));
+pub(super) fn instances(mut mappings: Vec<Mapping>, start: Option<u64>) -> Vec<(AddressMap, Option<u64>)> {
+    let arrival = |mapping: &Mapping| {
+        start.filter(|it| mapping.begins && mapping.old.contains(it)).map(|it| mapping.place(it))
+    };
+    let first = mappings.iter().filter_map(arrival).min();
+    let is_duplicate = |mapping: &mut Mapping| {
+        !mapping.new.is_empty() && arrival(mapping).is_some_and(|it| Some(it) != first)
+    };
+    let duplicates = mappings.extract_if(.., is_duplicate).map(|mapping| (arrival(&mapping), vec![mapping]));
     let mut parts: Vec<_> = duplicates.collect();
-    parts.insert(0, (first, images));
-    parts.retain(|(_, images)| images.iter().any(|image| !image.new.is_empty()));
-    parts.into_iter().map(|(arrival, images)| (Images::new(images), arrival)).collect()
+    parts.insert(0, (first, mappings));
+    parts.retain(|(_, mappings)| mappings.iter().any(|mapping| !mapping.new.is_empty()));
+    parts.into_iter().map(|(arrival, mappings)| (AddressMap::new(mappings), arrival)).collect()
 }
 
 fn is_part_of_code(tag: DwTag) -> bool {

@@ -7,6 +7,7 @@ mod split;
 use std::ops::Range;
 
 use afterlink_elf::AddressSet;
+use afterlink_elf::instruction_map::InstructionMap;
 use gimli::{Unit, UnitHeader, UnitRef, UnitType};
 use rayon::prelude::*;
 
@@ -14,8 +15,8 @@ pub(crate) use self::outline::{Function, NAMED_TYPES, Outline};
 use self::patches::Patches;
 pub(crate) use self::patches::{Amendment, Field};
 pub(crate) use self::split::SplitFiles;
+use crate::address_map::{Mapping, joined};
 use crate::error::{Result, Trouble};
-use crate::images::{Image, joined};
 use crate::lines::{self, Row};
 use crate::{Dwarf, Entry, Loss, Slice};
 
@@ -47,7 +48,7 @@ impl<'a> Survey<'a> {
         dwarf: &'a Dwarf<'a>,
         split: &'a SplitFiles<'a>,
         copied: &AddressSet,
-        trail: &afterlink_elf::map::Trail,
+        origins: &InstructionMap,
     ) -> Result<Self> {
         let _phase = tracing::info_span!("survey units").entered();
         let headers = dwarf.units().chain(dwarf.type_units()).collect::<gimli::Result<Vec<_>>>()?;
@@ -57,7 +58,8 @@ impl<'a> Survey<'a> {
         // wrong abbreviations in another unit, and then names no frame of any stack trace.
         let units_stand_alone = !gimli::Section::reader(&dwarf.debug_types).is_empty()
             || headers.par_iter().any(|header| is_from_zig(dwarf, &cache, header) == Some(true));
-        let patches = Patches { sites: &trail.patches, size: trail.patch_size };
+        let sites: Vec<u64> = origins.patches.iter().map(|site| site.0).collect();
+        let patches = Patches { sites: &sites, size: origins.patch_size };
         let surveyor = Surveyor { dwarf, split, cache, copied, patches, units_stand_alone };
         let results =
             headers.into_par_iter().enumerate().map(|(index, header)| surveyor.visit(index, header));
@@ -109,13 +111,13 @@ impl<'a> Surveyed<'a> {
         name(&self.entries())
     }
 
-    /// The rows for the original code of `image`. The first may start before it.
-    pub fn rows_of(&self, image: &Image) -> impl Iterator<Item = Row> {
-        let mut first = self.rows.partition_point(|(row, _)| row.address < image.old.start);
-        let starts_with_row = self.rows.get(first).is_some_and(|(row, _)| row.address == image.old.start);
-        let reaches = |(row, size): &(Row, u32)| row.address + u64::from(*size) > image.old.start;
+    /// The rows for the original code of `mapping`. The first may start before it.
+    pub fn rows_of(&self, mapping: &Mapping) -> impl Iterator<Item = Row> {
+        let mut first = self.rows.partition_point(|(row, _)| row.address < mapping.old.start);
+        let starts_with_row = self.rows.get(first).is_some_and(|(row, _)| row.address == mapping.old.start);
+        let reaches = |(row, size): &(Row, u32)| row.address + u64::from(*size) > mapping.old.start;
         first -= usize::from(!starts_with_row && self.rows[..first].last().is_some_and(reaches));
-        self.rows[first..].iter().map(|it| it.0).take_while(|row| row.address < image.old.end)
+        self.rows[first..].iter().map(|it| it.0).take_while(|row| row.address < mapping.old.end)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Keeps breakpoints out of the jumps that were written over original code.
 //!
-//! A debugger puts `int3` where a line or an inlined function starts. Within a patch, that would change where the
+//! A debugger puts a trap where a line or an inlined function starts. Within a patch, that would change where the
 //! jump leads. So whatever starts there is moved to the end of the patch, which no control passes through.
 
 use std::ops::Range;

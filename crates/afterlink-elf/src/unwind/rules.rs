@@ -64,6 +64,42 @@ pub struct FrameRule<'a> {
 }
 
 impl<'a> FrameRule<'a> {
+    /// The rule of `row`, whose expressions lie in `section`. Returns `None` if it is too large, or of an unknown kind.
+    pub fn from_row(
+        row: &gimli::UnwindTableRow<usize>,
+        section: &'a [u8],
+        machine: &'static Machine,
+    ) -> Option<Self> {
+        let bytes = |it: UnwindExpression<usize>| {
+            section.get(it.offset..it.offset + it.length).filter(|_| it.length <= MAX_EXPRESSION)
+        };
+        let mut registers = SmallVec::new();
+        for (register, rule) in row.registers() {
+            let saved = match *rule {
+                RegisterRule::Undefined => Saved::Undefined,
+                RegisterRule::SameValue => Saved::Unchanged,
+                RegisterRule::Offset(offset) => Saved::At(offset),
+                RegisterRule::ValOffset(offset) => Saved::Offset(offset),
+                RegisterRule::Register(other) => Saved::InRegister(other.0),
+                RegisterRule::Expression(expression) => Saved::AtExpression(bytes(expression)?),
+                RegisterRule::ValExpression(expression) => Saved::Expression(bytes(expression)?),
+                RegisterRule::Architectural | RegisterRule::Constant(_) => return None,
+            };
+            registers.push((register.0, saved));
+        }
+        registers.sort_unstable_by_key(|&(number, _)| number);
+        let cfa = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => Cfa::Register(register.0, offset),
+            CfaRule::Expression(expression) => Cfa::Expression(bytes(expression)?),
+        };
+        (registers.len() <= MAX_REGISTERS).then(|| Self {
+            cfa,
+            registers,
+            args_size: row.saved_args_size(),
+            machine,
+        })
+    }
+
     /// The rule for `register`, if it has one.
     pub fn saved(&self, register: u16) -> Option<Saved<'a>> {
         self.registers.iter().find(|(number, _)| *number == register).map(|&(_, saved)| saved)
@@ -143,7 +179,7 @@ impl<'a> UnwindTable<'a> {
                 && let Some(row) = table.next_row().ok()?
             {
                 if row.start_address() < row.end_address().min(fde.range.end) {
-                    let rule = self.convert(row)?;
+                    let rule = FrameRule::from_row(row, self.records, self.machine)?;
                     memory.spend(size_of::<Row>() + size_of_val(&rule.registers[..]))?;
                     rows.push(Row { start: row.start_address(), rule });
                 }
@@ -152,37 +188,6 @@ impl<'a> UnwindTable<'a> {
                 set_args_sizes(&mut rows, entry.instructions(&section, &bases), &self.cie(fde).entry)?;
             }
             (rows.first()?.start == fde.range.start).then_some(rows)
-        })
-    }
-
-    fn convert(&self, row: &gimli::UnwindTableRow<usize>) -> Option<FrameRule<'a>> {
-        let bytes = |it: UnwindExpression<usize>| {
-            self.records.get(it.offset..it.offset + it.length).filter(|_| it.length <= MAX_EXPRESSION)
-        };
-        let mut registers = SmallVec::new();
-        for (register, rule) in row.registers() {
-            let saved = match *rule {
-                RegisterRule::Undefined => Saved::Undefined,
-                RegisterRule::SameValue => Saved::Unchanged,
-                RegisterRule::Offset(offset) => Saved::At(offset),
-                RegisterRule::ValOffset(offset) => Saved::Offset(offset),
-                RegisterRule::Register(other) => Saved::InRegister(other.0),
-                RegisterRule::Expression(expression) => Saved::AtExpression(bytes(expression)?),
-                RegisterRule::ValExpression(expression) => Saved::Expression(bytes(expression)?),
-                RegisterRule::Architectural | RegisterRule::Constant(_) => return None,
-            };
-            registers.push((register.0, saved));
-        }
-        registers.sort_unstable_by_key(|&(number, _)| number);
-        let cfa = match *row.cfa() {
-            CfaRule::RegisterAndOffset { register, offset } => Cfa::Register(register.0, offset),
-            CfaRule::Expression(expression) => Cfa::Expression(bytes(expression)?),
-        };
-        (registers.len() <= MAX_REGISTERS).then(|| FrameRule {
-            cfa,
-            registers,
-            args_size: row.saved_args_size(),
-            machine: self.machine,
         })
     }
 }

@@ -1,18 +1,18 @@
 //! The origin of every instruction of a fragment, from which debug information is made.
 
-use std::num::NonZeroU64;
 use std::ops::Range;
 
 use afterlink_arch::Control;
-use afterlink_elf::map::Stretch;
+use afterlink_elf::instruction_map::{self, MappedRange};
+use afterlink_elf::{InputAddress, OutputAddress};
 
 use crate::ids::IdVec;
 use crate::ir::{Body, InlineId, InlineSite, Node, Op, Origin, Target};
 
 /// A range of a fragment, with its start counted from the fragment's.
 pub(crate) struct OriginRange {
-    pub range: Stretch,
-    /// Where it calls or jumps, once the linker knows.
+    pub range: MappedRange,
+    /// Where it calls or jumps directly. Until the linker has resolved that, the range says that it is indirect.
     pub target: Option<Target>,
 }
 
@@ -61,16 +61,17 @@ impl<'b> Origins<'b> {
             return;
         }
         let call = origin.inlined.map(|site| self.inlines[site].call);
-        let range = Stretch {
-            start: code.start.into(),
+        let range = MappedRange {
+            start: OutputAddress(code.start.into()),
             size: code.len() as u32,
-            origin: origin.address.0,
+            origin: origin.address,
             origin_size: origin.size.into(),
-            inlined_at: call.and_then(|call| NonZeroU64::new(call.following().address.0 - 1)),
-            is_echo: origin.is_synthetic,
-            target: (!matches!(transfer, Transfer::None)).then_some(0),
+            inlined_at: call.map(|call| InputAddress(call.following().address.0 - 1)),
+            is_synthetic: origin.is_synthetic,
+            transfer: (!matches!(transfer, Transfer::None)).then_some(instruction_map::Transfer::Indirect),
         };
-        let is_verbatim = |it: &Stretch| it.size == it.origin_size && !it.is_echo && it.target.is_none();
+        let is_verbatim =
+            |it: &MappedRange| it.size == it.origin_size && !it.is_synthetic && it.transfer.is_none();
         if let Some(OriginRange { range: last, .. }) = self.ranges.last_mut()
             && is_verbatim(last)
             && is_verbatim(&range)

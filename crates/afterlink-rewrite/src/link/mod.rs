@@ -14,8 +14,8 @@ use afterlink_analysis::{Pin, Program};
 use afterlink_arch::Encoding;
 use afterlink_elf::file::Symbol;
 use afterlink_elf::file::write::NewSymbol;
-use afterlink_elf::map::{self, Stretch, Trail};
-use afterlink_elf::{InputAddress, OutputAddress};
+use afterlink_elf::instruction_map::{InstructionMap, MappedRange, Transfer};
+use afterlink_elf::{InputAddress, OutputAddress, map};
 use object::elf;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -57,7 +57,7 @@ pub(crate) fn by_temperature(copies: &IdVec<CopyId, Emitted>, ranking: &[CopyId]
 
 impl Link<'_> {
     /// The bytes of the output file, and the origins of its new code.
-    pub fn run(&self) -> Result<(Vec<u8>, Trail), Error> {
+    pub fn run(&self) -> Result<(Vec<u8>, InstructionMap), Error> {
         let _phase = tracing::info_span!("link").entered();
         let (binary, cache_line) = (self.program.binary, self.program.abi.cache_line);
         let mut image =
@@ -102,7 +102,7 @@ impl Link<'_> {
         image.redirect_pointers(&addresses.pointers.iter().map(|(old, new)| (old.0, new.0)).collect());
         image.rename_originals(&names.moved)?;
         let bytes = image.finish(self.symbols(&addresses, &names).into_iter(), &self.probes(&addresses))?;
-        Ok((bytes, if self.is_debuggable { self.origins(&addresses) } else { Trail::default() }))
+        Ok((bytes, if self.is_debuggable { self.origins(&addresses) } else { InstructionMap::default() }))
     }
 
     /// Each fragment by rising address, with its copy and its address.
@@ -125,17 +125,21 @@ impl Link<'_> {
     }
 
     /// The origin of every new instruction, as far as the fragments list them.
-    fn origins(&self, addresses: &Addresses) -> Trail {
+    fn origins(&self, addresses: &Addresses) -> InstructionMap {
         let ranges = self.fragments(addresses).flat_map(|(copy, fragment, address)| {
             fragment.origins.iter().map(move |it| {
-                let target = it.target.map(|target| addresses.resolve(copy, target).0).or(it.range.target);
-                Stretch { start: address.0 + it.range.start, target, ..it.range }
+                let direct = it.target.map(|target| Transfer::Direct(addresses.resolve(copy, target)));
+                MappedRange {
+                    start: address + it.range.start.0 as u32,
+                    transfer: direct.or(it.range.transfer),
+                    ..it.range
+                }
             })
         });
-        let mut patches: Vec<u64> =
-            self.copies.iter().flat_map(|copy| &copy.patches).map(|(site, _)| site.0).collect();
+        let mut patches: Vec<InputAddress> =
+            self.copies.iter().flat_map(|copy| &copy.patches).map(|&(site, _)| site).collect();
         patches.sort_unstable();
-        Trail { stretches: ranges.collect(), patches, patch_size: self.program.abi.patch_size }
+        InstructionMap { ranges: ranges.collect(), patches, patch_size: self.program.abi.patch_size }
     }
 
     fn write_code(&self, addresses: &Addresses, image: &mut Image) -> Result<(), Error> {

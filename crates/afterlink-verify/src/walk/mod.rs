@@ -14,7 +14,6 @@ mod place;
 mod plain;
 mod promotion;
 mod propagation;
-mod trail;
 
 use std::ops::Range;
 
@@ -25,7 +24,6 @@ use self::dispatch::{Guard, Pending};
 use self::frames::Frames;
 pub use self::promotion::is_spill;
 use self::propagation::Stale;
-use self::trail::Trailer;
 use crate::calls::{Held, return_address};
 use crate::context::Context;
 use crate::decode::{Reader, Shape};
@@ -51,8 +49,6 @@ pub struct Walked {
     pub pad_edges: Vec<PadEdge>,
     /// Flags that are dead unless they are read behind a jump table.
     pub clobbers: Vec<Clobber>,
-    /// What was matched with what, if that was asked for.
-    pub trail: Option<Trailer>,
 }
 
 /// New code at `address`, in a piece for `origin`, changes `flags` when the original is at `point`.
@@ -63,15 +59,12 @@ pub struct Clobber {
     pub flags: u32,
 }
 
-pub fn run(context: &Context, keeps_trail: bool) -> Walked {
+pub fn run(context: &Context) -> Walked {
     let _phase = tracing::info_span!("verify new code").entered();
     let count = context.pieces.len();
     let tasks = (0..count.div_ceil(TASK_PIECES)).into_par_iter();
-    let parts = tasks.map(|task| {
-        let mut walker = Walker::new(context);
-        walker.found.trail = keeps_trail.then(Trailer::default);
-        walker.walk(task * TASK_PIECES..count.min((task + 1) * TASK_PIECES))
-    });
+    let parts =
+        tasks.map(|task| Walker::new(context).walk(task * TASK_PIECES..count.min((task + 1) * TASK_PIECES)));
     parts.collect::<Vec<_>>().into_iter().fold(Walked::default(), |mut all, part| {
         all.faults.extend(part.faults);
         all.instructions += part.instructions;
@@ -80,7 +73,6 @@ pub fn run(context: &Context, keeps_trail: bool) -> Walked {
         all.edges.extend(part.edges);
         all.pad_edges.extend(part.pad_edges);
         all.clobbers.extend(part.clobbers);
-        part.trail.into_iter().for_each(|trail| all.trail.get_or_insert_default().append(trail));
         all
     })
 }
@@ -96,8 +88,6 @@ struct State {
     old: Position,
     /// The original instruction that was matched last, or its pending call.
     executed: Option<u64>,
-    /// The original instruction that the current form stands for, until the trail takes it.
-    matched: Option<Position>,
     /// A bounds check that waits for its load.
     guard: Option<Guard>,
     /// A load from a private table that waits for its jump.
@@ -153,7 +143,6 @@ impl<'a> Walker<'a> {
             let piece = self.context.pieces.get(index);
             self.state = State { piece: index, new: piece.start, old: piece.into(), ..State::default() };
             self.facts.forget();
-            self.trail_starts_piece();
             if let Err(fault) = self.walk_piece() {
                 self.found.faults.push(fault);
             }
@@ -184,9 +173,6 @@ impl<'a> Walker<'a> {
             }
             outcome = self.leaving_out(|walker| walker.offer(&copy)).map_err(fault)?;
             require(self.state.new <= end, fault(Problem::Instruction))?;
-            if self.found.trail.is_some() {
-                self.trail_step(&copy);
-            }
             if !self.state.stale.is_empty() {
                 self.follow_stale(&copy).map_err(fault)?;
             }
@@ -197,7 +183,6 @@ impl<'a> Walker<'a> {
                 require(walker.original.is_equivalent(end, walker.state.old), Problem::FallThrough)
             };
             self.leaving_out(joins).map_err(fault)?;
-            self.trail_falls_to(end);
         } else if self.state.executed.is_none() {
             // A piece that only falls through leads upwards, so every cycle holds one that jumps.
             self.check_progress(start, origin).map_err(fault)?;
@@ -258,7 +243,6 @@ impl<'a> Walker<'a> {
         self.ran(old.extent())?;
         let frame = old.call.map_or(old.extent(), |call| self.original.call_bytes(call));
         self.stands_for(copy, frame, old.going_to(next))?;
-        self.state.matched = Some(old.position());
         Ok(())
     }
 
@@ -275,7 +259,6 @@ impl<'a> Walker<'a> {
     fn stands_for(&mut self, copy: &Instruction, frame: Range<u64>, next: Position) -> Result<(), Problem> {
         self.found.instructions += 1;
         (self.state.executed, self.state.old, self.state.guard) = (Some(frame.start), next, None);
-        self.state.matched = Some(frame.start.into());
         self.follow_dispatch(copy, frame.start)?;
         self.frames.check_copied(&mut self.original, copy.extent(), frame)
     }

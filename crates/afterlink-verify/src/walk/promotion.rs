@@ -58,7 +58,6 @@ impl Walker<'_> {
             ConditionCode::ne => (call.position(), inside),
             _ => return Err(Problem::Instruction),
         };
-        self.trail_test(&call, if next == inside { branch.near_branch64() } else { branch.next_ip() });
         self.state.old = next;
         self.leave(&branch, branch.near_branch64(), taken).map(|()| Outcome::Continues)
     }
@@ -77,7 +76,6 @@ impl Walker<'_> {
         self.added_test(compare, &branch)?;
         self.clobber(compare.ip(), load.ip(), ALL_FLAGS)?;
         self.leave(&branch, branch.near_branch64(), load.position())?;
-        self.trail_test(&load, branch.near_branch64());
 
         let scaled = compare.immediate(1).wrapping_mul(load.memory_index_scale().into());
         let entry = Entry {

@@ -8,7 +8,7 @@ use afterlink_analysis::Program;
 use afterlink_debug::Files;
 use afterlink_elf::Binary;
 use afterlink_elf::file::write::{NewSection, Rope};
-use afterlink_elf::map::Trail;
+use afterlink_elf::instruction_map::InstructionMap;
 use afterlink_profile::Profile;
 use afterlink_profile::live::Layout;
 use afterlink_rewrite::Output;
@@ -132,7 +132,7 @@ impl<'a> Rewriter<'a> {
     fn verify_and_write(
         &self,
         mut bytes: Vec<u8>,
-        origins: &Trail,
+        origins: &InstructionMap,
         destination: &Destination,
     ) -> Result<Verdict, Error> {
         let Self { input: file, options, debug, .. } = self;

@@ -2,33 +2,34 @@
 
 use std::ops::Range;
 
-use afterlink_elf::map::Stretch;
+use afterlink_elf::InputAddress;
+use afterlink_elf::instruction_map::MappedRange;
 
-/// New code that stands for some original code. It is a stretch, or part of one.
+/// New code that stands for some original code. It is a [`MappedRange`], or part of one, in gimli's plain numbers.
 #[derive(Clone, Debug)]
-pub(crate) struct Image {
+pub(crate) struct Mapping {
     pub new: Range<u64>,
     pub old: Range<u64>,
-    /// The index of its stretch, which rises with the new address.
-    pub stretch: u32,
+    /// The index of its range, which rises with the new address.
+    pub index: u32,
     /// Whether arriving at the start of `new` is the original's arriving at the start of `old`.
     pub begins: bool,
     /// Whether it is really code of a function that is called at `old`.
     pub is_callee: bool,
 }
 
-impl Image {
-    /// `stretch` as part of the function whose frame it runs in.
-    pub fn in_frame(index: usize, stretch: &Stretch) -> Self {
-        let is_callee = stretch.inlined_at.is_some();
-        let own = Self::of(index, stretch);
-        Self { old: stretch.frame(), begins: own.begins && !is_callee, is_callee, ..own }
+impl Mapping {
+    /// `range` as part of the function whose frame it runs in.
+    pub fn in_frame(index: usize, range: &MappedRange) -> Self {
+        let is_callee = range.inlined_at.is_some();
+        let own = Self::of(index, range);
+        Self { old: plain(range.frame()), begins: own.begins && !is_callee, is_callee, ..own }
     }
 
-    /// `stretch` as part of the function that it was copied from.
-    pub fn of(index: usize, stretch: &Stretch) -> Self {
-        let (new, old) = (stretch.start..stretch.end(), stretch.original());
-        Self { new, old, stretch: index as u32, begins: !stretch.is_echo, is_callee: false }
+    /// `range` as part of the function that it was copied from.
+    pub fn of(index: usize, range: &MappedRange) -> Self {
+        let (new, old) = (range.start.0..range.end().0, plain(range.original()));
+        Self { new, old, index: index as u32, begins: !range.is_synthetic, is_callee: false }
     }
 
     /// The new address for `old`. Within an instruction, the distance from the end counts: compilers end the
@@ -50,46 +51,50 @@ impl Image {
     }
 }
 
-/// Images by rising original address. Duplicated code makes them overlap.
+/// Mappings by rising original address. Duplicated code makes them overlap.
 #[derive(Default)]
-pub(crate) struct Images {
-    list: Vec<Image>,
-    /// For each image, the highest original end up to and including its own.
+pub(crate) struct AddressMap {
+    list: Vec<Mapping>,
+    /// For each mapping, the highest original end up to and including its own.
     reach: Vec<u64>,
 }
 
-impl Images {
-    pub fn new(mut list: Vec<Image>) -> Self {
-        list.sort_unstable_by_key(|image| (image.old.start, image.stretch));
+impl AddressMap {
+    pub fn new(mut list: Vec<Mapping>) -> Self {
+        list.sort_unstable_by_key(|mapping| (mapping.old.start, mapping.index));
         let mut highest = 0;
-        let reach = list.iter().map(|image| {
-            highest = image.old.end.max(highest);
+        let reach = list.iter().map(|mapping| {
+            highest = mapping.old.end.max(highest);
             highest
         });
         Self { reach: reach.collect(), list }
     }
 
-    pub fn all(&self) -> &[Image] {
+    pub fn all(&self) -> &[Mapping] {
         &self.list
     }
 
-    /// The images of `range`.
-    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = Image> {
+    /// The mappings of `range`.
+    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = Mapping> {
         let first = self.reach.partition_point(|&end| end <= range.start);
         let (start, end) = (range.start, range.end);
         let candidates = self.list[first..].iter().take_while(move |it| it.old.start < end && start < end);
         candidates.filter(move |it| it.old.end > start).map(move |it| it.clipped(&range))
     }
 
-    /// The images of all `ranges`.
-    pub fn of(&self, ranges: &[Range<u64>]) -> Vec<Image> {
+    /// The mappings of all `ranges`.
+    pub fn of(&self, ranges: &[Range<u64>]) -> Vec<Mapping> {
         joined(ranges.iter().cloned()).into_iter().flat_map(|range| self.within(range)).collect()
     }
 
-    /// Where the copies arrive when the original arrives at `address`, with the stretch of each.
-    pub fn arrivals(&self, address: u64) -> impl Iterator<Item = Image> {
-        self.within(address..address.saturating_add(1)).filter(|image| image.begins)
+    /// Where the copies arrive when the original arrives at `address`.
+    pub fn arrivals(&self, address: u64) -> impl Iterator<Item = Mapping> {
+        self.within(address..address.saturating_add(1)).filter(|mapping| mapping.begins)
     }
+}
+
+fn plain(range: Range<InputAddress>) -> Range<u64> {
+    range.start.0..range.end.0
 }
 
 /// The fewest ranges, in rising order, that cover the same addresses.
@@ -104,9 +109,9 @@ pub(crate) fn joined(ranges: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>
     ranges
 }
 
-/// The new addresses that `images` cover.
-pub(crate) fn cover(images: &[Image]) -> Vec<Range<u64>> {
-    joined(images.iter().map(|image| image.new.clone()))
+/// The new addresses that `mappings` cover.
+pub(crate) fn cover(mappings: &[Mapping]) -> Vec<Range<u64>> {
+    joined(mappings.iter().map(|mapping| mapping.new.clone()))
 }
 
 /// The one of the rising `ranges` that holds `address`.
