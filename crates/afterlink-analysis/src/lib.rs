@@ -7,7 +7,6 @@
 //! 2. [`Function`] is one function in full: blocks, edges, jump tables and frame rules. It is recovered on
 //!    demand, since most functions never run.
 
-mod calls;
 pub mod function;
 pub mod program;
 pub mod values;

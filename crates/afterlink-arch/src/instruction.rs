@@ -1,48 +1,8 @@
-//! A decoded instruction, and the terms in which it describes itself.
+//! The terms in which a decoded instruction describes itself.
 
 use std::fmt;
-use std::ops::Deref;
 
-use crate::{Condition, Mask, Register, x86_64};
-
-/// One instruction of any processor. [`Decoded`] has its methods.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Instruction(pub(crate) Form);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
-    X86_64(x86_64::Instruction),
-}
-
-impl Deref for Instruction {
-    type Target = dyn Decoded;
-
-    // Once this is inlined the compiler sees the type, and calls its methods directly.
-    #[inline(always)]
-    fn deref(&self) -> &Self::Target {
-        match &self.0 {
-            Form::X86_64(instruction) => instruction,
-        }
-    }
-}
-
-/// The instructions in some bytes. Bytes that are none give one whose control is [`Control::Invalid`].
-pub struct Decoder<'a>(pub(crate) DecoderForm<'a>);
-
-pub(crate) enum DecoderForm<'a> {
-    X86_64(x86_64::Decoder<'a>),
-}
-
-impl Iterator for Decoder<'_> {
-    type Item = Instruction;
-
-    #[inline]
-    fn next(&mut self) -> Option<Instruction> {
-        match &mut self.0 {
-            DecoderForm::X86_64(decoder) => decoder.next().map(|it| Instruction(Form::X86_64(it))),
-        }
-    }
-}
+use crate::{Condition, Instruction, Mask, Register};
 
 /// What every instruction can tell. It prints as assembly.
 pub trait Decoded: fmt::Display {

@@ -2,7 +2,8 @@
 //!
 //! Analyses, passes and the linker see a processor only through [`Arch`], which is chosen once for a file. It
 //! decodes [`Instruction`]s, which describe themselves in terms that every processor shares, and it encodes the few
-//! sequences that a rewrite adds. A new processor is one more folder beside `x86_64/`.
+//! sequences that a rewrite adds. A new processor is one more folder beside `x86_64/`, and one more
+//! arm in each `match` of this file.
 //!
 //! The checker does not use this crate. It has a decoder and semantics of its own, so that one mistake cannot both
 //! make a wrong output and pass it.
@@ -14,14 +15,14 @@ mod instruction;
 mod table;
 mod x86_64;
 
+use std::ops::Deref;
+
 use afterlink_elf::Binary;
 
 pub use self::abi::{Abi, Mask, Register};
 pub use self::code::{Code, Encode, Encoding, JumpForm, OutOfReach, Reference, Referent, Unencodable};
 pub use self::condition::Condition;
-pub use self::instruction::{
-    Control, Decoded, Decoder, Effect, Fingerprint, Idiom, Instruction, Memory, Operand, Operation,
-};
+pub use self::instruction::{Control, Decoded, Effect, Fingerprint, Idiom, Memory, Operand, Operation};
 pub use self::table::{TableKind, TableLoad};
 
 /// One processor, with its Linux ABI.
@@ -46,6 +47,45 @@ pub trait Arch: Encode + Sync {
 
     /// Zeroes the field in `bytes`, which are those of `instruction`, that holds a distance from it.
     fn clear_distance(&self, instruction: &Instruction, bytes: &mut [u8]);
+}
+
+/// One instruction of any processor. [`Decoded`] has its methods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Instruction(Form);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    X86_64(x86_64::Instruction),
+}
+
+impl Deref for Instruction {
+    type Target = dyn Decoded;
+
+    // Once this is inlined the compiler sees the type, and calls its methods directly.
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        match &self.0 {
+            Form::X86_64(instruction) => instruction,
+        }
+    }
+}
+
+/// The instructions in some bytes. Bytes that are none give one whose control is [`Control::Invalid`].
+pub struct Decoder<'a>(DecoderForm<'a>);
+
+enum DecoderForm<'a> {
+    X86_64(x86_64::Decoder<'a>),
+}
+
+impl Iterator for Decoder<'_> {
+    type Item = Instruction;
+
+    #[inline]
+    fn next(&mut self) -> Option<Instruction> {
+        match &mut self.0 {
+            DecoderForm::X86_64(decoder) => decoder.next().map(|it| Instruction(Form::X86_64(it))),
+        }
+    }
 }
 
 /// The processor that `binary` is for.

@@ -12,11 +12,10 @@ pub mod limits;
 mod machine;
 pub mod map;
 pub mod snapshot;
-pub mod unwind;
 mod x86_64;
 
 pub use address::{InputAddress, OutputAddress};
 pub use address_set::AddressSet;
 pub use error::Error;
-pub use file::Binary;
+pub use file::{Binary, unwind};
 pub use machine::Machine;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use proc_macro2::{TokenStream, TokenTree};
 
 /// The crates that still have cycles.
-const EXEMPT: &[&str] = &["afterlink-analysis", "afterlink-elf", "afterlink-verify"];
+const EXEMPT: &[&str] = &["afterlink-verify"];
 
 /// For each module, those that it uses, each with a file that does.
 type Graph = BTreeMap<String, BTreeMap<String, PathBuf>>;

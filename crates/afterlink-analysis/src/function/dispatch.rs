@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use super::bases::Bases;
 use super::tables::Labels;
 use super::{Block, BlockId, End, Function, Liveness, Table};
-use crate::calls::{Search, Subject};
+use crate::program::calls::{Search, Subject};
 
 /// After this many rounds that each open more tables, all are opened.
 const MAX_ROUNDS: usize = 8;

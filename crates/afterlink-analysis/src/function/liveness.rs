@@ -6,7 +6,7 @@ use afterlink_arch::{Control, Effect, Instruction, Mask, Operand, Operation, Reg
 
 use super::{Block, BlockId, End, Function};
 use crate::Program;
-use crate::calls::{self, Callee, Search, Subject};
+use crate::program::calls::{self, Callee, Search, Subject};
 
 /// How many instructions of other functions are read to see what a jump to them needs.
 const LOOK_AHEAD: usize = 96;

@@ -1,5 +1,6 @@
 //! What one pass over the whole file shows: its functions, and all that refers to their code.
 
+pub(crate) mod calls;
 mod code_writes;
 mod escapes;
 mod hazards;
@@ -26,6 +27,7 @@ use object::LittleEndian as LE;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use self::calls::{CrossingFlags, CrossingRegisters};
 pub use self::imports::Behaviour;
 use self::interiors::Interiors;
 use self::managed::Managed;
@@ -34,7 +36,6 @@ pub use self::pin::Pin;
 pub use self::regions::Region;
 use self::scan::{Findings, Scanner};
 use self::site_tables::SiteTables;
-use crate::calls::{CrossingFlags, CrossingRegisters};
 use afterlink_elf::{AddressSet, Binary};
 
 /// A direct call, or a direct jump that leaves its region.

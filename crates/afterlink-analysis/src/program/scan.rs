@@ -7,6 +7,7 @@ use afterlink_arch::{Abi, Control, Idiom, Instruction};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::calls::CallWatcher;
 use super::escapes::Escape;
 use super::hidden::Coverage;
 use super::imports::Behaviour;
@@ -15,7 +16,6 @@ use super::regions::Region;
 use super::self_reading::Tracker;
 use super::sweep::Sweep;
 use super::{DirectBranch, Pin};
-use crate::calls::CallWatcher;
 use afterlink_elf::{AddressSet, Binary};
 
 /// Regions per task: enough to make the per-task lists cheap.

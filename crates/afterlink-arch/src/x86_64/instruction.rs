@@ -12,9 +12,8 @@ use super::{
     ABI, R11, RAX, RDI, RSI, STATUS_FLAGS, fingerprint, general, idioms, is_system_call, is_thread_local,
     sized,
 };
-use crate::instruction::Form;
 use crate::{
-    Condition, Control, Decoded, Effect, Fingerprint, Idiom, Mask, Memory, Operand, Operation, Register,
+    Condition, Control, Decoded, Effect, Fingerprint, Form, Idiom, Mask, Memory, Operand, Operation, Register,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,8 +10,7 @@ mod tables;
 use iced_x86::{Code, DecoderOptions, RflagsBits};
 
 pub(crate) use self::instruction::Instruction;
-use crate::instruction::{DecoderForm, Form};
-use crate::{Abi, Arch, Control, Mask, Register, TableLoad};
+use crate::{Abi, Arch, Control, DecoderForm, Form, Mask, Register, TableLoad};
 
 const RAX: Register = Register(0);
 const RCX: Register = Register(1);

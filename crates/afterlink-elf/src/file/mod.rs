@@ -6,6 +6,7 @@ mod notes;
 mod relocations;
 mod symbols;
 mod unexplained;
+pub mod unwind;
 pub mod write;
 mod zip;
 
@@ -21,8 +22,8 @@ pub use self::exports::{CHAIN_END, Exports};
 pub use self::notes::{Note, PROBE_SECTION};
 pub use self::relocations::{Relocation, Stored};
 pub use self::symbols::Symbol;
+use self::unwind::UnwindTable;
 use crate::limits::{Budget, MAX_SECTIONS, MAX_SEGMENTS};
-use crate::unwind::UnwindTable;
 use crate::{Error, Machine};
 
 type Sections<'a> = SectionTable<'a, FileHeader64<LE>>;
