@@ -4,7 +4,7 @@ use afterlink_analysis::{Function, Program};
 use afterlink_elf::{Binary, map};
 use afterlink_flow::frequency::block_frequencies;
 use afterlink_profile::{Aggregated, Fdata, Profile, Recording, live};
-use afterlink_rewrite::{Options, instrument, optimize, shuffle};
+use afterlink_rewrite::{Options, instrument, optimize, stress};
 use afterlink_verify::verify;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -34,10 +34,10 @@ fn rewrite(bytes: &[u8]) -> Option<()> {
     let binary = Binary::parse(bytes).ok()?;
     let program = Program::scan(&binary);
     // Pinned functions can be looked at.
-    for outline in program.outlines.iter().filter(|outline| outline.pin.is_some()) {
-        let _ = Function::recover(&program, outline).map(|function| function.cfg());
+    for extent in program.functions.iter().filter(|extent| extent.pin.is_some()) {
+        let _ = Function::recover(&program, extent).map(|function| function.cfg());
     }
-    let shuffled = shuffle(&program, 1, &Options::default()).ok()?;
+    let shuffled = stress(&program, 1, &Options::default()).ok()?;
     let (instrumented, _) = instrument(&program, "/unused".as_ref(), &Options::default()).ok()?;
     for output in [shuffled, instrumented] {
         let output = Binary::parse(&output.bytes).expect("what afterlink writes, it can read");
@@ -50,7 +50,7 @@ fn rewrite(bytes: &[u8]) -> Option<()> {
 
 fn outputs() -> Vec<Vec<u8>> {
     let optimized = optimize(&PROGRAM, &subject::profile(), &Options::default()).unwrap();
-    vec![shuffle(&PROGRAM, 1, &Options::default()).unwrap().bytes, optimized.bytes, TRAINED.0.clone()]
+    vec![stress(&PROGRAM, 1, &Options::default()).unwrap().bytes, optimized.bytes, TRAINED.0.clone()]
 }
 
 fn check(bytes: &[u8]) -> Option<()> {

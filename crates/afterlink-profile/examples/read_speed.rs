@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Instant;
 
-use afterlink_profile::live::{Layout, PAGE_SIZE, Record, SHARDS};
+use afterlink_profile::live::{Layout, Record, SHARDS, STRIPE_SIZE};
 use afterlink_profile::{BlockShape, EdgeCount, FunctionProfile, Profile};
 
 const FUNCTIONS: u32 = 150_000;
@@ -34,7 +34,7 @@ fn make_file(path: &Path) -> Result<(), Box<dyn Error>> {
     for function in (0..FUNCTIONS).filter(|function| function % 20 < 3) {
         let entry = layout.geometry().counts_position + Layout::counter_offset(function * (BRANCHES + 1));
         for shard in 0..SHARDS {
-            file.write_all_at(&100u64.to_le_bytes(), entry + shard * PAGE_SIZE)?;
+            file.write_all_at(&100u64.to_le_bytes(), entry + shard * STRIPE_SIZE)?;
         }
     }
     Ok(file.sync_all()?)

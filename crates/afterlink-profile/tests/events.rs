@@ -54,8 +54,8 @@ fn infer(name: &str, fill: impl FnOnce(&mut Events, u64)) -> Option<FunctionProf
     let program = Program::scan(&binary);
     let profile = events.into_profile(&program).functions.pop()?;
 
-    let outline = &program.outlines[program.outline_at(address).unwrap()];
-    let function = afterlink_analysis::Function::recover(&program, outline).unwrap();
+    let extent = &program.functions[program.function_at(address).unwrap()];
+    let function = afterlink_analysis::Function::recover(&program, extent).unwrap();
     let cfg = function.cfg();
     let flow = attach::conserved(&cfg, &attach::measured(&function, &cfg, &[&profile])).unwrap();
     let is_close =

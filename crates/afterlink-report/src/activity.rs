@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use afterlink_analysis::{Function, Program};
+use afterlink_analysis::{Function, FunctionId, Program};
 use afterlink_flow::Cfg;
 use afterlink_profile::attach::{self, Counts};
 use afterlink_profile::{FunctionProfile, Profile};
@@ -26,7 +26,7 @@ pub(crate) struct Activity<'a> {
 /// A function that ran.
 #[derive(Default)]
 pub(crate) struct Active {
-    pub index: usize,
+    pub index: FunctionId,
     pub address: u64,
     /// How many instructions it executed.
     pub executed: u64,
@@ -60,10 +60,10 @@ impl<'a> Activity<'a> {
             records: attach::by_function(profile, program),
             gauge: Gauge::new(measurements, program),
             functions: Vec::new(),
-            ranks: vec![None; program.outlines.len()],
+            ranks: vec![None; program.functions.len()],
             instructions: 0,
         };
-        let ran = (0..program.outlines.len()).into_par_iter().filter(|&it| !activity.records[it].is_empty());
+        let ran = program.par_function_ids().filter(|&it| !activity.records[it].is_empty());
         let mut functions: Vec<Active> = ran.map(|index| activity.sum_up(index)).collect();
         functions.sort_by_key(|function| Reverse(function.executed));
         for (function, rank) in functions.iter().zip(0..) {
@@ -75,29 +75,29 @@ impl<'a> Activity<'a> {
 
     /// The rank of the function that holds `address`.
     pub fn rank_at(&self, address: u64) -> Option<u32> {
-        self.ranks[self.program.outline_at(address)?]
+        self.ranks[self.program.function_at(address)?]
     }
 
     /// The name that the function at `index` had when it was profiled, perhaps before it was stripped.
-    pub fn recorded_name(&self, index: usize) -> Option<&str> {
-        let address = self.program.outlines[index].address;
+    pub fn recorded_name(&self, index: FunctionId) -> Option<&str> {
+        let address = self.program.functions[index].address;
         self.records[index].iter().find(|record| record.address == address)?.name.as_deref()
     }
 
     /// Recovers the function at `index`. Only a few are ever in memory.
-    pub fn counted(&self, index: usize) -> Option<Counted<'a>> {
-        let function = Function::recover(self.program, &self.program.outlines[index]).ok()?;
+    pub fn counted(&self, index: FunctionId) -> Option<Counted<'a>> {
+        let function = Function::recover(self.program, &self.program.functions[index]).ok()?;
         let cfg = function.cfg();
         let mut counts = Counts::new(&function, &cfg, &self.records[index]).ok()?;
         self.gauge.restate(index, &function, &cfg, &mut counts.measured);
         Some(Counted { function, cfg, counts })
     }
 
-    fn sum_up(&self, index: usize) -> Active {
+    fn sum_up(&self, index: FunctionId) -> Active {
         let records = &self.records[index];
         let bare = Active {
             index,
-            address: self.program.outlines[index].address,
+            address: self.program.functions[index].address,
             executed: records.iter().map(|it| it.executed_instructions()).fold(0, u64::saturating_add),
             ..Active::default()
         };

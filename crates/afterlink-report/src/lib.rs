@@ -14,7 +14,7 @@ use std::num::NonZeroU64;
 use afterlink_analysis::Program;
 use afterlink_elf::{Binary, map};
 use afterlink_profile::Profile;
-use afterlink_rewrite::{Account, Options, Output, Summary};
+use afterlink_rewrite::{Options, Output, Remarks, Summary};
 use rustc_hash::FxHashMap;
 
 use self::activity::Activity;
@@ -62,7 +62,7 @@ impl<'a> Study<'a> {
 
 /// The new code, and where each function's copy lies in it.
 struct Copies {
-    accounts: Vec<Account>,
+    accounts: Vec<Remarks>,
     /// The position in `accounts` for the address of each function that has a copy, or shares one.
     by_original: FxHashMap<u64, usize>,
     map: Vec<map::Piece>,
@@ -71,7 +71,7 @@ struct Copies {
 }
 
 impl Copies {
-    fn new(output: &[u8], accounts: Vec<Account>) -> Self {
+    fn new(output: &[u8], accounts: Vec<Remarks>) -> Self {
         let binary = Binary::parse(output).expect("an output is as well formed as its input");
         let [code, map] = [map::CODE_SECTION, map::MAP_SECTION]
             .map(|name| binary.section(name).expect("every output has new code and a map of it"));
@@ -88,7 +88,7 @@ impl Copies {
     }
 
     /// The copy that serves the function at `address`.
-    fn of(&self, address: u64) -> Option<&Account> {
+    fn of(&self, address: u64) -> Option<&Remarks> {
         self.by_original.get(&address).map(|&position| &self.accounts[position])
     }
 

@@ -1,6 +1,6 @@
 //! How far inference had to move a profile's counts from what was measured.
 
-use afterlink_analysis::{Function, Program};
+use afterlink_analysis::{Function, FunctionId, Program};
 use afterlink_flow::Cfg;
 use afterlink_flow::infer::{Observed, Weight};
 use afterlink_profile::attach::Counts;
@@ -24,7 +24,7 @@ pub enum Measurements {
 pub(crate) enum Gauge {
     Counters,
     /// By the index of each function that has a partner in the other build.
-    Earlier(FxHashMap<usize, Observed>),
+    Earlier(FxHashMap<FunctionId, Observed>),
     Events(RawCounts),
     None,
 }
@@ -55,7 +55,7 @@ impl Gauge {
 
     /// Replaces `measured`, which is what the profile holds for the function at `index`, with what was really
     /// measured.
-    pub fn restate(&self, index: usize, function: &Function, cfg: &Cfg, measured: &mut Observed) {
+    pub fn restate(&self, index: FunctionId, function: &Function, cfg: &Cfg, measured: &mut Observed) {
         match self {
             Self::Counters => {}
             Self::Earlier(carried) => {

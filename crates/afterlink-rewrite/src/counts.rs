@@ -1,7 +1,7 @@
 //! Where the optimizer's counts come from.
 
-use afterlink_analysis::function::End;
-use afterlink_analysis::{Function, Program};
+use afterlink_analysis::function::Terminator;
+use afterlink_analysis::{Function, FunctionId, Program};
 use afterlink_flow::{Cfg, Flow};
 use afterlink_profile::{FunctionProfile, IndirectCount, Profile, attach};
 use fastrand::Rng;
@@ -19,30 +19,29 @@ pub(crate) struct Weighted<'a> {
 impl Weighted<'_> {
     /// How often the original takes its direct jumps.
     pub fn taken_branches(&self) -> u64 {
-        let jumping = self
-            .cfg
-            .blocks()
-            .filter(|&it| matches!(self.function.block(it).end, End::Jump(_) | End::Branch { .. }));
+        let jumping = self.cfg.blocks().filter(|&it| {
+            matches!(self.function.block(it).terminator, Terminator::Jump(_) | Terminator::Branch { .. })
+        });
         jumping
             .map(|block| self.flow.edges[self.cfg.out_edges(block).start as usize])
             .fold(0, u64::saturating_add)
     }
 }
 
-/// Counts for the functions of one program, which are named by their indices.
+/// Counts for the functions of one program.
 pub(crate) trait CountSource: Sync {
     /// How many instructions ran in all.
     fn instructions(&self) -> f64;
     /// Whether a block with no count may well have run.
     fn is_estimate(&self) -> bool;
     /// Whether a function ran.
-    fn has_run(&self, index: usize) -> bool;
+    fn has_run(&self, id: FunctionId) -> bool;
     /// How many instructions a function is known to have executed.
-    fn executed(&self, index: usize) -> u64;
+    fn executed(&self, id: FunctionId) -> u64;
     /// About how often a function was called.
-    fn calls(&self, index: usize) -> u64;
+    fn calls(&self, id: FunctionId) -> u64;
     /// The counts of a function, or `None` if no block of it ran.
-    fn weigh<'a>(&self, index: usize, function: Function<'a>) -> Option<Weighted<'a>>;
+    fn weigh<'a>(&self, id: FunctionId, function: Function<'a>) -> Option<Weighted<'a>>;
     /// If layout is to be random rather than good, a generator that depends only on `key`.
     fn scrambler(&self, _key: u64) -> Option<Rng> {
         None
@@ -59,7 +58,7 @@ pub(crate) struct Measured<'p> {
 
 impl<'p> Measured<'p> {
     pub fn new(program: &Program, profile: &'p Profile) -> Self {
-        let count = program.outlines.len();
+        let count = program.functions.len();
         let mut measured = Self {
             records: vec![SmallVec::new(); count],
             executed: vec![0; count],
@@ -69,9 +68,9 @@ impl<'p> Measured<'p> {
         for record in &profile.functions {
             let executed = record.executed_instructions();
             measured.instructions += executed as f64;
-            if let Some(index) = program.outline_at(record.address) {
-                measured.records[index].push(record);
-                measured.executed[index] = measured.executed[index].saturating_add(executed);
+            if let Some(id) = program.function_at(record.address) {
+                measured.records[id].push(record);
+                measured.executed[id] = measured.executed[id].saturating_add(executed);
             }
         }
         measured
@@ -87,22 +86,22 @@ impl CountSource for Measured<'_> {
         self.is_estimate
     }
 
-    fn has_run(&self, index: usize) -> bool {
-        !self.records[index].is_empty()
+    fn has_run(&self, id: FunctionId) -> bool {
+        !self.records[id].is_empty()
     }
 
-    fn executed(&self, index: usize) -> u64 {
-        self.executed[index]
+    fn executed(&self, id: FunctionId) -> u64 {
+        self.executed[id]
     }
 
-    fn calls(&self, index: usize) -> u64 {
+    fn calls(&self, id: FunctionId) -> u64 {
         let entries =
-            self.records[index].iter().flat_map(|record| &record.edges).filter(|edge| edge.from.is_none());
+            self.records[id].iter().flat_map(|record| &record.edges).filter(|edge| edge.from.is_none());
         entries.map(|edge| edge.count).fold(0, u64::saturating_add)
     }
 
-    fn weigh<'a>(&self, index: usize, function: Function<'a>) -> Option<Weighted<'a>> {
-        let (cfg, records) = (function.cfg(), &self.records[index]);
+    fn weigh<'a>(&self, id: FunctionId, function: Function<'a>) -> Option<Weighted<'a>> {
+        let (cfg, records) = (function.cfg(), &self.records[id]);
         let flow = attach::conserved(&cfg, &attach::measured(&function, &cfg, records)).ok()?;
         let mut indirect: Vec<IndirectCount> =
             records.iter().flat_map(|record| &record.indirect).cloned().collect();

@@ -1,6 +1,6 @@
 //! Why a whole file cannot be rewritten. Trouble with one function only pins that function.
 
-use afterlink_analysis::Pin;
+use afterlink_analysis::PinReason;
 
 /// A file that cannot be rewritten.
 #[derive(Debug, thiserror::Error)]
@@ -10,7 +10,7 @@ pub enum Error {
     AlreadyRewritten,
     /// Every candidate is pinned. The reason is the one that holds the most code.
     #[error("no function can be moved{}", .0.map_or("; the file has no code, or none that ran".into(), |reason| format!(": {reason}")))]
-    NothingMovable(Option<Pin>),
+    NothingMovable(Option<PinReason>),
     /// The program header table cannot grow.
     #[error(
         "there is no room for more program headers; link the file again with the default linker script, or allocate its largest arrays at run time"

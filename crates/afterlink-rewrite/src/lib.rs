@@ -36,9 +36,9 @@ pub use instrument::instrument;
 pub use optimize::{explain, optimize};
 pub use options::{DebugInfo, Options, TailDuplication};
 pub use pass::Pass;
-pub use remarks::{Account, Changes, PlacedPiece, Successor};
+pub use remarks::{Changes, PlacedPiece, Remarks, Successor};
 pub use selection::{Selection, Selector};
-pub use stress::shuffle;
+pub use stress::stress;
 pub use summary::{LeftAlone, Moved, Summary};
 
 /// A rewritten file, not yet checked.

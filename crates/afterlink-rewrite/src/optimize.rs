@@ -3,7 +3,7 @@
 //! After the [`Plan`] is made, each function is recovered, rewritten and emitted on its own, so that only a few are in
 //! memory at a time.
 
-use afterlink_analysis::{Function, Pin, Program};
+use afterlink_analysis::{Function, FunctionId, PinReason, Program};
 use afterlink_elf::InputAddress;
 use afterlink_profile::{Profile, Uncounted};
 use rustc_hash::FxHashSet;
@@ -14,7 +14,7 @@ use crate::ids::IdVec;
 use crate::link::{self, Link};
 use crate::passes::function_order::{self, Caller};
 use crate::passes::{self, Plan, budget, fold};
-use crate::remarks::{self, Account, PlacedOrder};
+use crate::remarks::{self, PlacedOrder, Remarks};
 use crate::{Error, Options, Output, Pass, Summary, recover};
 
 /// Copies and optimizes the functions that `profile` has seen run. No profile can change what the program does.
@@ -27,7 +27,7 @@ pub fn explain(
     program: &Program,
     profile: &Profile,
     options: &Options,
-) -> Result<(Output, Vec<Account>), Error> {
+) -> Result<(Output, Vec<Remarks>), Error> {
     run_measured(program, profile, options, true)
 }
 
@@ -36,12 +36,11 @@ fn run_measured(
     profile: &Profile,
     options: &Options,
     lists_pieces: bool,
-) -> Result<(Output, Vec<Account>), Error> {
+) -> Result<(Output, Vec<Remarks>), Error> {
     let counts = Measured::new(program, profile);
     let (mut output, accounts) = run(program, &counts, options, lists_pieces)?;
-    let moved = output.summary.moved.iter().filter_map(|function| program.outline_at(function.address));
-    let covered =
-        moved.map(|index| counts.executed(index) as f64).sum::<f64>() / counts.instructions().max(1.0);
+    let moved = output.summary.moved.iter().filter_map(|function| program.function_at(function.address));
+    let covered = moved.map(|id| counts.executed(id) as f64).sum::<f64>() / counts.instructions().max(1.0);
     (output.summary.coverage, output.summary.uncounted) =
         (Some(covered.min(1.0)), Uncounted::of(profile, program));
     Ok((output, accounts))
@@ -53,20 +52,20 @@ pub(crate) fn run(
     counts: &dyn CountSource,
     options: &Options,
     lists_pieces: bool,
-) -> Result<(Output, Vec<Account>), Error> {
-    let mut pins = options.pins(program, |index| counts.has_run(index))?;
+) -> Result<(Output, Vec<Remarks>), Error> {
+    let mut pins = options.pins(program, |id| counts.has_run(id))?;
     let plan = Plan::new(program, counts, options, &mut pins)?;
 
     let phase = tracing::info_span!("optimize").entered();
     let results = recover::each(
         program,
         &mut pins,
-        |index| plan.has_own_copy(index),
-        |index, function| optimize_one(&plan, index, function, lists_pieces),
+        |id| plan.has_own_copy(id),
+        |id, function| optimize_one(&plan, id, function, lists_pieces),
     );
     let results: Vec<_> = results.into_iter().flatten().collect();
     let ir = results.iter().map(|(_, (_, account))| account.listing.as_str()).collect();
-    let (copies, (callers, mut accounts)): (Vec<Emitted>, (Vec<Caller>, Vec<Account>)) =
+    let (copies, (callers, mut accounts)): (Vec<Emitted>, (Vec<Caller>, Vec<Remarks>)) =
         budget::trim(&plan, results).into_iter().unzip();
     drop(phase);
     let copies = IdVec::from(copies);
@@ -84,12 +83,12 @@ pub(crate) fn run(
         }
     }
 
-    let total = |figure: &dyn Fn(&Account) -> u64| accounts.iter().map(figure).fold(0, u64::saturating_add);
+    let total = |figure: &dyn Fn(&Remarks) -> u64| accounts.iter().map(figure).fold(0, u64::saturating_add);
     let summary = Summary {
         taken_branches: Some((total(&|it| it.taken_branches.0), total(&|it| it.taken_branches.1))),
         passes: Pass::ALL.iter().map(|&pass| (pass, total(&|it| it.changes[pass]))).collect(),
         ir,
-        ..Summary::new(program, &copies, &pins, |index| counts.executed(index))?
+        ..Summary::new(program, &copies, &pins, |id| counts.executed(id))?
     };
     let is_debuggable = options.is_debuggable;
     let link = Link {
@@ -108,21 +107,22 @@ pub(crate) fn run(
 /// Returns `None` if the counts leave no block running.
 fn optimize_one<'a>(
     plan: &Plan<'a>,
-    index: usize,
+    id: FunctionId,
     function: Function<'a>,
     lists_pieces: bool,
-) -> Result<Option<(Emitted, (Caller, Account))>, Pin> {
-    let Some((weighted, twins)) = fold::weigh_with_twins(&plan.folding, plan.counts, index, function) else {
+) -> Result<Option<(Emitted, (Caller, Remarks))>, PinReason> {
+    let Some((weighted, twins)) = fold::weigh_with_twins(&plan.folding, plan.counts, id, function) else {
         return Ok(None);
     };
-    let mut account = Account { address: weighted.function.address(), ..Account::default() };
+    let mut account = Remarks { address: weighted.function.address(), ..Remarks::default() };
     let (mut body, mut layout) = passes::run(plan, &weighted, &mut account);
     let caller = Caller::new(&weighted, &body, &layout[0]);
 
     emit::set_entry_apart(&mut body, &layout[0]);
     emit::bring_pads_within_reach(&mut body, &mut layout);
     let placed = lists_pieces.then(|| PlacedOrder::new(&body, &layout));
-    let mut copy = emit::emit(body, &layout, plan.options.is_debuggable).map_err(|_| Pin::Unencodable)?;
+    let mut copy =
+        emit::emit(body, &layout, plan.options.is_debuggable).map_err(|_| PinReason::Unencodable)?;
 
     fold::admit_twins(&mut copy, &twins, &mut account);
     account.taken_branches = (weighted.taken_branches(), copy.taken_branches);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use afterlink_analysis::{Pin, Program};
+use afterlink_analysis::{FunctionId, PinReason, Program};
 use afterlink_elf::map;
 use afterlink_profile::live::Access;
 
@@ -81,29 +81,30 @@ impl Options {
     pub(crate) fn pins(
         &self,
         program: &Program,
-        wanted: impl Fn(usize) -> bool,
-    ) -> Result<Vec<Option<Pin>>, Error> {
+        wanted: impl Fn(FunctionId) -> bool,
+    ) -> Result<Vec<Option<PinReason>>, Error> {
         if program.binary.section(map::CODE_SECTION).is_some() {
             return Err(Error::AlreadyRewritten);
         }
         let Selection { only, skip, max_functions } = &self.selection;
-        let mut excluded = vec![!only.is_empty(); program.outlines.len()];
+        let mut excluded = vec![!only.is_empty(); program.functions.len()];
         for (selector, exclude) in only.iter().map(|it| (it, false)).chain(skip.iter().map(|it| (it, true))) {
             let named = selector.resolve(program)?;
-            named.into_iter().for_each(|index| excluded[index] = exclude);
+            named.into_iter().for_each(|id| excluded[id] = exclude);
         }
-        let mut pins: Vec<Option<Pin>> = program.outlines.iter().map(|outline| outline.pin).collect();
+        let mut pins: Vec<Option<PinReason>> = program.functions.iter().map(|extent| extent.pin).collect();
         let mut room = max_functions.unwrap_or(usize::MAX);
-        for (index, pin) in pins.iter_mut().enumerate().filter(|(index, pin)| pin.is_none() && wanted(*index))
+        for (id, pin) in
+            program.function_ids().zip(&mut pins).filter(|(id, pin)| pin.is_none() && wanted(*id))
         {
-            if excluded[index] || room == 0 {
-                *pin = Some(Pin::Excluded);
+            if excluded[id] || room == 0 {
+                *pin = Some(PinReason::Excluded);
             } else {
                 room -= 1;
             }
         }
-        for index in self.rejected.iter().filter_map(|&address| program.outline_at(address)) {
-            pins[index].get_or_insert(Pin::Rejected);
+        for id in self.rejected.iter().filter_map(|&address| program.function_at(address)) {
+            pins[id].get_or_insert(PinReason::Rejected);
         }
         Ok(pins)
     }

@@ -29,7 +29,7 @@ impl IndexMut<Pass> for Changes {
 
 /// How the copy of one function came about. Addresses are those of the input.
 #[derive(Clone, Debug, Default)]
-pub struct Account {
+pub struct Remarks {
     /// The original's main entry.
     pub address: u64,
     /// The main entries of the other functions that share the copy. Its counts include theirs.
@@ -72,7 +72,7 @@ pub struct PlacedPiece {
 /// Where a [`PlacedPiece`] leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Successor {
-    /// To the one at this position in [`Account::pieces`].
+    /// To the one at this position in [`Remarks::pieces`].
     Piece(u32),
     /// To this address of the input, or to the copy of the function there.
     Outside(u64),
@@ -108,7 +108,7 @@ impl PlacedOrder {
 
     /// Lists the pieces in `account`, of a function with this many `blocks`. Those with no bytes are left out, as in
     /// the address map. Each falls through to the next.
-    pub fn finish(self, copy: &Emitted, blocks: usize, account: &mut Account) {
+    pub fn finish(self, copy: &Emitted, blocks: usize, account: &mut Remarks) {
         let place = |id: BlockId| copy.places[id];
         let following: Vec<_> = self.0.iter().skip(1).map(|&(id, _)| Some(place(id))).chain([None]).collect();
         let (mut pieces, mut positions) = (Vec::with_capacity(self.0.len()), vec![None; copy.places.len()]);
@@ -133,7 +133,7 @@ impl PlacedOrder {
 }
 
 /// Tells each piece its position in the address map, which lists the fragments in `order`.
-pub(crate) fn number_pieces(accounts: &mut [Account], order: &[FragmentId]) {
+pub(crate) fn number_pieces(accounts: &mut [Remarks], order: &[FragmentId]) {
     let mut positions = 0..;
     for id in order {
         let pieces = accounts[id.copy.index()].pieces.iter_mut();

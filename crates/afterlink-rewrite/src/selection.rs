@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use afterlink_analysis::Program;
+use afterlink_analysis::{FunctionId, Program};
 
 use crate::Error;
 
@@ -36,19 +36,19 @@ impl fmt::Display for Selector {
 }
 
 impl Selector {
-    /// Like [`outlines`](Self::outlines), but naming nothing is an error.
-    pub fn resolve(&self, program: &Program) -> Result<Vec<usize>, Error> {
-        let named = self.outlines(program);
+    /// Like [`functions`](Self::functions), but naming nothing is an error.
+    pub fn resolve(&self, program: &Program) -> Result<Vec<FunctionId>, Error> {
+        let named = self.functions(program);
         if named.is_empty() { Err(Error::NoSuchFunction(self.to_string())) } else { Ok(named) }
     }
 
-    /// The indices of the functions of `program` that this names.
-    pub fn outlines(&self, program: &Program) -> Vec<usize> {
+    /// The functions of `program` that this names.
+    pub fn functions(&self, program: &Program) -> Vec<FunctionId> {
         match self {
-            Self::Address(address) => program.outline_at(*address).into_iter().collect(),
+            Self::Address(address) => program.function_at(*address).into_iter().collect(),
             Self::Name(name) => {
                 let symbols = program.binary.symbols.iter().filter(|symbol| symbol.name == name.as_bytes());
-                symbols.filter_map(|symbol| program.outline_at(symbol.address)).collect()
+                symbols.filter_map(|symbol| program.function_at(symbol.address)).collect()
             }
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! No counts and no order should change what a program does, so any difference in behaviour is a fault.
 
-use afterlink_analysis::{Function, Program};
+use afterlink_analysis::{Function, FunctionId, Program};
 use afterlink_arch::Control;
 use afterlink_flow::Flow;
 use afterlink_profile::IndirectCount;
@@ -17,7 +17,7 @@ const MAX_MAGNITUDE: u32 = 24;
 const INSTRUCTIONS: f64 = 1e11;
 
 /// Moves every function that can move. The same `seed` gives the same bytes.
-pub fn shuffle(program: &Program, seed: u64, options: &Options) -> Result<Output, Error> {
+pub fn stress(program: &Program, seed: u64, options: &Options) -> Result<Output, Error> {
     let (mut output, _) = optimize::run(program, &MadeUp { seed }, options, false)?;
     output.summary.taken_branches = None;
     Ok(output)
@@ -42,21 +42,21 @@ impl CountSource for MadeUp {
         false
     }
 
-    fn has_run(&self, _: usize) -> bool {
+    fn has_run(&self, _: FunctionId) -> bool {
         true
     }
 
-    fn executed(&self, _: usize) -> u64 {
+    fn executed(&self, _: FunctionId) -> u64 {
         0
     }
 
-    fn calls(&self, _: usize) -> u64 {
+    fn calls(&self, _: FunctionId) -> u64 {
         1 << MAX_MAGNITUDE
     }
 
     /// Every block that can run gets a count. The counts are not conserved, which no pass may depend on for
     /// more than speed.
-    fn weigh<'a>(&self, _: usize, function: Function<'a>) -> Option<Weighted<'a>> {
+    fn weigh<'a>(&self, _: FunctionId, function: Function<'a>) -> Option<Weighted<'a>> {
         let (cfg, mut random) = (function.cfg(), self.generator(function.address()));
         let mut blocks = vec![0; cfg.block_count()];
         for block in cfg.reverse_postorder() {
@@ -75,12 +75,12 @@ impl CountSource for MadeUp {
             function.instructions.iter().filter_map(|it| it.loaded_address(program.binary.fixed_address));
         let taken: Vec<u64> = taken
             .map(|(_, address)| address)
-            .filter(|&it| program.outline_at(it).is_some())
+            .filter(|&it| program.function_at(it).is_some())
             .take(16)
             .collect();
         let calls = function.instructions.iter().filter(|it| it.control() == Control::IndirectCall);
         let indirect = calls.map(|call| {
-            let any = program.outlines[random.usize(..program.outlines.len())].address;
+            let any = program.functions[random.usize(..program.functions.len())].address;
             IndirectCount {
                 site: call.address(),
                 target: Some(*random.choice(&taken).unwrap_or(&any)),

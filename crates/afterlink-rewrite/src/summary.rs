@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use afterlink_analysis::{Pin, Program};
+use afterlink_analysis::{FunctionId, PinReason, Program};
 use afterlink_profile::Uncounted;
 
 use crate::emit::Emitted;
@@ -50,25 +50,25 @@ pub struct LeftAlone {
     /// Its symbol, still mangled.
     pub name: Option<String>,
     /// Why it stayed.
-    pub reason: Pin,
+    pub reason: PinReason,
     /// How many instructions the profile saw it execute.
     pub executed: u64,
 }
 
 impl Summary {
-    /// Fails if nothing moved. `executed` gives a function's instruction count by its index.
+    /// Fails if nothing moved. `executed` gives a function's instruction count.
     pub(crate) fn new(
         program: &Program,
         copies: &[Emitted],
-        pins: &[Option<Pin>],
-        executed: impl Fn(usize) -> u64,
+        pins: &[Option<PinReason>],
+        executed: impl Fn(FunctionId) -> u64,
     ) -> Result<Self, Error> {
         let name = |address| program.binary.name_at(address);
         let left_alone = program.regions.iter().filter_map(|region| {
             let (address, size) = (region.range.start, region.range.end - region.range.start);
-            let index = program.outline_at(address)?;
-            let reason = pins[index]?;
-            let executed = if address == program.outlines[index].address { executed(index) } else { 0 };
+            let id = program.function_at(address)?;
+            let reason = pins[id]?;
+            let executed = if address == program.functions[id].address { executed(id) } else { 0 };
             Some(LeftAlone { address, size, name: name(address), reason, executed })
         });
         let left_alone: Vec<LeftAlone> = left_alone.collect();
@@ -83,9 +83,9 @@ impl Summary {
             copies.iter().flat_map(Emitted::originals).map(|address| address.0).collect();
         moved.sort_unstable();
         Ok(Self {
-            functions: program.outlines.len(),
+            functions: program.functions.len(),
             moved: moved.into_iter().map(|address| Moved { address, name: name(address) }).collect(),
-            code_bytes: program.outlines.iter().map(|outline| outline.size).sum(),
+            code_bytes: program.functions.iter().map(|extent| extent.size).sum(),
             left_alone,
             ..Self::default()
         })

@@ -35,7 +35,7 @@ mod fs;
 mod pipeline;
 mod process;
 
-pub use afterlink_analysis::Pin;
+pub use afterlink_analysis::PinReason as Pin;
 pub use afterlink_debug::Loss;
 pub use afterlink_profile::live::Access as ProfileAccess;
 pub use afterlink_profile::{Difference, Disagreement, Label, Overview, Uncounted};

@@ -103,7 +103,7 @@ impl Bases {
                     let targets = table.targets.iter().filter_map(|&target| function.block_at(target));
                     targets.for_each(|target| work.arrive(target, &registers));
                 }
-            } else if !matches!(block.end, super::End::Dispatch(_)) {
+            } else if !matches!(block.terminator, super::Terminator::Dispatch(_)) {
                 block.successors().for_each(|next| work.arrive(next, &registers));
             }
         }

@@ -4,8 +4,8 @@ use afterlink_arch::{Control, Instruction};
 use rustc_hash::FxHashMap;
 
 use super::tables::Labels;
-use super::{Block, BlockId, End, Entry, Function, Part};
-use crate::Pin;
+use super::{Block, BlockId, Entry, Function, Part, Terminator};
+use crate::PinReason;
 use crate::program::Behaviour;
 
 /// Why an instruction starts a block.
@@ -15,7 +15,7 @@ const CALLED: u8 = 4;
 const LANDING_PAD: u8 = 8;
 
 /// Fills `function.blocks` and `function.entries`. Every indirect jump is left as an exit.
-pub(super) fn divide(function: &mut Function, labels: &Labels) -> Result<(), Pin> {
+pub(super) fn divide(function: &mut Function, labels: &Labels) -> Result<(), PinReason> {
     let (marks, direct_targets) = mark_starts(function, labels)?;
     let mut block_of = vec![0; marks.len()];
     let (mut blocks, mut entries) = (Vec::<Block>::new(), Vec::new());
@@ -42,7 +42,7 @@ pub(super) fn divide(function: &mut Function, labels: &Labels) -> Result<(), Pin
                     instructions: index..index,
                     part: part_index,
                     is_target,
-                    end: End::Exit,
+                    terminator: Terminator::Exit,
                 });
             }
             if let Some(block) = blocks.last_mut() {
@@ -66,7 +66,7 @@ pub(super) fn divide(function: &mut Function, labels: &Labels) -> Result<(), Pin
                     instructions: 0..0,
                     part: 0,
                     is_target: true,
-                    end: End::Outside,
+                    terminator: Terminator::Outside,
                 });
                 blocks.len() as BlockId - 1
             }),
@@ -79,29 +79,29 @@ pub(super) fn divide(function: &mut Function, labels: &Labels) -> Result<(), Pin
                 function.instruction_at(last.end())
             }
         };
-        let end = match last.control() {
-            Control::Jump(target) => End::Jump(block_for(direct_targets.next().flatten(), target)),
-            Control::Branch(target) => End::Branch {
+        let terminator = match last.control() {
+            Control::Jump(target) => Terminator::Jump(block_for(direct_targets.next().flatten(), target)),
+            Control::Branch(target) => Terminator::Branch {
                 taken: block_for(direct_targets.next().flatten(), target),
                 fall: block_for(next(), last.end()),
             },
-            Control::IndirectJump | Control::Return | Control::Trap => End::Exit,
-            control if control.is_call() && never_returns(function, part, last) => End::Abort,
-            _ => End::Fall(block_for(next(), last.end())),
+            Control::IndirectJump | Control::Return | Control::Trap => Terminator::Exit,
+            control if control.is_call() && never_returns(function, part, last) => Terminator::Abort,
+            _ => Terminator::Fall(block_for(next(), last.end())),
         };
-        blocks[id].end = end;
+        blocks[id].terminator = terminator;
     }
     (function.blocks, function.entries) = (blocks, entries);
     Ok(())
 }
 
 /// Returns the marks of each instruction, and the instruction that each direct jump leads to, if it stays.
-fn mark_starts(function: &Function, labels: &Labels) -> Result<(Vec<u8>, Vec<Option<usize>>), Pin> {
+fn mark_starts(function: &Function, labels: &Labels) -> Result<(Vec<u8>, Vec<Option<usize>>), PinReason> {
     let targets = &function.program.targets;
     let mut marks = vec![0; function.instructions.len()];
     let mut direct_targets = Vec::new();
     let find = |address: u64| match function.instruction_at(address) {
-        None if function.part_index(address).is_some() => Err(Pin::OverlappingInstructions),
+        None if function.part_index(address).is_some() => Err(PinReason::OverlappingInstructions),
         found => Ok(found),
     };
     let mut mark = |address: u64, reason: u8| {
@@ -136,7 +136,7 @@ fn mark_starts(function: &Function, labels: &Labels) -> Result<(Vec<u8>, Vec<Opt
                 }
                 Control::Call(_) | Control::IndirectCall => never_returns(function, part, instruction),
                 Control::IndirectJump | Control::Return | Control::Trap => true,
-                Control::Unusual | Control::Invalid => return Err(Pin::UnusualBranch),
+                Control::Unusual | Control::Invalid => return Err(PinReason::UnusualBranch),
             };
             if ends_block && index + 1 < part.instructions.end {
                 after_branches.push(index as usize + 1);

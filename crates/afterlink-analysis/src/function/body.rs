@@ -5,8 +5,8 @@ use std::ops::Range;
 use afterlink_arch::Instruction;
 
 use super::Function;
-use crate::program::{Outline, Region};
-use crate::{Pin, Program};
+use crate::program::{FunctionExtent, Region};
+use crate::{PinReason, Program};
 use afterlink_elf::Binary;
 use afterlink_elf::limits::MAX_FUNCTION_SIZE;
 use afterlink_elf::unwind::{CallSite, ExceptionTable, Fde, FrameRule, Row};
@@ -50,15 +50,18 @@ impl<'a> Part<'a> {
 }
 
 /// Returns the function with its parts and instructions, but no blocks yet.
-pub(super) fn decode<'a>(program: &'a Program<'a>, outline: &Outline) -> Result<Function<'a>, Pin> {
-    if outline.size > MAX_FUNCTION_SIZE {
-        return Err(Pin::TooLarge);
+pub(super) fn decode<'a>(
+    program: &'a Program<'a>,
+    extent: &FunctionExtent,
+) -> Result<Function<'a>, PinReason> {
+    if extent.size > MAX_FUNCTION_SIZE {
+        return Err(PinReason::TooLarge);
     }
     let binary = program.binary;
     let mut instructions: Vec<Instruction> = Vec::new();
-    let mut parts = Vec::with_capacity(outline.regions.len());
-    for region in outline.regions.iter().map(|&index| &program.regions[index as usize]) {
-        let bytes = binary.bytes_in(region.range.clone()).ok_or(Pin::Undecodable)?;
+    let mut parts = Vec::with_capacity(extent.regions.len());
+    for region in extent.regions.iter().map(|&index| &program.regions[index as usize]) {
+        let bytes = binary.bytes_in(region.range.clone()).ok_or(PinReason::Undecodable)?;
         let first = instructions.len();
         instructions.reserve(bytes.len() / 3);
         for instruction in program.arch.decode(bytes, region.range.start) {
@@ -70,13 +73,14 @@ pub(super) fn decode<'a>(program: &'a Program<'a>, outline: &Outline) -> Result<
             instructions.extend(second_reading);
         }
         if !instructions[first..].iter().all(|it| it.is_movable()) {
-            return Err(Pin::Undecodable);
+            return Err(PinReason::Undecodable);
         }
         let fde = region.fde.map(|index| &binary.unwind.fdes[index as usize]);
-        let rows = fde.map_or(Some(Vec::new()), |fde| binary.unwind.rows(fde)).ok_or(Pin::OddUnwindEntry)?;
+        let rows =
+            fde.map_or(Some(Vec::new()), |fde| binary.unwind.rows(fde)).ok_or(PinReason::OddUnwindEntry)?;
         let counts_bytes = fde.is_none_or(|fde| binary.unwind.cie(fde).entry.code_alignment_factor() == 1);
         if !counts_bytes || rows.iter().any(|row| row.rule.depends_on_address()) {
-            return Err(Pin::OddUnwindEntry);
+            return Err(PinReason::OddUnwindEntry);
         }
         let exceptions = match fde {
             Some(fde) if fde.exceptions.is_some() => Some(movable_table(binary, fde)?),
@@ -106,16 +110,16 @@ pub(super) fn decode<'a>(program: &'a Program<'a>, outline: &Outline) -> Result<
 }
 
 /// The exception table of `fde`, if a copy can have one that means the same.
-fn movable_table<'a>(binary: &Binary<'a>, fde: &Fde) -> Result<ExceptionTable<'a>, Pin> {
-    let table = ExceptionTable::read(binary, fde).ok_or(Pin::OddExceptionTable)?;
+fn movable_table<'a>(binary: &Binary<'a>, fde: &Fde) -> Result<ExceptionTable<'a>, PinReason> {
+    let table = ExceptionTable::read(binary, fde).ok_or(PinReason::OddExceptionTable)?;
     // Each copy repeats the tail, which many functions may share.
     let is_modest = table.tail.len() as u64 <= 4096 + 16 * (fde.range.end - fde.range.start);
     let mut pads = table.sites.iter().filter_map(|site| site.landing_pad);
     if !is_modest || (table.format.pad_base.is_none() && pads.any(|pad| !fde.range.contains(&pad))) {
-        return Err(Pin::OddExceptionTable);
+        return Err(PinReason::OddExceptionTable);
     }
     if binary.compares_exception_tables(fde) && table.may_catch() {
-        return Err(Pin::ComparedExceptionTable);
+        return Err(PinReason::ComparedExceptionTable);
     }
     Ok(table)
 }
@@ -141,7 +145,7 @@ impl Function<'_> {
 
     /// Unwinders look a call up by its last byte. A copy gives each instruction the rule and handler of its
     /// first, so the two must agree.
-    fn check_unwind_boundaries(&self) -> Result<(), Pin> {
+    fn check_unwind_boundaries(&self) -> Result<(), PinReason> {
         for part in &self.parts {
             let body = &self.instructions[part.instructions.start as usize..part.instructions.end as usize];
             let splits_call = |address: u64| {
@@ -151,14 +155,14 @@ impl Function<'_> {
                     && instruction.control().is_call()
             };
             if part.rows.iter().any(|row| splits_call(row.start)) {
-                return Err(Pin::OddUnwindEntry);
+                return Err(PinReason::OddUnwindEntry);
             }
             if part
                 .call_sites()
                 .iter()
                 .any(|site| splits_call(site.range.start) || splits_call(site.range.end))
             {
-                return Err(Pin::OddExceptionTable);
+                return Err(PinReason::OddExceptionTable);
             }
         }
         Ok(())

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::bases::Bases;
 use super::tables::Labels;
-use super::{Block, BlockId, End, Function, Liveness, Table};
+use super::{Block, BlockId, Function, Liveness, Table, Terminator};
 use crate::program::calls::{Search, Subject};
 
 /// After this many rounds that each open more tables, all are opened.
@@ -31,12 +31,12 @@ pub struct Dispatch {
     /// The junction that it leads to.
     pub junction: BlockId,
     /// How a copy can use a table of its own, if it can.
-    pub private: Option<PrivateForm>,
+    pub private: Option<PrivateDispatch>,
 }
 
 /// A dispatch whose load is proven to read one read-only table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PrivateForm {
+pub struct PrivateDispatch {
     /// The index in [`Function::tables`].
     pub table: u32,
     /// The instruction that reads the table. Flags are dead before it.
@@ -93,9 +93,9 @@ pub(super) fn resolve(function: &mut Function, labels: &Labels) {
 impl Function<'_> {
     /// Whether `block` ends in an indirect jump that is not tied to one table.
     pub(super) fn jumps_openly(&self, block: &Block) -> bool {
-        match &block.end {
-            End::Dispatch(dispatch) => Some(dispatch.junction) == self.open_junction,
-            End::Exit => self.body(block).last().is_some_and(|it| it.may_dispatch()),
+        match &block.terminator {
+            Terminator::Dispatch(dispatch) => Some(dispatch.junction) == self.open_junction,
+            Terminator::Exit => self.body(block).last().is_some_and(|it| it.may_dispatch()),
             _ => false,
         }
     }
@@ -152,8 +152,15 @@ fn blocks_at<'t>(function: &Function, addresses: impl Iterator<Item = &'t u64>) 
 /// Adds the junctions, and ends each jump's block with one of them or as an exit.
 fn link(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open: &[bool], labels: &Labels) {
     let add_junction = |function: &mut Function, address: u64, targets: Box<[BlockId]>| {
-        let end = End::Junction(targets);
-        function.blocks.push(Block { address, size: 0, instructions: 0..0, part: 0, is_target: false, end });
+        let terminator = Terminator::Junction(targets);
+        function.blocks.push(Block {
+            address,
+            size: 0,
+            instructions: 0..0,
+            part: 0,
+            is_target: false,
+            terminator,
+        });
         function.blocks.len() as BlockId - 1
     };
     let open_tables = function.tables.iter().zip(open).filter(|&(_, &is_open)| is_open);
@@ -172,9 +179,10 @@ fn link(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open:
             })),
             _ => function.open_junction,
         };
-        let end = junction
-            .map_or(End::Exit, |junction| End::Dispatch(Box::new(Dispatch { junction, private: None })));
-        function.blocks[jump.block as usize].end = end;
+        let terminator = junction.map_or(Terminator::Exit, |junction| {
+            Terminator::Dispatch(Box::new(Dispatch { junction, private: None }))
+        });
+        function.blocks[jump.block as usize].terminator = terminator;
     }
 }
 
@@ -188,7 +196,7 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
     for (jump, table) in jumps.iter().zip(tables) {
         let (Some(index), Some(load)) = (*table, jump.load) else { continue };
         let table = &function.tables[index];
-        let End::Dispatch(dispatch) = &function.block(jump.block).end else { continue };
+        let Terminator::Dispatch(dispatch) = &function.block(jump.block).terminator else { continue };
         let bytes = table.address..table.address + load.kind.entry_size() * table.targets.len() as u64;
         let is_sound = !open[index]
             && binary.is_read_only(bytes.clone())
@@ -225,8 +233,8 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
             continue;
         }
         let is_bounded = load.limit.is_some_and(|limit| limit < table.targets.len() as u64);
-        if let End::Dispatch(dispatch) = &mut function.blocks[jump.block as usize].end {
-            dispatch.private = Some(PrivateForm { table: index as u32, load, is_bounded });
+        if let Terminator::Dispatch(dispatch) = &mut function.blocks[jump.block as usize].terminator {
+            dispatch.private = Some(PrivateDispatch { table: index as u32, load, is_bounded });
         }
     }
 }

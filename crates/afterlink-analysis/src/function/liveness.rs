@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use afterlink_arch::{Control, Effect, Instruction, Mask, Operand, Operation, Register, instructions_at};
 
-use super::{Block, BlockId, End, Function};
+use super::{Block, BlockId, Function, Terminator};
 use crate::Program;
 use crate::program::calls::{self, Callee, Search, Subject};
 
@@ -34,9 +34,9 @@ impl Liveness {
                 at_labels |= live_outside(function, label.address, abi.flags, passed, &effect);
             }
         }
-        let leaving = |block: &Block| match block.end {
+        let leaving = |block: &Block| match block.terminator {
             _ if function.jumps_openly(block) => returned | passed | at_labels,
-            End::Exit => returned,
+            Terminator::Exit => returned,
             _ => 0,
         };
         Self::solve(function, abi.flags, passed, &effect, &leaving)
@@ -68,7 +68,7 @@ impl Liveness {
             effect
         };
         let leaving = |block: &Block| match function.body(block).last().map(|it| it.control()) {
-            Some(Control::IndirectJump) if block.end == End::Exit => abi.all_arguments(),
+            Some(Control::IndirectJump) if block.terminator == Terminator::Exit => abi.all_arguments(),
             _ => 0,
         };
         Self::solve(function, set, abi.all_arguments(), &effect, &leaving)
@@ -156,15 +156,16 @@ impl Liveness {
 /// Where control may go from `block` with no edge: to another function, on after a call that only seemed not to
 /// return, or on after a trap that a signal handler has dealt with.
 fn unlisted_successor(function: &Function, block: &Block) -> Option<u64> {
-    match (&block.end, function.body(block).last()) {
-        (End::Outside, _) => Some(block.address),
-        (End::Abort, Some(call)) => calls::sequel(function.program.binary, call),
-        (End::Exit, Some(trap)) if trap.control() == Control::Trap => {
+    match (&block.terminator, function.body(block).last()) {
+        (Terminator::Outside, _) => Some(block.address),
+        (Terminator::Abort, Some(call)) => calls::sequel(function.program.binary, call),
+        (Terminator::Exit, Some(trap)) if trap.control() == Control::Trap => {
             // Compilers put any block after a trap. It is the sequel if nothing leads there, or a branch round the trap.
             let next = function.block_at(trap.end())?;
-            let before =
-                function.block_containing(block.address.wrapping_sub(1)).map(|it| &function.block(it).end);
-            let is_skipped = matches!(before, Some(&End::Branch { taken, .. }) if taken == next);
+            let before = function
+                .block_containing(block.address.wrapping_sub(1))
+                .map(|it| &function.block(it).terminator);
+            let is_skipped = matches!(before, Some(&Terminator::Branch { taken, .. }) if taken == next);
             (is_skipped || !function.block(next).is_target).then_some(trap.end())
         }
         _ => None,

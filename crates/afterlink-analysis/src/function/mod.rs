@@ -16,18 +16,18 @@ use afterlink_arch::Instruction;
 use afterlink_flow::{Cfg, Graph};
 
 pub use self::body::Part;
-pub use self::dispatch::{Dispatch, PrivateForm};
+pub use self::dispatch::{Dispatch, PrivateDispatch};
 pub use self::liveness::Liveness;
 pub use self::tables::Table;
-use crate::program::Outline;
-use crate::{Pin, Program};
+use crate::program::FunctionExtent;
+use crate::{PinReason, Program};
 
 /// An index into [`Function::blocks`].
 pub type BlockId = u32;
 
 /// How a block ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum End {
+pub enum Terminator {
     /// It runs into this block.
     Fall(BlockId),
     /// Its last instruction jumps to this block.
@@ -67,7 +67,7 @@ pub struct Block {
     /// Whether original code may arrive here other than by falling through.
     pub is_target: bool,
     /// How it ends.
-    pub end: End,
+    pub terminator: Terminator,
 }
 
 impl Block {
@@ -78,12 +78,12 @@ impl Block {
 
     /// The blocks that may come next, in the order of their edges.
     pub fn successors(&self) -> impl Iterator<Item = BlockId> {
-        let (pair, rest) = match &self.end {
-            End::Fall(next) | End::Jump(next) => ([Some(*next), None], &[][..]),
-            End::Branch { taken, fall } => ([Some(*taken), Some(*fall)], &[][..]),
-            End::Dispatch(dispatch) => ([Some(dispatch.junction), None], &[][..]),
-            End::Junction(targets) => ([None, None], &targets[..]),
-            End::Exit | End::Abort | End::Outside => ([None, None], &[][..]),
+        let (pair, rest) = match &self.terminator {
+            Terminator::Fall(next) | Terminator::Jump(next) => ([Some(*next), None], &[][..]),
+            Terminator::Branch { taken, fall } => ([Some(*taken), Some(*fall)], &[][..]),
+            Terminator::Dispatch(dispatch) => ([Some(dispatch.junction), None], &[][..]),
+            Terminator::Junction(targets) => ([None, None], &targets[..]),
+            Terminator::Exit | Terminator::Abort | Terminator::Outside => ([None, None], &[][..]),
         };
         pair.into_iter().flatten().chain(rest.iter().copied())
     }
@@ -119,18 +119,18 @@ pub struct Function<'a> {
 }
 
 impl<'a> Function<'a> {
-    /// Recovers the function of `outline`, or says why it is not understood.
+    /// Recovers the function of `extent`, or says why it is not understood.
     ///
     /// A function that the scan has pinned may still be recovered, to be looked at.
-    pub fn recover(program: &'a Program<'a>, outline: &Outline) -> Result<Self, Pin> {
-        let mut function = body::decode(program, outline)?;
+    pub fn recover(program: &'a Program<'a>, extent: &FunctionExtent) -> Result<Self, PinReason> {
+        let mut function = body::decode(program, extent)?;
         if function.may_seek_own_frame() {
-            return Err(Pin::SeeksOwnFrame);
+            return Err(PinReason::SeeksOwnFrame);
         }
         if function.names_own_return_address() {
-            return Err(Pin::UsesReturnAddress);
+            return Err(PinReason::UsesReturnAddress);
         }
-        let labels = tables::find(&mut function).ok_or(Pin::TooLarge)?;
+        let labels = tables::find(&mut function).ok_or(PinReason::TooLarge)?;
         blocks::divide(&mut function, &labels)?;
         dispatch::resolve(&mut function, &labels);
         Ok(function)

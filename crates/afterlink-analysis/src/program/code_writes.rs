@@ -51,7 +51,7 @@ pub(super) fn is_possible(
     let abi = abi_of(binary);
     let mut wrappers = Vec::new();
     for &site in &found.protection_changes {
-        let Some(region) = region_at(site).filter(|it| it.pin != Some(super::Pin::LinkerStubs)) else {
+        let Some(region) = region_at(site).filter(|it| it.pin != Some(super::PinReason::LinkerStubs)) else {
             continue;
         };
         match argument(binary, region, site, abi.arguments[2]) {

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::Pin;
+use super::PinReason;
 use super::imports::Behaviour;
 use super::scan::Findings;
 use afterlink_elf::Binary;
@@ -45,7 +45,7 @@ pub(super) fn used_as_data(
     binary: &Binary,
     found: &Findings,
     behaviours: &FxHashMap<u64, Behaviour>,
-) -> Vec<(std::ops::Range<u64>, Pin)> {
+) -> Vec<(std::ops::Range<u64>, PinReason)> {
     let mut starts: Vec<_> = found.escapes.iter().map(|escape| (escape.next, &escape.holders)).collect();
     starts.par_sort_unstable();
     starts.dedup();
@@ -65,7 +65,7 @@ pub(super) fn used_as_data(
             0 => taken.map(|it| it.target).filter(|&end| end > address).min(),
             _ => end,
         };
-        ranges.push((address..end.unwrap_or(address + 1), Pin::ReadAsData));
+        ranges.push((address..end.unwrap_or(address + 1), PinReason::ReadAsData));
     }
     ranges
 }

@@ -9,7 +9,7 @@ use super::imports::Behaviour;
 use super::pointers::Pointer;
 use super::regions::{self, Region};
 use super::scan::Findings;
-use super::{Pin, escapes};
+use super::{PinReason, escapes};
 use afterlink_elf::Binary;
 use afterlink_elf::file::Section;
 
@@ -19,7 +19,7 @@ const RSEQ_START_TO_ABORT: u64 = 16;
 const XRAY_RECORD: usize = 32;
 
 /// Pins the regions that overlap any of `ranges`, counting padding as part of the region before it.
-pub(super) fn pin_ranges(regions: &mut [Region], mut ranges: Vec<(Range<u64>, Pin)>) {
+pub(super) fn pin_ranges(regions: &mut [Region], mut ranges: Vec<(Range<u64>, PinReason)>) {
     ranges.sort_by_key(|(range, reason)| (range.start, *reason));
     let mut done = 0;
     for (range, reason) in ranges {
@@ -46,7 +46,7 @@ pub(super) fn pin_regions(
     let mut ranges = escapes::used_as_data(binary, found, behaviours);
     ranges.extend_from_slice(&found.pinned_ranges);
     let objects = binary.symbols.iter().filter(|symbol| symbol.is_object);
-    ranges.extend(objects.map(|it| (it.address..it.address.saturating_add(it.size), Pin::ReadAsData)));
+    ranges.extend(objects.map(|it| (it.address..it.address.saturating_add(it.size), PinReason::ReadAsData)));
 
     // `vfork` only holds its return address in a register while the child uses the stack.
     let fetchers = regions
@@ -56,9 +56,9 @@ pub(super) fn pin_regions(
     let fetchers: FxHashSet<u64> = fetchers.map(|(region, _)| region.range.start).collect();
     for call in found.branches.iter().filter(|branch| branch.is_call) {
         if fetchers.contains(&call.target) {
-            ranges.extend([call.site, call.target].map(|address| at(address, Pin::UsesReturnAddress)));
+            ranges.extend([call.site, call.target].map(|address| at(address, PinReason::UsesReturnAddress)));
         } else if behaviours.get(&call.target) == Some(&Behaviour::Profiles) {
-            ranges.push(at(call.site, Pin::PatchSite));
+            ranges.push(at(call.site, PinReason::PatchSite));
         }
     }
 
@@ -70,7 +70,7 @@ pub(super) fn pin_regions(
     let marked: Vec<_> = found.branches.iter().filter(|branch| markers.contains(&branch.target)).collect();
     for [a, b] in marked.array_windows() {
         if regions::containing(regions, a.site) == regions::containing(regions, b.site) {
-            ranges.push((a.target.min(b.target)..a.target.max(b.target) + 1, Pin::InteriorAddress));
+            ranges.push((a.target.min(b.target)..a.target.max(b.target) + 1, PinReason::InteriorAddress));
         }
     }
 
@@ -84,24 +84,28 @@ pub(super) fn pin_regions(
         let words =
             list.clone().step_by(4).filter_map(|site| binary.word(site).filter(|_| binary.fixed_address));
         let relocated = pointers.iter().filter(|it| list.contains(&it.site)).map(|it| it.target);
-        ranges.extend(words.chain(relocated).map(|function| at(function, Pin::ListedInstruction)));
+        ranges.extend(words.chain(relocated).map(|function| at(function, PinReason::ListedInstruction)));
     }
     let signature = abi_of(binary).abort_signature;
     for (index, &Pointer { site, target, .. }) in pointers.iter().enumerate() {
         if site_lists.iter().flatten().any(|list| list.contains(&site)) {
             // A site may lie in padding before its function.
             let next = regions.get(regions.partition_point(|region| region.range.end <= target));
-            ranges.extend(next.map(|region| (target..region.range.start.max(target) + 1, Pin::PatchSite)));
+            ranges.extend(
+                next.map(|region| (target..region.range.start.max(target) + 1, PinReason::PatchSite)),
+            );
         } else if let Some(start) =
             pointers[..index].last().filter(|it| it.site.wrapping_add(RSEQ_START_TO_ABORT) == site)
             && binary.bytes_from(target.wrapping_sub(signature.len() as u64)).starts_with(signature)
         {
-            ranges.extend([start.target, target].map(|address| at(address, Pin::RestartableSequence)));
+            ranges.extend([start.target, target].map(|address| at(address, PinReason::RestartableSequence)));
         }
     }
     if let Some(sleds) = binary.section("xray_instr_map") {
         let records = sleds.range().step_by(XRAY_RECORD).take(sleds.data.len() / XRAY_RECORD);
-        ranges.extend(records.filter_map(|it| Some(at(it.wrapping_add(binary.word(it)?), Pin::PatchSite))));
+        ranges.extend(
+            records.filter_map(|it| Some(at(it.wrapping_add(binary.word(it)?), PinReason::PatchSite))),
+        );
     }
 
     let taken = found.code_addresses.iter().chain(&found.code_guesses).map(|reference| reference.target);
@@ -111,11 +115,12 @@ pub(super) fn pin_regions(
     let named = code_sections.iter().filter(|section| !section.name.starts_with(b"."));
     let mut named: FxHashMap<u64, Range<u64>> =
         named.map(|section| (section.range().end, section.range())).collect();
-    ranges
-        .extend(taken.filter_map(|address| named.remove(&address)).map(|range| (range, Pin::SectionBounds)));
+    ranges.extend(
+        taken.filter_map(|address| named.remove(&address)).map(|range| (range, PinReason::SectionBounds)),
+    );
 
     let changed = code_sections.iter().flat_map(|section| binary.relocations_in(section.range()));
-    ranges.extend(changed.map(|relocation| at(relocation.site, Pin::TextRelocation)));
+    ranges.extend(changed.map(|relocation| at(relocation.site, PinReason::TextRelocation)));
     pin_ranges(regions, ranges);
 }
 

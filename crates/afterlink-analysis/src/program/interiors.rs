@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::pointers::Pointer;
 use super::regions::{self, Region};
 use super::scan::Findings;
-use super::{Outline, Pin};
+use super::{FunctionExtent, FunctionId, PinReason};
 use afterlink_elf::{AddressSet, Binary};
 
 /// A longer run of pointers is a collection of unrelated ones, such as the GOT.
@@ -22,8 +22,8 @@ const MAX_RECORD_SIZE: u64 = 256;
 pub(super) struct Interiors<'a> {
     pub binary: &'a Binary<'a>,
     pub regions: &'a [Region],
-    pub outlines: &'a [Outline],
-    pub owners: &'a [u32],
+    pub functions: &'a [FunctionExtent],
+    pub owners: &'a [FunctionId],
     pub found: &'a Findings,
     pub return_addresses: &'a AddressSet,
     /// An interior address that is also called, or named as a function, is only a second entry.
@@ -43,11 +43,11 @@ struct Use {
 
 impl Interiors<'_> {
     /// The code that must stay.
-    pub fn find(&self, pointers: &[Pointer]) -> Vec<(Range<u64>, Pin)> {
+    pub fn find(&self, pointers: &[Pointer]) -> Vec<(Range<u64>, PinReason)> {
         let mut pinned = Vec::new();
         self.find_in_code(&mut pinned);
         self.find_in_data(pointers, &mut pinned);
-        pinned.into_iter().map(|range| (range, Pin::InteriorAddress)).collect()
+        pinned.into_iter().map(|range| (range, PinReason::InteriorAddress)).collect()
     }
 
     fn find_in_code(&self, pinned: &mut Vec<Range<u64>>) {
@@ -89,7 +89,7 @@ impl Interiors<'_> {
 
         for list in pointers.chunk_by(|a, b| a.site.wrapping_add(8) == b.site) {
             // A label may happen to follow a call, but not all labels of a table do.
-            let mut labelled: Option<FxHashSet<Option<u32>>> = None;
+            let mut labelled: Option<FxHashSet<Option<FunctionId>>> = None;
             for (index, pointer @ &Pointer { site, target, .. }) in list.iter().enumerate() {
                 let may_be_label = !returns(pointer) || {
                     let others =
@@ -126,7 +126,7 @@ impl Interiors<'_> {
         (address != region.range.start && address <= region.padded_end).then_some(index)
     }
 
-    fn owner(&self, address: u64) -> Option<u32> {
+    fn owner(&self, address: u64) -> Option<FunctionId> {
         regions::preceding(self.regions, address).map(|index| self.owners[index])
     }
 
@@ -134,7 +134,7 @@ impl Interiors<'_> {
     fn unexplained(&self, Use { target, is_certain, may_be_label }: Use) -> Option<Range<u64>> {
         let index = self.interior_of(target)?;
         let (region, facts) = (&self.regions[index], &self.found.facts);
-        let parts = &self.outlines[self.owners[index] as usize].regions;
+        let parts = &self.functions[self.owners[index]].regions;
         let is_label = may_be_label
             && target <= region.range.end
             && !self

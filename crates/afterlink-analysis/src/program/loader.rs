@@ -5,17 +5,17 @@
 
 use super::regions::{self, Region};
 use super::scan::Findings;
-use super::{Pin, outlines};
+use super::{PinReason, functions};
 
 /// Pins each region from which direct branches lead to an indirect one.
 pub(super) fn pin_callers_of_other_files(regions: &mut [Region], found: &Findings) {
     let index_of = |address| regions::containing(regions, address).map(|index| index as u32);
     let to_callers = found.branches.iter().filter_map(|it| index_of(it.target).zip(index_of(it.site)));
-    let callers = outlines::graph(regions.len(), to_callers.collect());
+    let callers = functions::graph(regions.len(), to_callers.collect());
     let mut stays: Vec<bool> = found.facts.iter().map(|facts| facts.has_indirect_branch).collect();
     let mut pending: Vec<u32> = (0..regions.len() as u32).filter(|&index| stays[index as usize]).collect();
     while let Some(callee) = pending.pop() {
-        regions[callee as usize].pin(Pin::LoaderFrame);
+        regions[callee as usize].pin(PinReason::LoaderFrame);
         for &caller in callers.successors(callee) {
             if !std::mem::replace(&mut stays[caller as usize], true) {
                 pending.push(caller);

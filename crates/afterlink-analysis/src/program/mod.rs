@@ -3,13 +3,13 @@
 pub(crate) mod calls;
 mod code_writes;
 mod escapes;
+mod functions;
 mod hazards;
 mod hidden;
 mod imports;
 mod interiors;
 mod loader;
 mod managed;
-mod outlines;
 mod pin;
 pub(crate) mod pointers;
 mod reachability;
@@ -28,11 +28,11 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use self::calls::{CrossingFlags, CrossingRegisters};
+pub use self::functions::{FunctionExtent, FunctionId};
 pub use self::imports::Behaviour;
 use self::interiors::Interiors;
 use self::managed::Managed;
-pub use self::outlines::Outline;
-pub use self::pin::Pin;
+pub use self::pin::PinReason;
 pub use self::regions::Region;
 use self::scan::{Findings, Scanner};
 use self::site_tables::SiteTables;
@@ -153,7 +153,7 @@ pub struct Program<'a> {
     /// All code but padding, by rising address.
     pub regions: Vec<Region>,
     /// The functions, by rising address. Each region belongs to one.
-    pub outlines: Vec<Outline>,
+    pub functions: Vec<FunctionExtent>,
     /// The direct branches between regions, and all direct calls, by rising site.
     pub branches: Vec<DirectBranch>,
     /// Whether the program has its own use for the register by which counters find their shard.
@@ -167,7 +167,7 @@ pub struct Program<'a> {
     pub(crate) probes: AddressSet,
     pub(crate) crossing_flags: CrossingFlags,
     pub(crate) crossing_registers: CrossingRegisters,
-    owners: Vec<u32>,
+    owners: Vec<FunctionId>,
     behaviours: FxHashMap<u64, Behaviour>,
 }
 
@@ -205,7 +205,7 @@ impl<'a> Program<'a> {
         if lacks_unwind_entries {
             let (Targets { entered, taken, guessed, .. }, _) = scan(&regions);
             let divided = regions.par_iter().flat_map_iter(|region| match (region.fde, region.pin) {
-                (None, None | Some(Pin::TooLarge)) => {
+                (None, None | Some(PinReason::TooLarge)) => {
                     regions::divide(binary, region, &entered, [&taken, &guessed])
                 }
                 _ => vec![region.clone()],
@@ -213,12 +213,12 @@ impl<'a> Program<'a> {
             regions = divided.collect();
         } else {
             let reason = match managed {
-                Managed::Nothing => Pin::NoUnwindEntry,
-                Managed::CodeWithoutUnwindEntries => Pin::ManagedRuntime,
+                Managed::Nothing => PinReason::NoUnwindEntry,
+                Managed::CodeWithoutUnwindEntries => PinReason::ManagedRuntime,
                 Managed::Ranges(ranges) => {
-                    let ranges = ranges.into_iter().map(|range| (range, Pin::ManagedRuntime));
+                    let ranges = ranges.into_iter().map(|range| (range, PinReason::ManagedRuntime));
                     hazards::pin_ranges(&mut regions, ranges.collect());
-                    Pin::NoUnwindEntry
+                    PinReason::NoUnwindEntry
                 }
             };
             regions.iter_mut().filter(|region| region.fde.is_none()).for_each(|region| region.pin(reason));
@@ -254,10 +254,10 @@ impl<'a> Program<'a> {
             loader::pin_callers_of_other_files(&mut regions, &found);
         }
 
-        let crossings = outlines::crossings(&regions, &found);
-        let ((mut outlines, owners), never_returning) = rayon::join(
-            || outlines::join(binary, &regions, &crossings, &table_targets, &targets),
-            || outlines::never_returning(&found, &crossings),
+        let crossings = functions::crossings(&regions, &found);
+        let ((mut functions, owners), never_returning) = rayon::join(
+            || functions::join(binary, &regions, &crossings, &table_targets, &targets),
+            || functions::never_returning(&found, &crossings),
         );
         for jump in crossings.iter().filter(|jump| owners[jump.from as usize] != owners[jump.to as usize]) {
             targets.entered.insert(jump.target);
@@ -273,7 +273,7 @@ impl<'a> Program<'a> {
         let interiors = Interiors {
             binary,
             regions: &regions,
-            outlines: &outlines,
+            functions: &functions,
             owners: &owners,
             found: &found,
             entered: &targets.entered,
@@ -282,9 +282,9 @@ impl<'a> Program<'a> {
         };
         let pinned = interiors.find(&pointers);
         hazards::pin_ranges(&mut regions, pinned);
-        for outline in &mut outlines {
-            outline.pin = outline.regions.iter().find_map(|&part| regions[part as usize].pin);
-            outline.regions.iter().for_each(|&part| regions[part as usize].pin = outline.pin);
+        for extent in &mut functions {
+            extent.pin = extent.regions.iter().find_map(|&part| regions[part as usize].pin);
+            extent.regions.iter().for_each(|&part| regions[part as usize].pin = extent.pin);
         }
         let probes = AddressSet::new(code.span.clone());
         binary.probes().for_each(|(address, _)| probes.insert(address));
@@ -296,7 +296,7 @@ impl<'a> Program<'a> {
             arch: afterlink_arch::of(binary),
             abi: abi_of(binary),
             regions,
-            outlines,
+            functions,
             branches,
             uses_shard_base,
             uses_got_offsets,
@@ -315,14 +315,24 @@ impl<'a> Program<'a> {
         program
     }
 
-    /// The index of the function that holds `address`.
-    pub fn outline_at(&self, address: u64) -> Option<usize> {
-        regions::containing(&self.regions, address).map(|region| self.owners[region] as usize)
+    /// All functions, by rising address.
+    pub fn function_ids(&self) -> impl Iterator<Item = FunctionId> + use<> {
+        (0..self.functions.len()).map(FunctionId::new)
     }
 
-    /// The index of the function whose main entry is `address`.
-    pub fn outline_starting_at(&self, address: u64) -> Option<usize> {
-        self.outlines.binary_search_by_key(&address, |outline| outline.address).ok()
+    /// The same, for work in parallel.
+    pub fn par_function_ids(&self) -> impl IndexedParallelIterator<Item = FunctionId> + use<> {
+        (0..self.functions.len()).into_par_iter().map(FunctionId::new)
+    }
+
+    /// The function that holds `address`.
+    pub fn function_at(&self, address: u64) -> Option<FunctionId> {
+        regions::containing(&self.regions, address).map(|region| self.owners[region])
+    }
+
+    /// The function whose main entry is `address`.
+    pub fn function_starting_at(&self, address: u64) -> Option<FunctionId> {
+        self.functions.binary_search_by_key(&address, |extent| extent.address).ok().map(FunctionId::new)
     }
 
     /// The region that holds `address`.

@@ -6,11 +6,11 @@ macro_rules! reasons {
     ($($name:ident $code:literal $phrase:literal,)*) => {
         /// Why a function keeps its address and all its bytes.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum Pin {
+        pub enum PinReason {
             $(#[doc = $phrase] $name,)*
         }
 
-        impl Pin {
+        impl PinReason {
             /// A stable name for machine-readable output.
             pub fn code(self) -> &'static str {
                 match self {
@@ -19,7 +19,7 @@ macro_rules! reasons {
             }
         }
 
-        impl fmt::Display for Pin {
+        impl fmt::Display for PinReason {
             fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
                 formatter.write_str(match self {
                     $(Self::$name => $phrase,)*

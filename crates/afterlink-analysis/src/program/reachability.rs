@@ -15,7 +15,7 @@ use rustc_hash::FxHashSet;
 
 use super::regions::{self, Region};
 use super::scan::{Findings, Reference};
-use super::{Pin, Targets, outlines};
+use super::{PinReason, Targets, functions};
 use afterlink_elf::Binary;
 
 /// How many instructions of a function are searched for a use of such a register.
@@ -37,7 +37,7 @@ pub(super) fn pin_unexplained(
     let cases = table_targets.par_iter().filter_map(|it| Some((it.region, index_of(it.target)?)));
     let falls = (1..regions.len() as u32).into_par_iter().map(|next| (next - 1, next));
     let falls = falls.filter(|&(from, _)| found.facts[from as usize].falls_through);
-    let graph = outlines::graph(regions.len(), branches.chain(cases).chain(falls).collect());
+    let graph = functions::graph(regions.len(), branches.chain(cases).chain(falls).collect());
 
     let is_private: Vec<bool> = regions
         .par_iter()
@@ -59,12 +59,12 @@ pub(super) fn pin_unexplained(
         .map(|cluster| widen(&graph, regions, targets, cluster[0]..cluster[cluster.len() - 1] + 1))
         .collect();
 
-    let mut verdicts: Vec<Option<Pin>> = vec![None; regions.len()];
+    let mut verdicts: Vec<Option<PinReason>> = vec![None; regions.len()];
     for index in foreign {
-        verdicts[index] = Some(Pin::PrivateConvention);
+        verdicts[index] = Some(PinReason::PrivateConvention);
     }
     for runtime in runtimes {
-        verdicts[runtime].fill(Some(Pin::ManagedRuntime));
+        verdicts[runtime].fill(Some(PinReason::ManagedRuntime));
     }
 
     let is_root = |region: &Region| {
@@ -77,7 +77,7 @@ pub(super) fn pin_unexplained(
     let mut is_reached: Vec<bool> = regions.par_iter().map(is_root).collect();
     let mut pending: Vec<u32> = (0..regions.len() as u32).filter(|&it| is_reached[it as usize]).collect();
     while let Some(from) = pending.pop() {
-        if verdicts[from as usize] != Some(Pin::ManagedRuntime) && !is_private[from as usize] {
+        if verdicts[from as usize] != Some(PinReason::ManagedRuntime) && !is_private[from as usize] {
             for &to in graph.successors(from) {
                 if !std::mem::replace(&mut is_reached[to as usize], true) {
                     pending.push(to);
@@ -87,7 +87,7 @@ pub(super) fn pin_unexplained(
     }
     for ((region, verdict), is_reached) in regions.iter_mut().zip(verdicts).zip(is_reached) {
         // Amid a runtime's code, even a function with an unwind entry is the runtime's.
-        if let Some(reason) = verdict.or((!is_reached).then_some(Pin::Unreferenced)) {
+        if let Some(reason) = verdict.or((!is_reached).then_some(PinReason::Unreferenced)) {
             region.pin(reason);
         }
     }
@@ -124,7 +124,7 @@ pub(super) fn pin_gateways(binary: &Binary, regions: &mut [Region], found: &Find
     for call in found.branches.iter().filter(|branch| branch.is_call && private.contains(&branch.target)) {
         if let Some(caller) = regions::containing(regions, call.site).filter(|&it| regions[it].fde.is_some())
         {
-            regions[caller].pin(Pin::EntersRuntime);
+            regions[caller].pin(PinReason::EntersRuntime);
         }
     }
 }

@@ -10,7 +10,7 @@ use afterlink_arch::{Control, instructions_at};
 use object::elf;
 use rayon::prelude::*;
 
-use super::{Pin, Program};
+use super::{PinReason, Program};
 use afterlink_elf::AddressSet;
 use afterlink_elf::file::Stored;
 
@@ -57,7 +57,7 @@ impl Program<'_> {
         });
         // A `lea` in bytes that may have been decoded out of step.
         for region in
-            self.regions.iter().filter(|region| region.pin.is_some_and(|pin| pin != Pin::LinkerStubs))
+            self.regions.iter().filter(|region| region.pin.is_some_and(|pin| pin != PinReason::LinkerStubs))
         {
             let bytes = binary.bytes_in(region.range.clone()).unwrap_or_default();
             for (&word, site) in bytes.array_windows().zip(region.range.clone()) {

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use afterlink_arch::{Control, abi_of, instructions_in};
 
-use super::Pin;
+use super::PinReason;
 use afterlink_elf::file::Section;
 use afterlink_elf::limits::MAX_FUNCTION_SIZE;
 use afterlink_elf::{AddressSet, Binary};
@@ -25,18 +25,18 @@ pub struct Region {
     /// Its index in the unwind table's FDEs.
     pub fde: Option<u32>,
     /// Why it must not change, if it must not.
-    pub pin: Option<Pin>,
+    pub pin: Option<PinReason>,
 }
 
 impl Region {
-    fn new(range: Range<u64>, fde: Option<u32>, pin: Option<Pin>) -> Self {
-        let too_large = (range.end - range.start > MAX_FUNCTION_SIZE).then_some(Pin::TooLarge);
+    fn new(range: Range<u64>, fde: Option<u32>, pin: Option<PinReason>) -> Self {
+        let too_large = (range.end - range.start > MAX_FUNCTION_SIZE).then_some(PinReason::TooLarge);
         Self { padded_end: range.end, range, fde, pin: pin.or(too_large) }
     }
 
     /// Pins the region, unless it is pinned already for a better reason than its size.
-    pub(super) fn pin(&mut self, reason: Pin) {
-        self.pin = self.pin.filter(|&pin| pin != Pin::TooLarge).or(Some(reason));
+    pub(super) fn pin(&mut self, reason: PinReason) {
+        self.pin = self.pin.filter(|&pin| pin != PinReason::TooLarge).or(Some(reason));
     }
 }
 
@@ -68,21 +68,21 @@ pub(super) fn carve(binary: &Binary) -> Vec<Region> {
             let end = fde.range.end.min(bounds.end);
             if let Some(last) = regions.last_mut().filter(|_| fde.range.start < cursor) {
                 cursor = cursor.max(end);
-                *last = Region::new(last.range.start..cursor, last.fde, Some(Pin::OddUnwindEntry));
+                *last = Region::new(last.range.start..cursor, last.fde, Some(PinReason::OddUnwindEntry));
                 continue;
             }
             carve_gap(binary, cursor..fde.range.start, &mut regions);
             let pin = if binary.unwind.cie(fde).entry.is_signal_trampoline() {
-                Some(Pin::SignalFrame)
+                Some(PinReason::SignalFrame)
             } else {
-                (end < fde.range.end).then_some(Pin::OddUnwindEntry)
+                (end < fde.range.end).then_some(PinReason::OddUnwindEntry)
             };
             regions.push(Region::new(fde.range.start..end, Some(index), pin));
             cursor = end;
         }
         carve_gap(binary, cursor..bounds.end, &mut regions);
         if holds_stubs(section) {
-            regions[first..].iter_mut().for_each(|region| region.pin = Some(Pin::LinkerStubs));
+            regions[first..].iter_mut().for_each(|region| region.pin = Some(PinReason::LinkerStubs));
         }
     }
     regions
@@ -124,7 +124,7 @@ fn filler_length(binary: &Binary, bytes: &[u8]) -> usize {
 /// Whether so much code lacks unwind entries that a compiler must have left them out.
 pub(super) fn built_without_unwind_entries(regions: &[Region]) -> bool {
     let size = |region: &Region| (region.range.end - region.range.start) as f64;
-    let own = regions.iter().filter(|region| region.pin != Some(Pin::LinkerStubs));
+    let own = regions.iter().filter(|region| region.pin != Some(PinReason::LinkerStubs));
     let covered: f64 = own.clone().filter(|region| region.fde.is_some()).map(size).sum();
     covered < USUAL_COVERAGE * own.map(size).sum::<f64>()
 }

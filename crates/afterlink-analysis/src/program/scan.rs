@@ -15,7 +15,7 @@ use super::pointers::Pointer;
 use super::regions::Region;
 use super::self_reading::Tracker;
 use super::sweep::Sweep;
-use super::{DirectBranch, Pin};
+use super::{DirectBranch, PinReason};
 use afterlink_elf::{AddressSet, Binary};
 
 /// Regions per task: enough to make the per-task lists cheap.
@@ -24,7 +24,7 @@ const CHUNK: usize = 256;
 /// What one region's own instructions show.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Facts {
-    pub pin: Option<Pin>,
+    pub pin: Option<PinReason>,
     /// Control may leave by a return, an indirect jump or the end of the region.
     pub leaves: bool,
     /// Its last instruction may be followed by the next region's first.
@@ -57,7 +57,7 @@ pub(super) struct Findings {
     /// Relative addresses of data that may be tables of offsets.
     pub table_guesses: Vec<Reference>,
     /// Code that the program treats as data.
-    pub pinned_ranges: Vec<(Range<u64>, Pin)>,
+    pub pinned_ranges: Vec<(Range<u64>, PinReason)>,
     /// The calls whose flags may be read.
     pub calls_before_flag_reads: Vec<u64>,
     /// Addresses of code that are passed to callees or kept in local variables.
@@ -179,13 +179,13 @@ impl Scanner<'_> {
                 }
                 let into_itself = inside && target != region.range.start && region.fde.is_some();
                 if control.is_call() && (into_itself || target == it.end() && inside) {
-                    pin = Some(Pin::UsesReturnAddress);
+                    pin = Some(PinReason::UsesReturnAddress);
                 }
             }
             Control::IndirectCall => {
                 let slot = it.branch_slot();
                 if slot.is_some_and(|slot| self.behaviours.get(&slot) == Some(&Behaviour::Profiles)) {
-                    pin = Some(Pin::PatchSite);
+                    pin = Some(PinReason::PatchSite);
                 }
             }
             Control::IndirectJump => {
@@ -196,7 +196,11 @@ impl Scanner<'_> {
             Control::Next | Control::Trap => {}
             Control::Unusual | Control::Invalid => {
                 facts.leaves = true;
-                pin = Some(if control == Control::Invalid { Pin::Undecodable } else { Pin::UnusualBranch });
+                pin = Some(if control == Control::Invalid {
+                    PinReason::Undecodable
+                } else {
+                    PinReason::UnusualBranch
+                });
                 if let Some(target) = it.branch_target()
                     && !region.range.contains(&target)
                     && self.code.contains(target)
@@ -228,7 +232,7 @@ impl Scanner<'_> {
                 }
             } else if !is_address {
                 let size = instruction.memory().map_or(0, |memory| u64::from(memory.size)).max(1);
-                found.pinned_ranges.push((target..target + size, Pin::ReadAsData));
+                found.pinned_ranges.push((target..target + size, PinReason::ReadAsData));
             }
             // The large code model finds the GOT from an instruction's own address. A copy keeps the value.
             if is_address && target == instruction.address() {
@@ -264,8 +268,8 @@ fn note_idiom(idiom: Idiom, instruction: &Instruction, facts: &mut Facts, found:
         // Data can read as anything.
         Idiom::UsesShardBase => found.uses_shard_base |= facts.pin.is_none(),
         Idiom::SetsShardBase => found.uses_shard_base = true,
-        Idiom::TestsStackLimit => facts.pin = facts.pin.or(Some(Pin::UsesReturnAddress)),
-        Idiom::SignalReturn => facts.pin = facts.pin.or(Some(Pin::SignalFrame)),
+        Idiom::TestsStackLimit => facts.pin = facts.pin.or(Some(PinReason::UsesReturnAddress)),
+        Idiom::SignalReturn => facts.pin = facts.pin.or(Some(PinReason::SignalFrame)),
         Idiom::MayProtect => found.protection_changes.push(instruction.address()),
         Idiom::FindsGot => found.uses_got_offsets = true,
     }

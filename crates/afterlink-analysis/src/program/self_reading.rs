@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use afterlink_arch::{Control, Instruction, Mask, Operand, Operation, Register};
 
-use super::Pin;
+use super::PinReason;
 use super::escapes::{self, Escape, Holders};
 use super::regions::{self, Region};
 use super::scan::{Findings, Scanner};
@@ -51,10 +51,10 @@ impl<'a> Tracker<'a> {
 
     pub fn step(&mut self, instruction: &Instruction, control: Control, found: &mut Findings) {
         if let Some(range) = self.tested_range(instruction) {
-            found.pinned_ranges.push((range, Pin::InteriorAddress));
+            found.pinned_ranges.push((range, PinReason::InteriorAddress));
         }
         self.note_escapes(instruction, control, &mut found.escapes);
-        let mut pin = |range: Range<u64>| found.pinned_ranges.push((range, Pin::ReadAsData));
+        let mut pin = |range: Range<u64>| found.pinned_ranges.push((range, PinReason::ReadAsData));
         self.note_arithmetic(instruction, &mut pin);
         if let Some(callee) = instruction.named_callee().filter(|it| self.is_foreign(it)) {
             self.note_arguments(callee, &mut pin);

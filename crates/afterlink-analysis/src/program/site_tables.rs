@@ -11,7 +11,7 @@ use object::elf;
 use rayon::prelude::*;
 
 use super::regions::{self, Region};
-use super::{CodeRanges, Pin};
+use super::{CodeRanges, PinReason};
 use afterlink_elf::file::Section;
 use afterlink_elf::{AddressSet, Binary};
 
@@ -47,7 +47,7 @@ pub(super) struct SiteTables<'a> {
 /// What the tables name.
 #[derive(Default)]
 pub(super) struct Named {
-    pub pinned: Vec<(Range<u64>, Pin)>,
+    pub pinned: Vec<(Range<u64>, PinReason)>,
     /// Starts of functions. These offsets are function pointers in a shorter form.
     pub entries: Vec<u64>,
 }
@@ -72,8 +72,9 @@ impl SiteTables<'_> {
             for run in offsets.chunk_by(|a, b| self.are_return_addresses(a, b)) {
                 if run.len() >= MIN_RETURN_ADDRESSES {
                     // The call is what must stay, and it may be its function's last instruction.
-                    run.iter()
-                        .for_each(|it| pin(&Offset { target: it.target - 1, ..*it }, Pin::ManagedRuntime));
+                    run.iter().for_each(|it| {
+                        pin(&Offset { target: it.target - 1, ..*it }, PinReason::ManagedRuntime)
+                    });
                 }
             }
             if !is_general && self.name_instructions(&offsets) {
@@ -82,14 +83,14 @@ impl SiteTables<'_> {
                         Some(region) if region.range.start == offset.target => {
                             named.entries.push(offset.target)
                         }
-                        _ => pin(offset, Pin::ListedInstruction),
+                        _ => pin(offset, PinReason::ListedInstruction),
                     }
                 }
             } else if self.writes_code {
                 for [site, _] in
                     offsets.array_windows().filter(|[site, label]| self.is_static_key(site, label))
                 {
-                    pin(site, Pin::ListedInstruction);
+                    pin(site, PinReason::ListedInstruction);
                 }
             }
         }

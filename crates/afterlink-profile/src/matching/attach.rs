@@ -56,9 +56,9 @@ fn sum_arrivals(cfg: &Cfg, measured: &mut Observed) {
 
 /// The records of `profile` for each function of `program`, by its index.
 pub fn by_function<'p>(profile: &'p Profile, program: &Program) -> Vec<Vec<&'p FunctionProfile>> {
-    let mut records = vec![Vec::new(); program.outlines.len()];
+    let mut records = vec![Vec::new(); program.functions.len()];
     for record in &profile.functions {
-        program.outline_at(record.address).into_iter().for_each(|index| records[index].push(record));
+        program.function_at(record.address).into_iter().for_each(|index| records[index].push(record));
     }
     records
 }
@@ -124,7 +124,7 @@ pub fn conserved(cfg: &Cfg, measured: &Observed) -> Result<Flow, infer::Error> {
 /// Divides the records that span several functions of `program`. Without symbols, a function that one other
 /// only jumps to looks like a part of that one.
 pub(crate) fn regroup(mut records: Vec<FunctionProfile>, program: &Program) -> Vec<FunctionProfile> {
-    let owner = |address| program.outline_at(address).map(|index| program.outlines[index].address);
+    let owner = |address| program.function_at(address).map(|index| program.functions[index].address);
     let mut parts = Vec::new();
     for record in &mut records {
         let runs = record.blocks.chunk_by(|a, b| a.end() == b.address).filter(|run| run[0].is_code());

@@ -4,7 +4,7 @@
 //! Only clues that pointed the same way in most of them are kept.
 
 use afterlink_analysis::Function;
-use afterlink_analysis::function::{BlockId, End};
+use afterlink_analysis::function::{BlockId, Terminator};
 use afterlink_arch::{Condition, Instruction, Operand, Operation};
 use afterlink_flow::Cfg;
 use afterlink_flow::loops::LoopForest;
@@ -49,7 +49,7 @@ pub fn branch_probabilities(function: &Function, cfg: &Cfg) -> Vec<f64> {
                 *weight = OUT_OF_LOOP;
             }
         }
-        if let End::Branch { taken, fall } = function.block(block).end {
+        if let Terminator::Branch { taken, fall } = function.block(block).terminator {
             let skipped = function.block(taken).address.checked_sub(function.block(fall).address);
             weights[0] *=
                 skipped.map_or(1.0, |size| if size > LONGEST_SHORT_SKIP { LONG_SKIP } else { SHORT_SKIP });
@@ -69,7 +69,10 @@ fn arm_weight(function: &Function, cfg: &Cfg, block: BlockId, arm: BlockId, othe
     let calls = || function.body(function.block(arm)).iter().any(|it| it.control().is_call());
     let clues = [
         (cfg.successors(arm) == [other], TO_DETOUR),
-        (matches!(function.block(arm).end, End::Jump(next) if block < next && next < arm), TO_OUT_OF_LINE),
+        (
+            matches!(function.block(arm).terminator, Terminator::Jump(next) if block < next && next < arm),
+            TO_OUT_OF_LINE,
+        ),
         (predecessors == 1 && calls(), TO_CALL),
         (predecessors >= MANY_PREDECESSORS, TO_COMMON_EXIT),
     ];
@@ -108,7 +111,7 @@ fn condition_odds(body: &[Instruction]) -> Option<f64> {
 fn doomed_blocks(function: &Function, cfg: &Cfg) -> Vec<bool> {
     let mut doomed = vec![false; cfg.block_count()];
     let mut pending: Vec<BlockId> =
-        cfg.blocks().filter(|&block| function.block(block).end == End::Abort).collect();
+        cfg.blocks().filter(|&block| function.block(block).terminator == Terminator::Abort).collect();
     let mut hopes: Vec<usize> = cfg.blocks().map(|block| cfg.successors(block).len()).collect();
     while let Some(block) = pending.pop() {
         doomed[block as usize] = true;

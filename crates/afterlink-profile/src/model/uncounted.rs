@@ -1,6 +1,6 @@
 //! The code that a profile cannot speak for.
 
-use afterlink_analysis::{Pin, Program};
+use afterlink_analysis::{PinReason, Program};
 use afterlink_arch::{Control, instructions_at};
 
 use crate::{FunctionProfile, Profile, Referent};
@@ -22,13 +22,13 @@ pub struct Uncounted {
 impl Uncounted {
     /// What `profile` leaves out of `program`.
     pub fn of(profile: &Profile, program: &Program) -> Self {
-        let mut has_counts = vec![false; program.outlines.len()];
-        for index in profile.functions.iter().filter_map(|function| program.outline_at(function.address)) {
+        let mut has_counts = vec![false; program.functions.len()];
+        for index in profile.functions.iter().filter_map(|function| program.function_at(function.address)) {
             has_counts[index] = true;
         }
-        let mut is_called = vec![false; program.outlines.len()];
+        let mut is_called = vec![false; program.functions.len()];
         for (site, target) in profile.functions.iter().flat_map(transfers) {
-            let Some(callee) = program.outline_at(target).filter(|&callee| !has_counts[callee]) else {
+            let Some(callee) = program.function_at(target).filter(|&callee| !has_counts[callee]) else {
                 continue;
             };
             // That a block ran does not say that its conditional tail call was taken.
@@ -37,12 +37,12 @@ impl Uncounted {
         }
 
         let mut uncounted = Self::default();
-        for (index, outline) in program.outlines.iter().enumerate() {
+        for (index, extent) in program.function_ids().zip(&program.functions) {
             // Samples miss many a callee that they could have seen.
-            let is_hidden = outline.pin.is_some() || is_called[index] && !profile.is_estimate;
-            if is_hidden && !has_counts[index] && outline.pin != Some(Pin::LinkerStubs) {
+            let is_hidden = extent.pin.is_some() || is_called[index] && !profile.is_estimate;
+            if is_hidden && !has_counts[index] && extent.pin != Some(PinReason::LinkerStubs) {
                 uncounted.functions += 1;
-                uncounted.bytes += outline.size;
+                uncounted.bytes += extent.size;
                 uncounted.called += usize::from(is_called[index]);
             }
         }

@@ -126,10 +126,10 @@ pub(crate) fn by_function<T: Send>(
     branches: &Branches,
     work: impl Fn(&Function, &Cfg, &[Transfer], &[Transfer]) -> T + Sync,
 ) -> (Vec<T>, Share) {
-    let mut ends = vec![[Vec::new(), Vec::new()]; program.outlines.len()];
+    let mut ends = vec![[Vec::new(), Vec::new()]; program.functions.len()];
     let mut strays = Share::default();
     for (&(from, to), &count) in branches {
-        let [source, target] = [from, to].map(|end| program.outline_at(end?));
+        let [source, target] = [from, to].map(|end| program.function_at(end?));
         source.into_iter().for_each(|index| ends[index][0].push(Transfer { from, to, count }));
         target.into_iter().for_each(|index| ends[index][1].push(Transfer { from, to, count }));
         match (from, source) {
@@ -139,9 +139,9 @@ pub(crate) fn by_function<T: Send>(
         }
     }
     let touched =
-        ends.par_iter().zip(&program.outlines).filter(|(ends, _)| ends.iter().any(|it| !it.is_empty()));
-    let results = touched.filter_map(|([leaving, arriving], outline)| {
-        let function = Function::recover(program, outline).ok()?;
+        ends.par_iter().zip(&program.functions).filter(|(ends, _)| ends.iter().any(|it| !it.is_empty()));
+    let results = touched.filter_map(|([leaving, arriving], extent)| {
+        let function = Function::recover(program, extent).ok()?;
         Some(work(&function, &function.cfg(), leaving, arriving))
     });
     (results.collect(), strays)

@@ -1,7 +1,7 @@
 //! Sorts events by function, and ties them to blocks and edges.
 
-use afterlink_analysis::function::{BlockId, End};
-use afterlink_analysis::{Function, Program};
+use afterlink_analysis::function::{BlockId, Terminator};
+use afterlink_analysis::{Function, FunctionId, Program};
 use afterlink_arch::Control;
 use afterlink_flow::Cfg;
 use rayon::prelude::*;
@@ -20,24 +20,24 @@ pub enum Event {
     Arrival(u64),
 }
 
-/// An event and its count, in the function of this outline.
+/// An event and its count, in the function of this extent.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Located {
-    pub outline: usize,
+    pub function: FunctionId,
     event: Event,
     count: u64,
 }
 
 /// The events that lie in functions, sorted.
 pub fn locate(events: Events, program: &Program) -> Vec<Located> {
-    let at = |address, event, count| Some(Located { outline: program.outline_at(address)?, event, count });
+    let at = |address, event, count| Some(Located { function: program.function_at(address)?, event, count });
     let samples = events.samples.into_par_iter().filter_map(|(it, count)| at(it, Event::Sample(it), count));
     let ranges = events.ranges.into_par_iter();
     let ranges = ranges.filter_map(|((first, last), count)| at(first, Event::Range(first, last), count));
     let branches = events.branches.into_par_iter().flat_map_iter(|((from, to), count)| {
         let departure = from.and_then(|from| at(from, Event::Departure(from, to), count));
         let arrival = to.and_then(|to| at(to, Event::Arrival(to), count));
-        [departure, arrival.filter(|it| departure.is_none_or(|from| from.outline != it.outline))]
+        [departure, arrival.filter(|it| departure.is_none_or(|from| from.function != it.function))]
     });
     let mut located: Vec<_> =
         samples.chain(ranges).chain(branches.flatten()).filter(|it| it.count > 0).collect();
@@ -105,13 +105,14 @@ impl Evidence {
         let block = function.block_containing(from)?;
         let (body, first_edge) = (function.body(function.block(block)), cfg.out_edges(block).start);
         let instruction = &body[body.binary_search_by_key(&from, |it| it.address()).ok()?];
-        match (instruction.control(), &function.block(block).end) {
-            (Control::Jump(target) | Control::Branch(target), End::Jump(_) | End::Branch { .. })
-                if to.is_none_or(|to| to == target) =>
-            {
+        match (instruction.control(), &function.block(block).terminator) {
+            (
+                Control::Jump(target) | Control::Branch(target),
+                Terminator::Jump(_) | Terminator::Branch { .. },
+            ) if to.is_none_or(|to| to == target) => {
                 add(&mut self.edges, first_edge, count);
             }
-            (Control::IndirectJump, End::Dispatch(dispatch)) => {
+            (Control::IndirectJump, Terminator::Dispatch(dispatch)) => {
                 add(&mut self.edges, first_edge, count);
                 add(&mut self.edges, cfg.find_edge(dispatch.junction, function.block_at(to?)?)?, count);
             }
@@ -134,8 +135,8 @@ impl Evidence {
 
 /// The edge by which `block` runs into the one after it.
 fn fall_through(function: &Function, cfg: &Cfg, block: BlockId) -> Option<u32> {
-    match function.block(block).end {
-        End::Fall(next) | End::Branch { fall: next, .. } if next == block + 1 => {
+    match function.block(block).terminator {
+        Terminator::Fall(next) | Terminator::Branch { fall: next, .. } if next == block + 1 => {
             Some(cfg.out_edges(block).end - 1)
         }
         _ => None,

@@ -62,7 +62,7 @@ impl Events {
     pub fn into_profile(self, program: &Program) -> Profile {
         let source = self.best_source();
         let located = evidence::locate(self, program);
-        let by_function = located.par_chunk_by(|left, right| left.outline == right.outline);
+        let by_function = located.par_chunk_by(|left, right| left.function == right.function);
         let inferred = by_function.filter_map(|events| infer(program, events, source));
         let (mut functions, qualities): (Vec<_>, Vec<_>) = inferred.unzip();
         if !qualities.into_iter().sum::<SampleQuality>().pays(source) {
@@ -88,7 +88,7 @@ enum Source {
 
 /// The profile of the function that `events` lie in.
 fn infer(program: &Program, events: &[Located], source: Source) -> Option<(FunctionProfile, SampleQuality)> {
-    let function = Function::recover(program, &program.outlines[events.first()?.outline]).ok()?;
+    let function = Function::recover(program, &program.functions[events.first()?.function]).ok()?;
     let cfg = function.cfg();
     let evidence = Evidence::gather(&function, &cfg, events);
     let prior = estimate::branch_probabilities(&function, &cfg);

@@ -1,6 +1,6 @@
 //! Events as they were recorded, tied to blocks and edges, to hold against the counts inferred from them.
 
-use afterlink_analysis::{Function, Program};
+use afterlink_analysis::{Function, FunctionId, Program};
 use afterlink_flow::Cfg;
 use afterlink_flow::infer::{Observed, Weight};
 use rustc_hash::FxHashMap;
@@ -16,16 +16,16 @@ pub struct RawCounts {
     /// Samples and ranges.
     located: Vec<Located>,
     /// The branches that leave from each function.
-    branches: FxHashMap<usize, Vec<Transfer>>,
+    branches: FxHashMap<FunctionId, Vec<Transfer>>,
 }
 
 impl RawCounts {
     /// Sorts `events`, which must be in the addresses of `program`.
     pub fn new(mut events: Events, program: &Program) -> Self {
         let source = events.best_source();
-        let mut branches = FxHashMap::<usize, Vec<Transfer>>::default();
+        let mut branches = FxHashMap::<FunctionId, Vec<Transfer>>::default();
         for ((from, to), count) in std::mem::take(&mut events.branches) {
-            if let Some(index) = from.and_then(|from| program.outline_at(from)) {
+            if let Some(index) = from.and_then(|from| program.function_at(from)) {
                 branches.entry(index).or_default().push(Transfer { from, to, count });
             }
         }
@@ -39,9 +39,9 @@ impl RawCounts {
 
     /// What was seen of `function`, the one at `index`: plain samples in each block, or else passes over each
     /// edge that is one of several out of its block. Not every format records the other edges.
-    pub fn observed(&self, index: usize, function: &Function, cfg: &Cfg) -> Observed {
-        let rest = &self.located[self.located.partition_point(|it| it.outline < index)..];
-        let own = &rest[..rest.partition_point(|it| it.outline == index)];
+    pub fn observed(&self, index: FunctionId, function: &Function, cfg: &Cfg) -> Observed {
+        let rest = &self.located[self.located.partition_point(|it| it.function < index)..];
+        let own = &rest[..rest.partition_point(|it| it.function == index)];
         let Evidence { samples, mut edges, .. } = Evidence::gather(function, cfg, own);
         let mut observed = Observed::unknown(cfg);
         if self.is_plain() {

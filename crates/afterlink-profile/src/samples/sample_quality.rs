@@ -7,7 +7,7 @@
 use std::iter::Sum;
 
 use afterlink_analysis::Function;
-use afterlink_analysis::function::End;
+use afterlink_analysis::function::Terminator;
 use afterlink_flow::{Cfg, Flow};
 
 use super::Source;
@@ -44,7 +44,7 @@ impl SampleQuality {
             ..Self::default()
         };
         for block in cfg.blocks() {
-            if matches!(function.block(block).end, End::Branch { taken, .. } if taken > block) {
+            if matches!(function.block(block).terminator, Terminator::Branch { taken, .. } if taken > block) {
                 let count = flow.blocks[block as usize];
                 // The root keeps one hot loop from speaking for the program.
                 let weight = (count as f64).sqrt();

@@ -7,6 +7,7 @@
 
 use std::hash::Hash;
 
+use afterlink_analysis::FunctionId;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -33,8 +34,7 @@ const NEIGHBOURS: usize = 12;
 /// What an old function became.
 #[derive(Clone, Copy)]
 pub(super) struct Partner {
-    /// Its index among the new functions.
-    pub index: usize,
+    pub function: FunctionId,
     /// Whether their contents agree, and not only their names or surroundings. Any two programs have a `main`.
     pub is_alike: bool,
 }
@@ -49,7 +49,7 @@ pub(super) fn pair(old: &[Digest], new: &[Digest]) -> Vec<Option<Partner>> {
     }
     let partner = |(function, index): (&Digest, &Option<usize>)| {
         index.map(|index| Partner {
-            index,
+            function: FunctionId::new(index),
             is_alike: search.rarity.similarity(function, &new[index]) >= ALIKE,
         })
     };

@@ -8,7 +8,7 @@ mod counts;
 mod digest;
 mod functions;
 
-use afterlink_analysis::{Function, Program};
+use afterlink_analysis::{Function, FunctionId, Program};
 use afterlink_flow::infer::Observed;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -29,7 +29,7 @@ const NEW_CALLEE_DEPTH: usize = 3;
 pub(crate) fn carry_over(profile: &Profile, program: &Program) -> Fitted {
     let (partners, moves) = pair_functions(profile, program);
     let carried = profile.functions.par_iter().zip(&partners).map(|(old, partner)| {
-        let (carried, recognised) = carry_function(old, &recover(program, (*partner)?.index)?, &moves);
+        let (carried, recognised) = carry_function(old, &recover(program, (*partner)?.function)?, &moves);
         Some((carried, if (*partner)?.is_alike { recognised } else { 0 }))
     });
     let (mut functions, mut matched) = (Vec::new(), Share::default());
@@ -48,11 +48,11 @@ pub(crate) fn carry_over(profile: &Profile, program: &Program) -> Fitted {
 }
 
 /// The counts of `profile` on the blocks and edges of `program` that are recognised, before inference makes
-/// them add up. The keys are indices of functions.
-pub fn carried_measurements(profile: &Profile, program: &Program) -> FxHashMap<usize, Observed> {
+/// them add up.
+pub fn carried_measurements(profile: &Profile, program: &Program) -> FxHashMap<FunctionId, Observed> {
     let (partners, moves) = pair_functions(profile, program);
     let observed = profile.functions.par_iter().zip(&partners).filter_map(|(old, partner)| {
-        let index = (*partner)?.index;
+        let index = (*partner)?.function;
         let function = recover(program, index)?;
         let cfg = function.cfg();
         let new = FunctionProfile::shape_of(&function, &cfg);
@@ -62,24 +62,24 @@ pub fn carried_measurements(profile: &Profile, program: &Program) -> FxHashMap<u
     observed.collect()
 }
 
-fn recover<'a>(program: &'a Program<'a>, index: usize) -> Option<Function<'a>> {
-    Function::recover(program, &program.outlines[index]).ok()
+fn recover<'a>(program: &'a Program<'a>, index: FunctionId) -> Option<Function<'a>> {
+    Function::recover(program, &program.functions[index]).ok()
 }
 
 /// The partner in `program` of each function of `profile`.
 fn pair_functions(profile: &Profile, program: &Program) -> (Vec<Option<Partner>>, Moves) {
     let old: Vec<Digest> = profile.functions.par_iter().map(Digest::of).collect();
-    let new = program.outlines.par_iter().enumerate().map(|(index, outline)| {
+    let new = program.par_function_ids().zip(&program.functions).map(|(index, extent)| {
         let shape =
             recover(program, index).map(|function| FunctionProfile::shape_of(&function, &function.cfg()));
-        Digest::of(&shape.unwrap_or(FunctionProfile { address: outline.address, ..Default::default() }))
+        Digest::of(&shape.unwrap_or(FunctionProfile { address: extent.address, ..Default::default() }))
     });
     let partners = functions::pair(&old, &new.collect::<Vec<_>>());
     let pairs =
-        || profile.functions.iter().zip(&partners).filter_map(|(old, new)| Some((old, (*new)?.index)));
+        || profile.functions.iter().zip(&partners).filter_map(|(old, new)| Some((old, (*new)?.function)));
     let moves = Moves {
-        forward: pairs().map(|(old, new)| (old.address, program.outlines[new].address)).collect(),
-        backward: pairs().map(|(old, new)| (program.outlines[new].address, old.address)).collect(),
+        forward: pairs().map(|(old, new)| (old.address, program.functions[new].address)).collect(),
+        backward: pairs().map(|(old, new)| (program.functions[new].address, old.address)).collect(),
     };
     (partners, moves)
 }
@@ -157,26 +157,26 @@ fn carry_indirect(
 }
 
 fn add_new_callees(functions: &mut Vec<FunctionProfile>, program: &Program) {
-    let mut is_counted = vec![false; program.outlines.len()];
+    let mut is_counted = vec![false; program.functions.len()];
     let mut visited = 0;
     for _ in 0..NEW_CALLEE_DEPTH {
         let callers = &functions[visited..];
-        callers.iter().filter_map(|it| program.outline_at(it.address)).for_each(|it| is_counted[it] = true);
-        let mut calls = vec![0u64; program.outlines.len()];
+        callers.iter().filter_map(|it| program.function_at(it.address)).for_each(|it| is_counted[it] = true);
+        let mut calls = vec![0u64; program.functions.len()];
         for caller in callers {
             for (block, count) in caller.blocks.iter().zip(caller.block_counts()).filter(|it| it.1 > 0) {
                 for reference in caller.references_in(block) {
                     let Referent::Code(callee) = reference.to else { continue };
-                    let callee = program.outline_at(callee).filter(|&callee| !is_counted[callee]);
+                    let callee = program.function_at(callee).filter(|&callee| !is_counted[callee]);
                     callee.into_iter().for_each(|callee| calls[callee] = calls[callee].saturating_add(count));
                 }
             }
         }
         visited = functions.len();
         let called =
-            program.outlines.par_iter().zip(calls).filter(|(it, calls)| *calls > 0 && it.pin.is_none());
-        functions.par_extend(called.filter_map(|(outline, calls)| {
-            let function = Function::recover(program, outline).ok()?;
+            program.functions.par_iter().zip(calls).filter(|(it, calls)| *calls > 0 && it.pin.is_none());
+        functions.par_extend(called.filter_map(|(extent, calls)| {
+            let function = Function::recover(program, extent).ok()?;
             let cfg = function.cfg();
             let flow = static_flow::statically(&function, &cfg, calls);
             Some(FunctionProfile::shape_of(&function, &cfg).with_flow(&cfg, &flow))

@@ -2,10 +2,10 @@
 
 use std::num::NonZeroU64;
 
-use afterlink_analysis::function::{BlockId, End};
+use afterlink_analysis::function::{BlockId, Terminator};
 use afterlink_flow::Cfg;
 use afterlink_flow::loops::LoopForest;
-use afterlink_rewrite::{Account, PlacedPiece, Successor};
+use afterlink_rewrite::{PlacedPiece, Remarks, Successor};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -63,7 +63,7 @@ pub(super) fn both(names: &Names, function: &Active) -> Option<Change<Option<Gra
     let study = names.study;
     let counted = study.activity.counted(function.index)?;
     let account = study.copies.of(function.address);
-    let keeper = study.program.outline_at(account.map_or(function.address, |account| account.address));
+    let keeper = study.program.function_at(account.map_or(function.address, |account| account.address));
     let mut lister = Lister::new(names, [Some(function.index), keeper]);
     let before = Some(Graph::new(original(&counted, names, &mut lister), counted.cfg.entries()));
     let after = account.map(|account| {
@@ -105,7 +105,7 @@ fn original(Counted { function, cfg, counts }: &Counted, names: &Names, lister: 
             size: block.size,
             count: counts.inferred.blocks[id as usize],
             measured: counts.measured.blocks[id as usize].count(),
-            callee: (block.end == End::Outside).then(|| names.callee(block.address)),
+            callee: (block.terminator == Terminator::Outside).then(|| names.callee(block.address)),
             code: function.body(block).iter().map(|instruction| lister.line(instruction)).collect(),
             out: cfg.out_edges(id).map(edge).collect(),
             ..Node::default()
@@ -119,7 +119,7 @@ struct CopyGraph<'s, 'a> {
     copies: &'s Copies,
     names: &'s Names<'s, 'a>,
     original: &'s Counted<'a>,
-    account: &'s Account,
+    account: &'s Remarks,
     nodes: Vec<Node>,
     /// The node for each address that is left to.
     ways_out: FxHashMap<u64, u32>,
@@ -127,7 +127,7 @@ struct CopyGraph<'s, 'a> {
 
 impl CopyGraph<'_, '_> {
     fn finish(mut self, lister: &mut Lister) -> Graph {
-        let Account { pieces, starts, .. } = self.account;
+        let Remarks { pieces, starts, .. } = self.account;
         self.nodes = pieces.iter().map(|piece| self.node(piece, lister)).collect();
         for (piece, id) in pieces.iter().zip(0..) {
             for &(successor, count) in &piece.exits {
@@ -212,7 +212,8 @@ impl CopyGraph<'_, '_> {
         for (piece, id) in self.account.pieces.iter().zip(0..).filter(|(piece, _)| piece.stops) {
             let node = &self.nodes[id as usize];
             let last = node.tails.last().copied().unwrap_or(node.origin);
-            let Some(End::Dispatch(dispatch)) = last.map(|block| &function.block(block).end) else {
+            let Some(Terminator::Dispatch(dispatch)) = last.map(|block| &function.block(block).terminator)
+            else {
                 continue;
             };
             let junction = *junctions.entry(dispatch.junction).or_insert_with(|| {

@@ -1,5 +1,6 @@
 //! Disassembly, with callees by name.
 
+use afterlink_analysis::FunctionId;
 use afterlink_arch::{Control, Instruction};
 use serde::Serialize;
 
@@ -17,12 +18,12 @@ pub(super) enum Line {
 /// Lists the code of one function, or of its copy.
 pub(super) struct Lister<'s, 'a> {
     names: &'s Names<'s, 'a>,
-    /// The indices of the function, and of the one whose copy it uses.
-    own: [Option<usize>; 2],
+    /// The function, and the one whose copy it uses.
+    own: [Option<FunctionId>; 2],
 }
 
 impl<'s, 'a> Lister<'s, 'a> {
-    pub fn new(names: &'s Names<'s, 'a>, own: [Option<usize>; 2]) -> Self {
+    pub fn new(names: &'s Names<'s, 'a>, own: [Option<FunctionId>; 2]) -> Self {
         Self { names, own }
     }
 
@@ -43,7 +44,7 @@ impl<'s, 'a> Lister<'s, 'a> {
             Control::Call(target) => study.copies.origin(target),
             Control::Jump(target) | Control::Branch(target) => {
                 let target = study.copies.origin(target);
-                Some(target).filter(|&it| !self.own.contains(&study.program.outline_at(it)))?
+                Some(target).filter(|&it| !self.own.contains(&study.program.function_at(it)))?
             }
             _ => return None,
         };

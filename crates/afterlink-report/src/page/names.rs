@@ -1,5 +1,6 @@
 //! What the page calls functions.
 
+use afterlink_analysis::FunctionId;
 use afterlink_elf::file::Stored;
 use serde::Serialize;
 
@@ -25,9 +26,9 @@ pub(super) enum Callee {
 
 impl Names<'_, '_> {
     /// The readable name of the function at `index`, if it has a symbol.
-    pub fn of_function(&self, index: usize) -> Option<String> {
+    pub fn of_function(&self, index: FunctionId) -> Option<String> {
         let Study { program, activity, .. } = self.study;
-        let symbol = program.binary.name_at(program.outlines[index].address);
+        let symbol = program.binary.name_at(program.functions[index].address);
         Some(self.readable(symbol.as_deref().or_else(|| activity.recorded_name(index))?))
     }
 

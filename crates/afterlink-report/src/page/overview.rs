@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use afterlink_analysis::Pin;
+use afterlink_analysis::PinReason;
 use afterlink_rewrite::Pass;
 use serde::Serialize;
 
@@ -85,10 +85,13 @@ impl<'a> Overview<'a> {
             let (effect, unit) = wording(pass);
             PassTotal { name: pass.name(), effect, unit, places }
         });
-        let mut by_reason = BTreeMap::<Pin, usize>::new();
+        let mut by_reason = BTreeMap::<PinReason, usize>::new();
         pins.values().for_each(|&pin| *by_reason.entry(pin).or_default() += 1);
-        let pin_total =
-            |(pin, functions): (Pin, _)| PinTotal { code: pin.code(), reason: pin.to_string(), functions };
+        let pin_total = |(pin, functions): (PinReason, _)| PinTotal {
+            code: pin.code(),
+            reason: pin.to_string(),
+            functions,
+        };
         Self {
             version: env!("CARGO_PKG_VERSION"),
             heading,

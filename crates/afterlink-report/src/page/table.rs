@@ -1,7 +1,7 @@
 //! The table of functions: those that ran, by rank, and then the pinned ones.
 
-use afterlink_analysis::Pin;
-use afterlink_rewrite::{Account, Pass};
+use afterlink_analysis::{FunctionId, PinReason};
+use afterlink_rewrite::{Pass, Remarks};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -44,20 +44,20 @@ struct Row {
 }
 
 /// Why each function that is pinned is so, by its index.
-pub(super) fn pins(study: &Study) -> FxHashMap<usize, Pin> {
+pub(super) fn pins(study: &Study) -> FxHashMap<FunctionId, PinReason> {
     let left_alone = study.summary.left_alone.iter();
-    left_alone.filter_map(|it| Some((study.program.outline_at(it.address)?, it.reason))).collect()
+    left_alone.filter_map(|it| Some((study.program.function_at(it.address)?, it.reason))).collect()
 }
 
 /// The functions that are pinned and have no rank, largest first.
-pub(super) fn idle(study: &Study, pins: &FxHashMap<usize, Pin>) -> Vec<usize> {
-    let outlines = &study.program.outlines;
-    let mut idle: Vec<usize> = pins
+pub(super) fn idle(study: &Study, pins: &FxHashMap<FunctionId, PinReason>) -> Vec<FunctionId> {
+    let functions = &study.program.functions;
+    let mut idle: Vec<FunctionId> = pins
         .keys()
         .copied()
-        .filter(|&index| study.activity.rank_at(outlines[index].address).is_none())
+        .filter(|&index| study.activity.rank_at(functions[index].address).is_none())
         .collect();
-    idle.sort_unstable_by_key(|&index| (std::cmp::Reverse(outlines[index].size), index));
+    idle.sort_unstable_by_key(|&index| (std::cmp::Reverse(functions[index].size), index));
     idle
 }
 
@@ -68,19 +68,19 @@ pub(super) fn packed(study: &Study, names: &Names) -> (String, usize) {
         idle(study, &pins).into_iter().map(|index| Active { index, ..Active::default() }).collect();
     let functions: Vec<&Active> = study.activity.functions.iter().chain(&idle).take(MAX_ROWS).collect();
     let row = |function: &&Active| {
-        let outline = &study.program.outlines[function.index];
+        let extent = &study.program.functions[function.index];
         Row {
-            address: outline.address,
+            address: extent.address,
             name: names.of_function(function.index),
-            size: outline.size,
+            size: extent.size,
             executed: function.executed,
             calls: function.calls,
             correction: quality::correction(function.pairs.iter()).map(|share| share as f32),
             pin: pins.get(&function.index).map(|pin| pin.code()),
             ..study
                 .copies
-                .of(outline.address)
-                .map_or_else(Row::default, |it| copied(study, it, outline.address))
+                .of(extent.address)
+                .map_or_else(Row::default, |it| copied(study, it, extent.address))
         }
     };
     let lines =
@@ -89,7 +89,7 @@ pub(super) fn packed(study: &Study, names: &Names) -> (String, usize) {
 }
 
 /// What `account` says of the function at `address`. The figures of a shared copy are in one row alone.
-fn copied(study: &Study, account: &Account, address: u64) -> Row {
+fn copied(study: &Study, account: &Remarks, address: u64) -> Row {
     let size = |is_cold| account.pieces.iter().filter(|it| it.is_cold == is_cold).map(|it| it.size).sum();
     let copy = Some([size(false), size(true)]);
     if account.address != address {

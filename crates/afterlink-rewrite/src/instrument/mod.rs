@@ -4,9 +4,9 @@ mod placement;
 
 use std::path::Path;
 
-use afterlink_analysis::function::{self, End, Liveness};
+use afterlink_analysis::function::{self, Liveness};
 use afterlink_analysis::program::Behaviour;
-use afterlink_analysis::{Function, Pin, Program};
+use afterlink_analysis::{Function, PinReason, Program};
 use afterlink_arch::{Control, Instruction};
 use afterlink_flow::Cfg;
 use afterlink_profile::live::{Layout, Record};
@@ -53,7 +53,7 @@ pub fn instrument(program: &Program, profile: &Path, options: &Options) -> Resul
 }
 
 /// Returns the copy, the description of its counters, and the number of indirect branches that it records.
-fn instrument_one(function: &Function, options: &Options) -> Result<(Emitted, Record, usize), Pin> {
+fn instrument_one(function: &Function, options: &Options) -> Result<(Emitted, Record, usize), PinReason> {
     let (cfg, flags) = (function.cfg(), Liveness::of_flags(function));
     let mut shape = FunctionProfile::shape_of(function, &cfg);
     // Control that reaches a label with no patch stays in the original, and is not seen again.
@@ -85,7 +85,7 @@ fn instrument_one(function: &Function, options: &Options) -> Result<(Emitted, Re
 
     let (mut body, mut layout) = (counting.body, [Sequence::unaligned(order.into_iter().chain(out_of_line))]);
     emit::bring_pads_within_reach(&mut body, &mut layout);
-    let copy = emit::emit(body, &layout, options.is_debuggable).map_err(|_| Pin::Unencodable)?;
+    let copy = emit::emit(body, &layout, options.is_debuggable).map_err(|_| PinReason::Unencodable)?;
     Ok((Emitted { counters: placement.counters, ..copy }, Record::new(&shape), indirect_sites))
 }
 
@@ -142,7 +142,8 @@ impl Counting<'_, '_> {
     /// that they record.
     fn add_to_block(&mut self, source: function::BlockId) -> usize {
         let (function, id) = (self.body.function, BlockId::copying(source));
-        let (abi, leaves) = (function.program.abi, function.block(source).end == End::Exit);
+        let (abi, leaves) =
+            (function.program.abi, function.block(source).terminator == function::Terminator::Exit);
         let forks = |callee| function.program.behaviour(callee) == Some(Behaviour::Forks);
         let mut added = Vec::new();
         if let Some(counter) = self.placement.in_block[source as usize] {
@@ -188,7 +189,8 @@ impl Counting<'_, '_> {
         let (function, cfg) = (self.body.function, self.cfg);
         // The targets of a junction that no entry leads to may have no copy.
         let mut junctions = cfg.reverse_postorder();
-        junctions.retain(|&block| matches!(function.block(block).end, End::Junction(_)));
+        junctions
+            .retain(|&block| matches!(function.block(block).terminator, function::Terminator::Junction(_)));
         junctions.sort_unstable();
         let mut routes = vec![None; if junctions.is_empty() { 0 } else { cfg.edge_count() }];
         for edge in junctions.into_iter().flat_map(|junction| cfg.out_edges(junction)) {
@@ -201,7 +203,7 @@ impl Counting<'_, '_> {
 
         let mut is_routed = self.body.tables.side_table(false);
         for source in self.body.copied_blocks() {
-            if let End::Dispatch(dispatch) = &function.block(source).end
+            if let function::Terminator::Dispatch(dispatch) = &function.block(source).terminator
                 && let Terminator::Switch(table) = self.body.blocks[BlockId::copying(source)].exit.terminator
                 && !std::mem::replace(&mut is_routed[table], true)
             {

@@ -1,7 +1,7 @@
 //! Makes the first body of a function: a plain copy of some of its blocks.
 
 use afterlink_analysis::Function;
-use afterlink_analysis::function::{self, End};
+use afterlink_analysis::function;
 use afterlink_arch::{Control, Instruction};
 use afterlink_elf::InputAddress;
 use afterlink_flow::{Cfg, Flow};
@@ -103,7 +103,11 @@ impl<'f, 'a> Body<'f, 'a> {
     fn copy_block(&mut self, source: function::BlockId, count: u64, edges: [Option<Edge>; 2]) {
         let function = self.function;
         let (block, instructions) = (function.block(source), function.body(function.block(source)));
-        let private = if let End::Dispatch(dispatch) = &block.end { dispatch.private } else { None };
+        let private = if let function::Terminator::Dispatch(dispatch) = &block.terminator {
+            dispatch.private
+        } else {
+            None
+        };
         let mut nodes = Vec::with_capacity(instructions.len());
         let (mut origin, mut frame, mut table) = Default::default();
         for (instruction, position) in instructions.iter().zip(0..) {
@@ -123,23 +127,28 @@ impl<'f, 'a> Body<'f, 'a> {
         let original = |origin: Origin| Edge::from(Target::Original(origin.address));
         let exit = |terminator| Exit { terminator, origin, frame };
         let last = instructions.last();
-        let exit = match (&block.end, edges, last.and_then(|it| it.condition()), last.map(|it| it.control()))
-        {
-            (&End::Fall(next), [Some(edge), _], ..) if function.block(next).is_code() => {
-                Exit::added_jump(edge, origin.following(), self.frame_at_start(next))
-            }
-            (End::Fall(_), [Some(edge), _], ..) => Exit::added_jump(edge, origin, frame),
-            (End::Jump(_), [Some(edge), _], ..) => exit(Terminator::Jump(edge)),
-            (_, [Some(taken), Some(fall)], Some(condition), _) => {
-                exit(Terminator::Branch { condition, taken, fall })
-            }
-            // The call only seems never to return.
-            (End::Abort, ..) => Exit::added_jump(original(origin.following()), origin, frame),
-            // A signal handler may look a trap up by its address, or resume after it.
-            (.., Some(Control::Trap)) => Exit::added_jump(original(origin), origin, frame),
-            (.., Some(Control::Return)) => exit(Terminator::Return),
-            _ => exit(table.map_or(Terminator::Leave, Terminator::Switch)),
-        };
+        let exit =
+            match (&block.terminator, edges, last.and_then(|it| it.condition()), last.map(|it| it.control()))
+            {
+                (&function::Terminator::Fall(next), [Some(edge), _], ..)
+                    if function.block(next).is_code() =>
+                {
+                    Exit::added_jump(edge, origin.following(), self.frame_at_start(next))
+                }
+                (function::Terminator::Fall(_), [Some(edge), _], ..) => Exit::added_jump(edge, origin, frame),
+                (function::Terminator::Jump(_), [Some(edge), _], ..) => exit(Terminator::Jump(edge)),
+                (_, [Some(taken), Some(fall)], Some(condition), _) => {
+                    exit(Terminator::Branch { condition, taken, fall })
+                }
+                // The call only seems never to return.
+                (function::Terminator::Abort, ..) => {
+                    Exit::added_jump(original(origin.following()), origin, frame)
+                }
+                // A signal handler may look a trap up by its address, or resume after it.
+                (.., Some(Control::Trap)) => Exit::added_jump(original(origin), origin, frame),
+                (.., Some(Control::Return)) => exit(Terminator::Return),
+                _ => exit(table.map_or(Terminator::Leave, Terminator::Switch)),
+            };
         let copy = &mut self.blocks[BlockId::copying(source)];
         (copy.origin, copy.count, copy.nodes, copy.exit) = (Origin::at(block.address), count, nodes, exit);
     }

@@ -1,6 +1,6 @@
 //! Private jump tables, which lead to a copy's own blocks.
 
-use afterlink_analysis::function::PrivateForm;
+use afterlink_analysis::function::PrivateDispatch;
 use afterlink_arch::TableKind;
 use afterlink_elf::InputAddress;
 
@@ -38,7 +38,7 @@ impl PrivateTable {
 
 impl Body<'_, '_> {
     /// The private table for a dispatch, which is made when the first one asks.
-    pub(super) fn private_table(&mut self, dispatch: PrivateForm) -> TableId {
+    pub(super) fn private_table(&mut self, dispatch: PrivateDispatch) -> TableId {
         if let Some(id) = self.tables.ids().rfind(|&id| self.tables[id].source == dispatch.table) {
             return id;
         }
@@ -65,7 +65,7 @@ impl Body<'_, '_> {
     }
 
     /// The check that must come before a dispatch reads `table`, unless its index cannot lie outside.
-    pub fn guard(&self, dispatch: PrivateForm, table: TableId) -> Option<Op> {
+    pub fn guard(&self, dispatch: PrivateDispatch, table: TableId) -> Option<Op> {
         let length = self.tables[table].entries.len();
         let is_whole = length == self.function.tables[dispatch.table as usize].targets.len();
         (!dispatch.is_bounded || !is_whole).then_some(Op::Guard(dispatch.load.index, length as u32))

@@ -1,6 +1,6 @@
 //! The only changes to original code: jumps at entries and labels, and new targets for direct branches.
 
-use afterlink_analysis::Pin;
+use afterlink_analysis::PinReason;
 use afterlink_arch::Code;
 use afterlink_elf::{AddressSet, InputAddress};
 use rayon::prelude::*;
@@ -26,8 +26,12 @@ pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Re
         }
     }
     // A function that an option leaves out is understood as well as any other.
-    let pinned =
-        link.program.outlines.iter().zip(link.pins).filter(|it| !matches!(it.1, None | Some(Pin::Excluded)));
+    let pinned = link
+        .program
+        .functions
+        .iter()
+        .zip(link.pins)
+        .filter(|it| !matches!(it.1, None | Some(PinReason::Excluded)));
     let mut pinned: Vec<_> =
         pinned.flat_map(|it| &it.0.regions).map(|&it| &link.program.regions[it as usize].range).collect();
     pinned.sort_unstable_by_key(|range| range.start);

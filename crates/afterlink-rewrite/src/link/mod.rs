@@ -10,7 +10,7 @@ mod divert;
 mod names;
 mod unwind;
 
-use afterlink_analysis::{Pin, Program};
+use afterlink_analysis::{PinReason, Program};
 use afterlink_arch::Encoding;
 use afterlink_elf::file::Symbol;
 use afterlink_elf::file::write::NewSymbol;
@@ -33,7 +33,7 @@ use crate::runtime::{self, Runtime};
 pub(crate) struct Link<'a> {
     pub program: &'a Program<'a>,
     /// For each function of the input, why it must keep its bytes.
-    pub pins: &'a [Option<Pin>],
+    pub pins: &'a [Option<PinReason>],
     pub copies: &'a IdVec<CopyId, Emitted>,
     /// Every fragment that has code, in the order of their addresses.
     pub order: &'a [FragmentId],

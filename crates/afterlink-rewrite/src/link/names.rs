@@ -3,7 +3,7 @@
 //! That is the copy's entry if the old one leads there, or if nothing reaches the old one any more. Where the name must
 //! stay at the old entry, calls keep going there.
 
-use afterlink_analysis::Pin;
+use afterlink_analysis::PinReason;
 use afterlink_elf::file::Exports;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -59,8 +59,8 @@ impl Names {
 fn left_behind(link: &Link) -> FxHashSet<u64> {
     let is_pinned = |site| {
         link.program
-            .outline_at(site)
-            .is_some_and(|index| !matches!(link.pins[index], None | Some(Pin::Excluded)))
+            .function_at(site)
+            .is_some_and(|index| !matches!(link.pins[index], None | Some(PinReason::Excluded)))
     };
     let fixed = link
         .program

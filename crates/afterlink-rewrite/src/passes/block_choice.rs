@@ -1,6 +1,6 @@
 //! Chooses the blocks of a function to copy.
 
-use afterlink_analysis::function::{BlockId, End};
+use afterlink_analysis::function::{BlockId, Terminator};
 use afterlink_flow::components::Components;
 
 use super::Plan;
@@ -61,7 +61,7 @@ fn worth_copying(Weighted { function, cfg, flow, .. }: &Weighted) -> Vec<bool> {
             from_within.fold(count, |rest, &edge| rest.saturating_sub(flow.edges[edge as usize])),
         );
         own.hottest = own.hottest.max(count);
-        if matches!(function.block(block).end, End::Junction(_)) {
+        if matches!(function.block(block).terminator, Terminator::Junction(_)) {
             own.hottest_dispatch = own.hottest_dispatch.max(count);
         }
     }

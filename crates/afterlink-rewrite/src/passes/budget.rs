@@ -41,7 +41,7 @@ pub(crate) fn trim<T>(plan: &Plan, copies: Vec<(Emitted, T)>) -> Vec<(Emitted, T
         return copies;
     }
     let worth = copies.iter().enumerate().filter_map(|(position, (copy, _))| {
-        let originals = copy.originals().filter_map(|address| program.outline_at(address.0));
+        let originals = copy.originals().filter_map(|address| program.function_at(address.0));
         let executed = originals.map(|index| plan.counts.executed(index)).fold(0, u64::saturating_add);
         // With no count at all, as in the stress mode, there is nothing to weigh the size against.
         (executed > 0 && !plan.is_hot(executed, INDISPENSABLE))

@@ -1,7 +1,7 @@
 //! What the passes that change calls ask of one.
 
 use afterlink_analysis::Function;
-use afterlink_analysis::function::End;
+use afterlink_analysis::function::Terminator;
 use afterlink_arch::{Control, Instruction};
 
 use crate::ir::{Node, Op, Target};
@@ -23,7 +23,8 @@ pub(super) fn known_callee(function: &Function, node: &Node) -> Option<u64> {
 pub(super) fn is_replaceable(function: &Function, node: &Node) -> bool {
     let never_returns = |block| {
         let block = function.block(block);
-        block.end == End::Abort && node.origin.following().address.0 == block.address + u64::from(block.size)
+        block.terminator == Terminator::Abort
+            && node.origin.following().address.0 == block.address + u64::from(block.size)
     };
     node.frame.rule.is_some() && !function.block_containing(node.origin.address.0).is_some_and(never_returns)
 }

@@ -1,7 +1,7 @@
 //! Identical code folding. Twins share one copy, but keep their original entries and so their own addresses.
 
 use afterlink_analysis::program::Region;
-use afterlink_analysis::{Function, Program};
+use afterlink_analysis::{Function, FunctionId, Program};
 use afterlink_arch::{Control, instructions_in};
 use afterlink_elf::InputAddress;
 use afterlink_flow::upkeep;
@@ -12,17 +12,17 @@ use rustc_hash::FxHashMap;
 use crate::Pass;
 use crate::counts::{CountSource, Weighted};
 use crate::emit::{CopiedEntry, Emitted};
-use crate::remarks::Account;
+use crate::remarks::Remarks;
 
 /// Larger functions are seldom equal, and cost the most to compare.
 const MAX_SIZE: u64 = 2048;
 
-/// Which functions share a copy, by their indices.
+/// Which functions share a copy.
 #[derive(Default)]
 pub(crate) struct Folding {
     /// For each twin, the function whose copy it uses.
-    keepers: FxHashMap<usize, usize>,
-    twins: FxHashMap<usize, Vec<usize>>,
+    keepers: FxHashMap<FunctionId, FunctionId>,
+    twins: FxHashMap<FunctionId, Vec<FunctionId>>,
 }
 
 /// A function that uses another's copy.
@@ -34,18 +34,18 @@ pub(crate) struct Twin {
 impl Folding {
     /// Groups the identical ones among the functions that `moves` marks.
     pub fn find(program: &Program, moves: &[bool]) -> Self {
-        let region = |index: usize| &program.regions[program.outlines[index].regions[0] as usize];
-        let is_candidate = |&index: &usize| {
-            moves[index]
-                && !program.may_be_detoured(program.outlines[index].address)
-                && program.outlines[index].regions.len() == 1
-                && program.outlines[index].size <= MAX_SIZE
+        let region = |id: FunctionId| &program.regions[program.functions[id].regions[0] as usize];
+        let is_candidate = |&id: &FunctionId| {
+            moves[id]
+                && !program.may_be_detoured(program.functions[id].address)
+                && program.functions[id].regions.len() == 1
+                && program.functions[id].size <= MAX_SIZE
                 // Backtraces and tracers could not tell the functions of one copy apart.
-                && program.binary.symbols_at(program.outlines[index].address).is_empty()
+                && program.binary.symbols_at(program.functions[id].address).is_empty()
         };
-        let keyed = (0..moves.len()).into_par_iter().filter(is_candidate);
-        let mut keyed: Vec<(Vec<u8>, usize)> =
-            keyed.filter_map(|index| Some((canonical_bytes(program, region(index))?, index))).collect();
+        let keyed = program.par_function_ids().filter(is_candidate);
+        let mut keyed: Vec<(Vec<u8>, FunctionId)> =
+            keyed.filter_map(|id| Some((canonical_bytes(program, region(id))?, id))).collect();
         keyed.par_sort_unstable();
         let mut folding = Self::default();
         for group in keyed.chunk_by(|a, b| a.0 == b.0) {
@@ -60,18 +60,18 @@ impl Folding {
         folding
     }
 
-    /// The function whose copy serves the function `index`.
-    pub fn keeper(&self, index: usize) -> usize {
-        self.keepers.get(&index).copied().unwrap_or(index)
+    /// The function whose copy serves the function `id`.
+    pub fn keeper(&self, id: FunctionId) -> FunctionId {
+        self.keepers.get(&id).copied().unwrap_or(id)
     }
 
     /// The other functions that the copy of `keeper` serves.
-    pub fn twins(&self, keeper: usize) -> &[usize] {
+    pub fn twins(&self, keeper: FunctionId) -> &[FunctionId] {
         self.twins.get(&keeper).map_or(&[], Vec::as_slice)
     }
 
-    pub fn is_shared(&self, index: usize) -> bool {
-        self.keepers.contains_key(&index) || self.twins.contains_key(&index)
+    pub fn is_shared(&self, id: FunctionId) -> bool {
+        self.keepers.contains_key(&id) || self.twins.contains_key(&id)
     }
 }
 
@@ -117,18 +117,18 @@ fn unwind_alike(program: &Program, a: &Region, b: &Region) -> bool {
     describe(a).is_some_and(|a| Some(a) == describe(b))
 }
 
-/// The counts of the function `index` together with those of its twins.
+/// The counts of the function `id` together with those of its twins.
 pub(crate) fn weigh_with_twins<'a>(
     folding: &Folding,
     counts: &dyn CountSource,
-    index: usize,
+    id: FunctionId,
     function: Function<'a>,
 ) -> Option<(Weighted<'a>, Vec<Twin>)> {
     let program = function.program;
-    let mut weighted = counts.weigh(index, function)?;
+    let mut weighted = counts.weigh(id, function)?;
     let mut twins = Vec::new();
-    for &twin in folding.twins(index) {
-        let Ok(function) = Function::recover(program, &program.outlines[twin]) else { continue };
+    for &twin in folding.twins(id) {
+        let Ok(function) = Function::recover(program, &program.functions[twin]) else { continue };
         let (address, shift) =
             (function.address(), weighted.function.address().wrapping_sub(function.address()));
         twins.push(Twin { address: InputAddress(address), patch: function.patch_site(0).map(InputAddress) });
@@ -154,7 +154,7 @@ pub(crate) fn weigh_with_twins<'a>(
 }
 
 /// Leads calls to `twins`, and their original entries, to `copy`.
-pub(crate) fn admit_twins(copy: &mut Emitted, twins: &[Twin], account: &mut Account) {
+pub(crate) fn admit_twins(copy: &mut Emitted, twins: &[Twin], account: &mut Remarks) {
     for &Twin { address, patch } in twins {
         copy.twins.push(address);
         copy.entries.push(CopiedEntry { address, ..copy.entries[0] });

@@ -10,7 +10,7 @@ use crate::counts::Weighted;
 use crate::emit::{CopyId, Emitted};
 use crate::ids::{Id, IdVec};
 use crate::ir::{self, BlockId, Body, Sequence, Target};
-use crate::remarks::Account;
+use crate::remarks::Remarks;
 
 /// One function's place in the call graph.
 pub(crate) struct Caller {
@@ -49,7 +49,7 @@ pub(crate) fn rank(
     plan: &Plan,
     copies: &IdVec<CopyId, Emitted>,
     callers: &[Caller],
-    accounts: &mut [Account],
+    accounts: &mut [Remarks],
 ) -> Vec<CopyId> {
     let _phase = tracing::info_span!("order functions").entered();
     let mut ranking: Vec<u32> = (0..copies.len() as u32).collect();

@@ -12,7 +12,7 @@
 //!     push rbx ...                                    jmp  next
 //! ```
 
-use afterlink_analysis::{Pin, function};
+use afterlink_analysis::{FunctionId, PinReason, function};
 use afterlink_arch::{Abi, Control, Instruction, Operation, instructions_at};
 use afterlink_elf::InputAddress;
 use rustc_hash::FxHashMap;
@@ -52,8 +52,8 @@ pub(super) struct Template {
 pub(super) fn run(body: &mut Body, plan: &Plan, inlined: &mut Vec<(u64, u64)>) -> u64 {
     let (function, before) = (body.function, inlined.len());
     let template_for = |node: &Node| {
-        let index = plan.program.outline_starting_at(calls::known_callee(function, node)?)?;
-        plan.templates.get(&plan.program.outlines[plan.folding.keeper(index)].address)
+        let id = plan.program.function_starting_at(calls::known_callee(function, node)?)?;
+        plan.templates.get(&plan.program.functions[plan.folding.keeper(id)].address)
     };
     body.expand_nodes(
         |node| template_for(node).is_some(),
@@ -77,20 +77,20 @@ pub(super) fn run(body: &mut Body, plan: &Plan, inlined: &mut Vec<(u64, u64)>) -
 }
 
 /// The templates of the functions that are called often enough, by their addresses.
-pub(super) fn templates(plan: &Plan, pins: &mut [Option<Pin>]) -> FxHashMap<u64, Template> {
-    let calls = |index| {
-        let twins = plan.folding.twins(index).iter();
-        twins.fold(plan.counts.calls(index), |sum, &twin| sum.saturating_add(plan.counts.calls(twin)))
+pub(super) fn templates(plan: &Plan, pins: &mut [Option<PinReason>]) -> FxHashMap<u64, Template> {
+    let calls = |id| {
+        let twins = plan.folding.twins(id).iter();
+        twins.fold(plan.counts.calls(id), |sum, &twin| sum.saturating_add(plan.counts.calls(twin)))
     };
-    let is_candidate = |index: usize| {
-        let address = plan.program.outlines[index].address;
-        plan.has_own_copy(index)
+    let is_candidate = |id: FunctionId| {
+        let address = plan.program.functions[id].address;
+        plan.has_own_copy(id)
             && !plan.program.may_be_detoured(address)
             && starts_without_stack(plan, address)
-            && plan.is_hot(calls(index), HEAT_PER_BYTE * MIN_GROWTH as f64)
+            && plan.is_hot(calls(id), HEAT_PER_BYTE * MIN_GROWTH as f64)
     };
-    let templates = crate::recover::each(plan.program, pins, is_candidate, |index, function| {
-        let callee = fold::weigh_with_twins(&plan.folding, plan.counts, index, function);
+    let templates = crate::recover::each(plan.program, pins, is_candidate, |id, function| {
+        let callee = fold::weigh_with_twins(&plan.folding, plan.counts, id, function);
         Ok(callee.and_then(|(callee, _)| Some((callee.function.address(), Template::of(&callee, plan)?))))
     });
     templates.into_iter().flatten().collect()

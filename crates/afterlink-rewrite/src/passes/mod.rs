@@ -25,13 +25,13 @@ pub(crate) use self::plan::Plan;
 use crate::Pass;
 use crate::counts::Weighted;
 use crate::ir::{Body, Sequence};
-use crate::remarks::Account;
+use crate::remarks::Remarks;
 
 /// Makes the optimized copy of one function, and returns it with its hot and its cold sequence.
 pub(crate) fn run<'f, 'a>(
     plan: &Plan,
     weighted: &'f Weighted<'a>,
-    remarks: &mut Account,
+    remarks: &mut Remarks,
 ) -> (Body<'f, 'a>, [Sequence; 2]) {
     let mut body = block_choice::first_body(plan, weighted);
     let mut listing = Listing::start(plan, &body);

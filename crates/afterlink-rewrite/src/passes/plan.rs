@@ -1,6 +1,6 @@
 //! The decisions that span functions, which are made before any is rewritten.
 
-use afterlink_analysis::{Pin, Program};
+use afterlink_analysis::{FunctionId, PinReason, Program};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::fold::Folding;
@@ -13,7 +13,7 @@ pub(crate) struct Plan<'a> {
     pub program: &'a Program<'a>,
     pub options: &'a Options,
     pub counts: &'a dyn CountSource,
-    /// Whether each function, by index, is to get a copy or share one.
+    /// Whether each function is to get a copy or share one.
     pub moves: Vec<bool>,
     pub folding: Folding,
     /// The code to run in place of a call, by the callee's address.
@@ -29,19 +29,19 @@ impl<'a> Plan<'a> {
         program: &'a Program<'a>,
         counts: &'a dyn CountSource,
         options: &'a Options,
-        pins: &mut [Option<Pin>],
+        pins: &mut [Option<PinReason>],
     ) -> Result<Self, Error> {
         let _phase = tracing::info_span!("plan").entered();
         let moves =
-            pins.iter().enumerate().map(|(index, pin)| pin.is_none() && counts.has_run(index)).collect();
+            program.function_ids().zip(&*pins).map(|(id, pin)| pin.is_none() && counts.has_run(id)).collect();
         let (folding, templates, redirected, printed) = Default::default();
         let mut plan = Self { program, options, counts, moves, folding, templates, redirected, printed };
         if plan.runs(Pass::Fold) {
             plan.folding = Folding::find(program, &plan.moves);
         }
         for selector in &options.print_ir {
-            let keepers = selector.resolve(program)?.into_iter().map(|index| plan.folding.keeper(index));
-            plan.printed.extend(keepers.map(|index| program.outlines[index].address));
+            let keepers = selector.resolve(program)?.into_iter().map(|id| plan.folding.keeper(id));
+            plan.printed.extend(keepers.map(|id| program.functions[id].address));
         }
         (plan.templates, plan.redirected) = rayon::join(
             || if plan.runs(Pass::Inline) { inline::templates(&plan, pins) } else { FxHashMap::default() },
@@ -60,15 +60,15 @@ impl<'a> Plan<'a> {
         count > 0 && count as f64 * 1e6 >= parts_per_million * self.counts.instructions()
     }
 
-    /// Whether the function `index` gets a copy that is made from its own code.
-    pub fn has_own_copy(&self, index: usize) -> bool {
-        self.moves[index] && self.folding.keeper(index) == index
+    /// Whether the function `id` gets a copy that is made from its own code.
+    pub fn has_own_copy(&self, id: FunctionId) -> bool {
+        self.moves[id] && self.folding.keeper(id) == id
     }
 
     /// Twins keep their old addresses, which must stay distinct.
     fn redirectable(&self) -> FxHashSet<u64> {
-        let functions = self.program.outlines.iter().enumerate();
-        let own = functions.filter(|&(index, _)| self.moves[index] && !self.folding.is_shared(index));
-        self.program.redirectable(own.map(|(_, outline)| outline.address)).into_iter().collect()
+        let functions = self.program.function_ids().zip(&self.program.functions);
+        let own = functions.filter(|&(id, _)| self.moves[id] && !self.folding.is_shared(id));
+        self.program.redirectable(own.map(|(_, extent)| extent.address)).into_iter().collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Case promotion: a test for the usual case of a hot switch, and a direct jump to it.
 
-use afterlink_analysis::function::{self, End, PrivateForm};
+use afterlink_analysis::function::{self, PrivateDispatch};
 use afterlink_arch::Condition;
 use afterlink_elf::InputAddress;
 
@@ -14,7 +14,7 @@ const MIN_SHARE: f64 = 0.7;
 
 /// The case that a dispatch mostly takes.
 struct UsualCase {
-    dispatch: PrivateForm,
+    dispatch: PrivateDispatch,
     index: u32,
     source: function::BlockId,
     count: u64,
@@ -44,7 +44,9 @@ fn usual_case(
     load: InputAddress,
     total: u64,
 ) -> Option<UsualCase> {
-    let End::Dispatch(dispatch) = &function.block(function.block_containing(load.0)?).end else {
+    let function::Terminator::Dispatch(dispatch) =
+        &function.block(function.block_containing(load.0)?).terminator
+    else {
         return None;
     };
     // The counts of a junction are those of all its jumps together.
@@ -75,7 +77,7 @@ fn promote(body: &mut Body, id: BlockId, position: usize, table: TableId, case: 
 
     // Whatever bounded the index is in another block now.
     body.tables[table].shorten();
-    let guard = body.guard(PrivateForm { is_bounded: false, ..case.dispatch }, table);
+    let guard = body.guard(PrivateDispatch { is_bounded: false, ..case.dispatch }, table);
     other.nodes = guard.map(|guard| body.node(guard, again, frame)).into_iter().chain(dispatch).collect();
     let other = body.add_block_after(id, other);
 

@@ -57,7 +57,9 @@ pub fn function_names(binary: &Path) -> Result<Vec<(String, u64)>, Error> {
     let input = Input::open(binary)?;
     let binary = input.parse()?;
     let program = Program::scan(&binary);
-    Ok(Fdata::function_names(&binary).filter(|&(_, address)| program.outline_at(address).is_some()).collect())
+    Ok(Fdata::function_names(&binary)
+        .filter(|&(_, address)| program.function_at(address).is_some())
+        .collect())
 }
 
 /// Writes what `samples` say about `binary`, or about its original if it is optimized, to each of `outputs`.

@@ -234,5 +234,5 @@ fn options_for(program: &Program<'_>, all: &[Program<'_>], options: &RewriteOpti
 }
 
 fn has(program: &Program<'_>, selector: &Selector) -> bool {
-    !selector.outlines(program).is_empty()
+    !selector.functions(program).is_empty()
 }

@@ -67,7 +67,7 @@ impl<'a> Rewriter<'a> {
     }
 
     pub fn stress(&self, seed: u64, destination: &Destination) -> Result<Outcome, Error> {
-        let rewrite = |options: &_| Ok((afterlink_rewrite::shuffle(self.program, seed, options)?, ()));
+        let rewrite = |options: &_| Ok((afterlink_rewrite::stress(self.program, seed, options)?, ()));
         self.run(Stage::Shuffling, destination, rewrite, |file, ()| {
             file.inherit(self.input, Privileges::Keep)
         })
@@ -236,7 +236,7 @@ mod tests {
         let destination = Destination::check(&directory.path().join("out"), &[])?;
         let rewriter = Rewriter::new(&input, &program, &RewriteOptions::default(), &|_| {})?;
         let rewrite = |options: &_| {
-            let mut output = afterlink_rewrite::shuffle(&program, 1, options)?;
+            let mut output = afterlink_rewrite::stress(&program, 1, options)?;
             if let Some(offset) = spoiled(&output) {
                 output.bytes[offset] ^= 1;
             }

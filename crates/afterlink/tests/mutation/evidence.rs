@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use afterlink_analysis::{Pin, Program};
+use afterlink_analysis::{PinReason, Program};
 use afterlink_elf::Binary;
 
 use crate::run;
@@ -18,13 +18,13 @@ fn compile(program: &str, flags: &[&str]) -> Vec<u8> {
 }
 
 /// Shuffles `input` as if nothing were pinned for `reason`.
-fn shuffle(input: &[u8], reason: Option<Pin>) -> Vec<u8> {
+fn shuffle(input: &[u8], reason: Option<PinReason>) -> Vec<u8> {
     let binary = Binary::parse(input).unwrap();
     let mut program = Program::scan(&binary);
-    for outline in &mut program.outlines {
-        outline.pin.take_if(|pin| Some(*pin) == reason);
+    for extent in &mut program.functions {
+        extent.pin.take_if(|pin| Some(*pin) == reason);
     }
-    afterlink_rewrite::shuffle(&program, 1, &Default::default()).unwrap().bytes
+    afterlink_rewrite::stress(&program, 1, &Default::default()).unwrap().bytes
 }
 
 /// Shuffles `input` as if it held `disguise` in place of `evidence`.
@@ -51,12 +51,17 @@ fn copies_of_code_that_depends_on_its_address_are_refused() {
     let in_order = ["-fno-toplevel-reorder", "-fno-reorder-functions"];
     let runtime = ["-DSTATE=\"8(%r13)\"", "-fno-asynchronous-unwind-tables"];
     for (program, flags, reason, complaint) in [
-        ("return_address_label.c", &[][..], Pin::InteriorAddress, "a return address that data names"),
-        ("static_keys.c", &["-DTABLE=\"keys\""], Pin::ListedInstruction, "an instruction that a table names"),
-        ("hashed_range.c", &in_order, Pin::ReadAsData, "is read as data"),
-        ("runtime_entries.c", &[], Pin::EntersRuntime, "calls code that keeps a runtime's state"),
-        ("inline_data.c", &[], Pin::UsesReturnAddress, "reads through its return address"),
-        ("embedded_runtime.c", &runtime, Pin::ManagedRuntime, "a runtime's state in registers"),
+        ("return_address_label.c", &[][..], PinReason::InteriorAddress, "a return address that data names"),
+        (
+            "static_keys.c",
+            &["-DTABLE=\"keys\""],
+            PinReason::ListedInstruction,
+            "an instruction that a table names",
+        ),
+        ("hashed_range.c", &in_order, PinReason::ReadAsData, "is read as data"),
+        ("runtime_entries.c", &[], PinReason::EntersRuntime, "calls code that keeps a runtime's state"),
+        ("inline_data.c", &[], PinReason::UsesReturnAddress, "reads through its return address"),
+        ("embedded_runtime.c", &runtime, PinReason::ManagedRuntime, "a runtime's state in registers"),
     ] {
         let input = compile(program, flags);
         assert_refused(&input, &shuffle(&input, Some(reason)), complaint);
@@ -93,7 +98,7 @@ fn direct_calls_in_place_of_a_table_that_may_change_are_refused() {
 #[test]
 fn frames_in_glibcs_loader_keep_their_file() {
     let input = fs::read("/lib64/ld-linux-x86-64.so.2").unwrap();
-    assert_refused(&input, &shuffle(&input, Some(Pin::LoaderFrame)), "glibc's loader");
+    assert_refused(&input, &shuffle(&input, Some(PinReason::LoaderFrame)), "glibc's loader");
 
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("bytes"), shuffle(&input, None)).unwrap();

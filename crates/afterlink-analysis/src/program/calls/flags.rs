@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::search::Fate;
 use super::{Callee, Search, Subject, sequel};
-use crate::Program;
 use crate::program::{Behaviour, Region};
+use crate::{FunctionId, Program};
 
 /// The most instructions for one search. Compilers set up large tables with thousands of moves in a row.
 const LOOK_AHEAD: usize = 1 << 16;
@@ -55,8 +55,8 @@ pub(crate) struct CrossingFlags {
     readers: FxHashMap<u64, Mask>,
     /// What a function that a pointer leads to may read.
     pub read_through_pointers: Mask,
-    /// The functions, by index, whose callers may read flags.
-    answering: FxHashSet<usize>,
+    /// The functions whose callers may read flags.
+    answering: FxHashSet<FunctionId>,
     /// Whether that holds for a callee that is not known, and so for any function.
     all_answer: bool,
 }
@@ -79,18 +79,20 @@ impl CrossingFlags {
             program.branches.par_iter().filter(|it| it.is_call && found.readers.contains_key(&it.target));
         sites.par_extend(to_readers.map(|call| call.site));
 
-        let mut pending: Vec<usize> = sites.into_iter().filter_map(|site| program.outline_at(site)).collect();
+        let mut pending: Vec<FunctionId> =
+            sites.into_iter().filter_map(|site| program.function_at(site)).collect();
         pending.sort_unstable();
         pending.dedup();
         let mut search = Search::new(program, Subject::Flags, LOOK_AHEAD);
         while let Some(function) = pending.pop().filter(|_| !found.all_answer) {
-            for &region in &program.outlines[function].regions {
+            for &region in &program.functions[function].regions {
                 let region = &program.regions[region as usize];
                 for callee in found.answering_callees(program, &mut search, function, region) {
                     match callee {
                         Callee::Local(address) => {
-                            pending
-                                .extend(program.outline_at(address).filter(|&it| found.answering.insert(it)));
+                            pending.extend(
+                                program.function_at(address).filter(|&it| found.answering.insert(it)),
+                            );
                         }
                         Callee::Unknown => found.all_answer = true,
                         Callee::Foreign => {}
@@ -126,7 +128,7 @@ impl CrossingFlags {
         &self,
         program: &Program,
         search: &mut Search,
-        function: usize,
+        function: FunctionId,
         region: &Region,
     ) -> Vec<Callee> {
         let answers = self.answering.contains(&function);
@@ -180,7 +182,7 @@ impl CrossingFlags {
     pub fn read_by_callers(&self, program: &Program, address: u64) -> Mask {
         let answers = self.all_answer
             || !self.answering.is_empty()
-                && program.outline_at(address).is_some_and(|it| self.answering.contains(&it));
+                && program.function_at(address).is_some_and(|it| self.answering.contains(&it));
         if answers { program.abi.flags } else { 0 }
     }
 }

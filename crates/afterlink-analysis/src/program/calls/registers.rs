@@ -56,10 +56,10 @@ impl CrossingRegisters {
         let (mut pending, mut done) = (vec![(address, set)], FxHashSet::default());
         let (mut read, mut calls) = (0, 0);
         while let Some((address, set)) = pending.pop() {
-            let Some(function) = program.outline_at(address).filter(|&it| done.insert((it, set))) else {
+            let Some(function) = program.function_at(address).filter(|&it| done.insert((it, set))) else {
                 continue;
             };
-            for &region in &program.outlines[function].regions {
+            for &region in &program.functions[function].regions {
                 let range = &program.regions[region as usize].range;
                 let rest = &arrivals[arrivals.partition_point(|branch| branch.target < range.start)..];
                 for branch in rest.iter().take_while(|branch| branch.target < range.end) {

@@ -1,6 +1,6 @@
 //! From a profile of a binary to `.fdata`.
 
-use afterlink_analysis::function::End;
+use afterlink_analysis::function::Terminator;
 use afterlink_analysis::{Function, Program};
 use afterlink_arch::Control;
 use afterlink_flow::{Cfg, Flow};
@@ -22,7 +22,7 @@ impl Fdata {
         // BOLT takes a function's count from its callers, and some of those are in other files.
         let mut unexplained: Vec<_> =
             profile.functions.iter().map(|it| (it.address, main_entries(it))).collect();
-        let owner = |address: Option<u64>| program.outline_at(address?);
+        let owner = |address: Option<u64>| program.function_at(address?);
         for transfer in &transfers {
             if let Ok(index) = unexplained.binary_search_by_key(&transfer.to, |&(address, _)| Some(address))
                 && owner(transfer.from) != owner(transfer.to)
@@ -87,7 +87,7 @@ fn describe(
 ) -> Vec<Transfer> {
     let described = profile.functions.par_iter().filter_map(|counts| {
         let function =
-            Function::recover(program, &program.outlines[program.outline_at(counts.address)?]).ok()?;
+            Function::recover(program, &program.functions[program.function_at(counts.address)?]).ok()?;
         let cfg = function.cfg();
         let flow = attach::conserved(&cfg, &attach::measured(&function, &cfg, &[counts])).ok()?;
         Some(transfers(&function, &cfg, &flow, counts))
@@ -107,9 +107,9 @@ fn branches(function: &Function, cfg: &Cfg, flow: &Flow, counts: &FunctionProfil
             }
         }
         let Some(last) = last_effective(function, block) else { continue };
-        match &block.end {
+        match &block.terminator {
             // How the jumps of one table share its targets is not recorded.
-            End::Dispatch(dispatch) => {
+            Terminator::Dispatch(dispatch) => {
                 let total = u128::from(flow.blocks[dispatch.junction as usize].max(1));
                 for (target, arrivals) in out_of(dispatch.junction) {
                     let share = (u128::from(arrivals) * u128::from(count) + total / 2) / total;
@@ -117,7 +117,7 @@ fn branches(function: &Function, cfg: &Cfg, flow: &Flow, counts: &FunctionProfil
                 }
             }
             // A block that nothing else leads to is no block to BOLT, which would reject the whole function.
-            &End::Fall(next) if cfg.in_edges(next).len() == 1 && !cfg.entries().contains(&next) => {}
+            &Terminator::Fall(next) if cfg.in_edges(next).len() == 1 && !cfg.entries().contains(&next) => {}
             _ => out_of(id)
                 .filter(|&(next, _)| !is_second_jump(function, next))
                 .for_each(|(next, count)| push(last, Some(function.block(next).address), count)),
@@ -126,7 +126,7 @@ fn branches(function: &Function, cfg: &Cfg, flow: &Flow, counts: &FunctionProfil
     let dispatches = |site| {
         let block = function.block_containing(site).map(|block| function.block(block));
         block.is_some_and(|it| {
-            matches!(it.end, End::Dispatch(_)) && last_effective(function, it) == Some(site)
+            matches!(it.terminator, Terminator::Dispatch(_)) && last_effective(function, it) == Some(site)
         })
     };
     counts

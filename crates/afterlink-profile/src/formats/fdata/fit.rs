@@ -1,6 +1,6 @@
 //! From `.fdata` to a profile of a binary.
 
-use afterlink_analysis::function::End;
+use afterlink_analysis::function::Terminator;
 use afterlink_analysis::{Function, Program};
 use afterlink_elf::Binary;
 use afterlink_flow::Cfg;
@@ -147,12 +147,12 @@ impl Counted {
 /// the fall-through of a branch to another symbol.
 fn is_counted_choice(function: &Function, cfg: &Cfg, edge: u32) -> bool {
     let source = function.block(cfg.source(edge));
-    match source.end {
-        End::Branch { taken, .. } => {
+    match source.terminator {
+        Terminator::Branch { taken, .. } => {
             let stays = function.block(taken).is_code() && function.block(taken).part == source.part;
             stays || cfg.target(edge) == taken
         }
-        End::Junction(_) => true,
+        Terminator::Junction(_) => true,
         _ => false,
     }
 }

@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 
 use afterlink_analysis::Function;
-use afterlink_analysis::function::{BlockId, End};
+use afterlink_analysis::function::{BlockId, Terminator};
 use afterlink_elf::Binary;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -249,10 +249,10 @@ impl Record {
 /// record joins them.
 fn is_second_jump(function: &Function, id: BlockId) -> bool {
     let block = function.block(id);
-    matches!(block.end, End::Jump(_))
+    matches!(block.terminator, Terminator::Jump(_))
         && block.instructions.len() == 1
         && !block.is_target
-        && id
-            .checked_sub(1)
-            .is_some_and(|it| matches!(function.block(it).end, End::Branch { fall, .. } if fall == id))
+        && id.checked_sub(1).is_some_and(
+            |it| matches!(function.block(it).terminator, Terminator::Branch { fall, .. } if fall == id),
+        )
 }

@@ -1,7 +1,7 @@
 //! The graphs of machine code.
 
-use afterlink_analysis::function::{self, End};
-use afterlink_analysis::{Function, Program};
+use afterlink_analysis::function::{self, Terminator};
+use afterlink_analysis::{Function, FunctionId, Program};
 use afterlink_flow::reach::Point;
 use afterlink_profile::{attach, estimate};
 
@@ -17,19 +17,19 @@ pub(super) fn inspect<T: Send>(input: &Input, walk: Walk<'_, T>) -> Result<Vec<S
     let chosen = choose(&program, walk.options)?;
     let records = profile.as_ref().map(|(profile, _)| attach::by_function(profile, &program));
     let skipped = walk.over(&chosen, |index, show| {
-        let outline = &program.outlines[index];
-        let address = outline.address;
+        let extent = &program.functions[index];
+        let address = extent.address;
         let name = binary.name_at(address).unwrap_or_else(|| format!("{address:#x}"));
-        let function = match Function::recover(&program, outline) {
+        let function = match Function::recover(&program, extent) {
             Ok(function) => function,
             Err(reason) => {
-                return Ok(Visit::Skipped(Skipped { name, address, reason: outline.pin.unwrap_or(reason) }));
+                return Ok(Visit::Skipped(Skipped { name, address, reason: extent.pin.unwrap_or(reason) }));
             }
         };
         let cfg = function.cfg();
         let weights = estimate::branch_probabilities(&function, &cfg);
         let mut graph = FunctionGraph::new(&name, &cfg, blocks(&function), &weights);
-        (graph.address, graph.pin) = (Some(address), outline.pin);
+        (graph.address, graph.pin) = (Some(address), extent.pin);
         if let Some(records) = &records {
             graph.attach(Counts::new(&function, &cfg, &records[index])?);
         }
@@ -39,21 +39,21 @@ pub(super) fn inspect<T: Send>(input: &Input, walk: Walk<'_, T>) -> Result<Vec<S
 }
 
 /// The indices of the functions to visit.
-fn choose(program: &Program<'_>, options: &Options) -> Result<Vec<usize>, Error> {
+fn choose(program: &Program<'_>, options: &Options) -> Result<Vec<FunctionId>, Error> {
     let Some(wanted) = &options.function else {
         let target = options.reach.as_ref().and_then(|query| select::address(&query.to));
         return Ok(match target {
-            Some(address) => program.outline_at(address).into_iter().collect(),
-            None => (0..program.outlines.len()).collect(),
+            Some(address) => program.function_at(address).into_iter().collect(),
+            None => program.function_ids().collect(),
         });
     };
-    if let Some(index) = select::address(wanted).and_then(|address| program.outline_at(address)) {
+    if let Some(index) = select::address(wanted).and_then(|address| program.function_at(address)) {
         return Ok(vec![index]);
     }
     let symbols = program.binary.symbols.iter();
     select::by_name(
         wanted,
-        symbols.filter_map(|it| Some((it.name, program.outline_at(it.address)?))).collect(),
+        symbols.filter_map(|it| Some((it.name, program.function_at(it.address)?))).collect(),
     )
 }
 
@@ -61,13 +61,13 @@ fn blocks(function: &Function<'_>) -> Vec<Block<'static>> {
     let mut junctions = 0;
     let describe = |block: &function::Block| {
         let address = block.address;
-        let (name, kind) = match block.end {
-            End::Junction(_) => {
+        let (name, kind) = match block.terminator {
+            Terminator::Junction(_) => {
                 junctions += 1;
                 let table = Some(address).filter(|&table| table != 0);
                 (format!("junction.{junctions}"), Kind::Junction { table })
             }
-            End::Outside => {
+            Terminator::Outside => {
                 let symbol = function.program.binary.name_at(address);
                 (format!("outside.{address:#x}"), Kind::Outside { address, symbol })
             }

@@ -107,10 +107,10 @@ struct Walk<'a, T> {
 
 impl<T: Send> Walk<'_, T> {
     /// Calls `visit` with each of the `chosen` functions.
-    fn over(
+    fn over<F: Copy + Sync>(
         self,
-        chosen: &[usize],
-        visit: impl Fn(usize, &Show<'_, T>) -> Result<Visit<T>, Error> + Sync,
+        chosen: &[F],
+        visit: impl Fn(F, &Show<'_, T>) -> Result<Visit<T>, Error> + Sync,
     ) -> Result<Vec<Skipped>, Error> {
         let _span = tracing::info_span!("analyse and print").entered();
         let Self { options, describe, deliver } = self;

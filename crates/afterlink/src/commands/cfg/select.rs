@@ -10,14 +10,14 @@ pub(super) fn address(text: &str) -> Option<u64> {
     u64::from_str_radix(text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))?, 16).ok()
 }
 
-/// The functions whose symbols fit `wanted` best, in order. Each symbol comes with its function's index.
-pub(super) fn by_name(wanted: &str, symbols: Vec<(&[u8], usize)>) -> Result<Vec<usize>, Error> {
+/// The functions whose symbols fit `wanted` best, in order. Each symbol comes with its function.
+pub(super) fn by_name<F: Copy + Ord + Send>(wanted: &str, symbols: Vec<(&[u8], F)>) -> Result<Vec<F>, Error> {
     let bare = wanted.strip_prefix('@').map_or(wanted, |name| name.trim_matches('"'));
     let exact = symbols.iter().filter(|(symbol, _)| [wanted, bare].iter().any(|it| it.as_bytes() == *symbol));
-    let mut found: Vec<usize> = exact.map(|&(_, function)| function).collect();
+    let mut found: Vec<F> = exact.map(|&(_, function)| function).collect();
     if found.is_empty() {
         let rate = |(symbol, function)| Some((fit(bare, str::from_utf8(symbol).ok()?)?, function));
-        let fits: Vec<(Fit, usize)> = symbols.into_par_iter().filter_map(rate).collect();
+        let fits: Vec<(Fit, F)> = symbols.into_par_iter().filter_map(rate).collect();
         let best = fits.iter().map(|&(fit, _)| fit).min();
         found.extend(fits.iter().filter(|&&(fit, _)| Some(fit) == best).map(|&(_, function)| function));
     }

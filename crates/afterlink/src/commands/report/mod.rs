@@ -137,7 +137,7 @@ fn addresses(selectors: &[Selector], program: &Program) -> Result<Vec<u64>, afte
     let mut addresses = Vec::new();
     for selector in selectors {
         let named = selector.resolve(program)?;
-        addresses.extend(named.into_iter().map(|index| program.outlines[index].address));
+        addresses.extend(named.into_iter().map(|index| program.functions[index].address));
     }
     Ok(addresses)
 }

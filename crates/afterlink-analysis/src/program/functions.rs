@@ -7,12 +7,49 @@ use smallvec::SmallVec;
 
 use super::regions::{self, Region};
 use super::scan::{Findings, Reference};
-use super::{Pin, Targets};
+use super::{PinReason, Targets};
+use std::ops::{Index, IndexMut};
+
 use afterlink_elf::Binary;
+
+/// A position in [`Program::functions`](super::Program::functions), and in any list that has an item for each of those.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionId(u32);
+
+impl FunctionId {
+    /// The id of the function at this position.
+    pub fn new(index: usize) -> Self {
+        Self(index as u32)
+    }
+
+    /// Its position.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+macro_rules! index_by_function {
+    ($($list:ty),*) => {$(
+        impl<T> Index<FunctionId> for $list {
+            type Output = T;
+
+            fn index(&self, id: FunctionId) -> &T {
+                &self[id.index()]
+            }
+        }
+
+        impl<T> IndexMut<FunctionId> for $list {
+            fn index_mut(&mut self, id: FunctionId) -> &mut T {
+                &mut self[id.index()]
+            }
+        }
+    )*};
+}
+index_by_function!([T], Vec<T>);
 
 /// Where a function lies.
 #[derive(Clone, Debug)]
-pub struct Outline {
+pub struct FunctionExtent {
     /// The address of its main entry.
     pub address: u64,
     /// Its regions, the one with the main entry first.
@@ -20,7 +57,7 @@ pub struct Outline {
     /// The bytes in all its regions.
     pub size: u64,
     /// Why it must stay, as far as the scan can tell. Recovery may find another reason.
-    pub pin: Option<Pin>,
+    pub pin: Option<PinReason>,
 }
 
 /// A jump from one region to an address in another.
@@ -85,7 +122,7 @@ pub(super) fn join(
     crossings: &[Crossing],
     table_targets: &[Reference],
     targets @ Targets { entered, taken, .. }: &Targets,
-) -> (Vec<Outline>, Vec<u32>) {
+) -> (Vec<FunctionExtent>, Vec<FunctionId>) {
     let through_tables = table_targets.par_iter().filter_map(|&Reference { region: from, target }| {
         let own = &regions[from as usize];
         let to = regions::containing(regions, target).filter(|_| !own.range.contains(&target))?;
@@ -107,7 +144,7 @@ pub(super) fn join(
 
     let mut members: Vec<u32> = (0..regions.len() as u32).collect();
     members.sort_by_key(|&region| groups.of(region));
-    let mut outlines: Vec<Outline> = members
+    let mut functions: Vec<FunctionExtent> = members
         .chunk_by(|&a, &b| groups.of(a) == groups.of(b))
         .map(|group| {
             let mut parts = SmallVec::from_slice(group);
@@ -126,15 +163,20 @@ pub(super) fn join(
             }
             let ranges = parts.iter().map(|&part: &u32| &regions[part as usize].range);
             let size = ranges.map(|range| range.end - range.start).sum();
-            Outline { address: regions[parts[0] as usize].range.start, regions: parts, size, pin: None }
+            FunctionExtent {
+                address: regions[parts[0] as usize].range.start,
+                regions: parts,
+                size,
+                pin: None,
+            }
         })
         .collect();
-    outlines.sort_unstable_by_key(|outline| outline.address);
-    let mut owners = vec![0; regions.len()];
-    for (outline, index) in outlines.iter().zip(0..) {
-        outline.regions.iter().for_each(|&region| owners[region as usize] = index);
+    functions.sort_unstable_by_key(|extent| extent.address);
+    let mut owners = vec![FunctionId::default(); regions.len()];
+    for (extent, index) in functions.iter().zip((0..).map(FunctionId)) {
+        extent.regions.iter().for_each(|&region| owners[region as usize] = index);
     }
-    (outlines, owners)
+    (functions, owners)
 }
 
 /// For each region, whether neither it nor any region that it jumps to has a way back to the caller.
