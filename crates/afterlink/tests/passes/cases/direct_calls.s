@@ -20,22 +20,22 @@ constant: .quad negate
 .text
 drive subject, 499500
 
-#= direct-calls: 3
+#= direct-calls: 2
 #= order: negate subject
 #= function subject
 #= == input
 #= b0: subject, 1000 runs, entry
 #=     push rcx                                    ; subject, cfa r7+8
-#=     call qword ptr [0x....]                     ; subject+0x1, cfa r7+16
+#=     call qword ptr [ADDRESS]                     ; subject+0x1, cfa r7+16
 #=     mov rdi, rax                                ; subject+0x7
-#=     call 0x....                                 ; subject+0xa
+#=     call ADDRESS                                 ; subject+0xa
 #=     mov rdi, rax                                ; subject+0xf
 #=     pop rcx                                     ; subject+0x12
-#=     goto 0x.... (1000)                          ; subject+0x13, cfa r7+8
+#=     goto ADDRESS (1000)                          ; subject+0x13, cfa r7+8
 #= == after direct-calls
 #= b0: subject, 1000 runs, entry
 #=     push rcx                                    ; subject, cfa r7+8
-#=     call negate                                 ; subject+0x1, cfa r7+16
+#=     call qword ptr [ADDRESS]                     ; subject+0x1, cfa r7+16
 #=     mov rdi, rax                                ; subject+0x7
 #=     call through labs                           ; subject+0xa
 #=     mov rdi, rax                                ; subject+0xf

@@ -31,8 +31,8 @@ drive subject, 1001
 #= == input
 #= b0: subject, 1000 runs, entry
 #=     push rcx                                    ; subject, cfa r7+8
-#=     lea rax, [0x....]                           ; subject+0x1, cfa r7+16
-#=     lea rcx, [0x....]                           ; subject+0x8
+#=     lea rax, [ADDRESS]                           ; subject+0x1, cfa r7+16
+#=     lea rcx, [ADDRESS]                           ; subject+0x8
 #=     test edi, edi                               ; subject+0xf
 #=     cmove rax, rcx                              ; subject+0x11
 #=     call rax                                    ; subject+0x15
@@ -42,8 +42,8 @@ drive subject, 1001
 #= == after promote-calls
 #= b0: subject, 1000 runs, entry
 #=     push rcx                                    ; subject, cfa r7+8
-#=     lea rax, [0x....]                           ; subject+0x1, cfa r7+16
-#=     lea rcx, [0x....]                           ; subject+0x8
+#=     lea rax, [ADDRESS]                           ; subject+0x1, cfa r7+16
+#=     lea rcx, [ADDRESS]                           ; subject+0x8
 #=     test edi, edi                               ; subject+0xf
 #=     cmove rax, rcx                              ; subject+0x11
 #=     compare (call rax), usual                   ; subject+0x15
@@ -67,8 +67,8 @@ drive subject, 1001
 #= == after inline
 #= b0: subject, 1000 runs, entry
 #=     push rcx                                    ; subject, cfa r7+8
-#=     lea rax, [0x....]                           ; subject+0x1, cfa r7+16
-#=     lea rcx, [0x....]                           ; subject+0x8
+#=     lea rax, [ADDRESS]                           ; subject+0x1, cfa r7+16
+#=     lea rcx, [ADDRESS]                           ; subject+0x8
 #=     test edi, edi                               ; subject+0xf
 #=     cmove rax, rcx                              ; subject+0x11
 #=     compare (call rax), usual                   ; subject+0x15
@@ -98,8 +98,8 @@ drive subject, 1001
 #= == after thread-jumps
 #= b0: subject, 1000 runs, entry
 #=     push rcx                                    ; subject, cfa r7+8
-#=     lea rax, [0x....]                           ; subject+0x1, cfa r7+16
-#=     lea rcx, [0x....]                           ; subject+0x8
+#=     lea rax, [ADDRESS]                           ; subject+0x1, cfa r7+16
+#=     lea rcx, [ADDRESS]                           ; subject+0x8
 #=     test edi, edi                               ; subject+0xf
 #=     cmove rax, rcx                              ; subject+0x11
 #=     compare (call rax), usual                   ; subject+0x15

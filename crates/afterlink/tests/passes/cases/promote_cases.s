@@ -30,7 +30,7 @@ drive subject, 1028
 #=     mov eax, 2                                  ; subject, cfa r7+8
 #=     cmp edi, eax                                ; subject+0x5
 #=     cmovb eax, edi                              ; subject+0x7
-#=     lea rcx, [0x....]                           ; subject+0xa
+#=     lea rcx, [ADDRESS]                           ; subject+0xa
 #=     guard rax < 3                               ; ~subject+0x11
 #=     movsxd rax, [rcx+rax*4] from table0         ; subject+0x11
 #=     add rax, rcx                                ; subject+0x15
@@ -54,7 +54,7 @@ drive subject, 1028
 #=     mov eax, 2                                  ; subject, cfa r7+8
 #=     cmp edi, eax                                ; subject+0x5
 #=     cmovb eax, edi                              ; subject+0x7
-#=     lea rcx, [0x....]                           ; subject+0xa
+#=     lea rcx, [ADDRESS]                           ; subject+0xa
 #=     compare rax, 2                              ; subject+0x11
 #=     if NotEqual b5                              ; ~subject+0x11
 #=     rax = original subject+0x26                 ; ~subject+0x11

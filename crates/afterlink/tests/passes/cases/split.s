@@ -24,7 +24,7 @@ drive subject, 0
 #=     mov eax, 0x64                               ; subject, cfa r7+8
 #=     goto b1 (1000)                              ; ~subject+0x5
 #= b1: subject+0x5, 100000 runs
-#=     cmp edi, 0x....                             ; subject+0x5, cfa r7+8
+#=     cmp edi, 0x1388                             ; subject+0x5, cfa r7+8
 #=     if Below b3 (100000) else b2 (0)            ; subject+0xb
 #= b2: subject+0xd, 0 runs
 #=     add eax, 7                                  ; subject+0xd, cfa r7+8
