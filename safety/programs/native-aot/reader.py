@@ -30,4 +30,4 @@ if sys.argv[1] == "errors":
     )
 elif sys.argv[1] == "collect":
     with ThreadPoolExecutor(3) as pool:
-        print(set(pool.map(attempt, [source for _ in range(300) for source in (io.BytesIO(LINES), "missing")])))
+        print(sorted(set(pool.map(attempt, [source for _ in range(300) for source in (io.BytesIO(LINES), "missing")]))))
