@@ -21,7 +21,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
 
-from harness.markdown import print_table
+from harness.markdown import figures, print_table
+from harness.options import refuse_partial_write
 from harness.project import REPOSITORY, install_packages, note
 from harness.safety.isolation import digest, in_namespaces, snapshot, work_parser
 
@@ -166,7 +167,7 @@ class Program:
 
 
 class Trial:
-    """One set of inputs under one build of afterlink. Its directory keeps the outputs, and what each run printed."""
+    """One set of inputs under one build of afterlink. Its directory has the outputs, and what each run printed."""
 
     def __init__(self, afterlink: Path, program: Program, stripped: bool) -> None:
         """Choose a directory by everything that the results depend on."""
@@ -237,20 +238,26 @@ class Trial:
     def outcome(self) -> tuple[list[object], list[str]]:
         """A row of the table, and all that went wrong."""
         saved = self.directory / "outcome.json"
-        if not saved.exists():
-            note(f"running {self.name}")
-            shutil.rmtree(self.directory, ignore_errors=True)
+        if saved.exists():
+            return json.loads(saved.read_text()), []
+        note(f"running {self.name}")
+        shutil.rmtree(self.directory, ignore_errors=True)
+        self.directory.mkdir()
+        row = self.compare()
+        if not self.problems:
+            # The rewritten files of all languages take gigabytes. A failure keeps them, and is tried again.
+            shutil.rmtree(self.directory)
             self.directory.mkdir()
-            saved.write_text(json.dumps([self.compare(), self.problems]))
-        row, problems = json.loads(saved.read_text())
-        return row, [f"{self.name}: {problem}" for problem in problems]
+            saved.write_text(json.dumps(row))
+        return row, [f"{self.name}: {problem}" for problem in self.problems]
 
 
 def main() -> int:
     """Test the languages that the command line names."""
-    parser = work_parser(__doc__, Path(tempfile.gettempdir()) / f"afterlink-languages-{os.geteuid()}", writes=False)
+    parser = work_parser(__doc__, Path(tempfile.gettempdir()) / f"afterlink-languages-{os.geteuid()}", writes=True)
     parser.add_argument("names", nargs="*", metavar="LANGUAGE", help="from programs/languages.toml (default: all)")
     options = parser.parse_args()
+    refuse_partial_write(parser, options, "names")
     tables = tomllib.loads((PROGRAMS / "languages.toml").read_text())
     if not set(options.names) <= set(tables):
         parser.error(f"choose languages from {', '.join(tables)}")
@@ -272,7 +279,8 @@ def main() -> int:
         except (Failure, OSError, subprocess.CalledProcessError) as error:
             problems.append(f"{name} was not tested: {error}")
     header = ["Language", "Scenarios", "Functions tuned", "Functions shuffled", "Files refused"]
-    print_table([*header, *[f"Differ when {variant}" for variant in VARIANTS]], rows)
+    with figures("docs/safety.md", "languages", options.write and not problems):
+        print_table([*header, *[f"Differ when {variant}" for variant in VARIANTS]], rows)
     for problem in problems:
         print(f"- {problem}")
     return 1 if problems else 0
