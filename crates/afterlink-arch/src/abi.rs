@@ -36,6 +36,8 @@ impl Register {
 pub struct Abi {
     /// The name of each general register.
     pub register_names: &'static [&'static str],
+    /// The DWARF number of each general register.
+    pub dwarf_numbers: &'static [u8],
     /// The stack pointer.
     pub stack_pointer: Register,
     /// The frame pointer, in code that has one.

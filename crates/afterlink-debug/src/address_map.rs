@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use afterlink_elf::InputAddress;
-use afterlink_elf::instruction_map::MappedRange;
+use afterlink_elf::instruction_map::{MappedRange, StaleRegister};
 
 /// New code that stands for some original code. It is a [`MappedRange`], or part of one, in gimli's plain numbers.
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub(crate) struct Mapping {
     pub begins: bool,
     /// Whether it is really code of a function that is called at `old`.
     pub is_callee: bool,
+    /// The register that does not have the original's value in `new`.
+    pub stale: Option<StaleRegister>,
 }
 
 impl Mapping {
@@ -29,7 +31,14 @@ impl Mapping {
     /// `range` as part of the function that it was copied from.
     pub fn of(index: usize, range: &MappedRange) -> Self {
         let (new, old) = (range.start.0..range.end().0, plain(range.original()));
-        Self { new, old, index: index as u32, begins: !range.is_synthetic, is_callee: false }
+        Self {
+            new,
+            old,
+            index: index as u32,
+            begins: !range.is_synthetic,
+            is_callee: false,
+            stale: range.stale,
+        }
     }
 
     /// The new address for `old`. Within an instruction, the distance from the end counts: compilers end the
@@ -57,6 +66,8 @@ pub(crate) struct AddressMap {
     list: Vec<Mapping>,
     /// For each mapping, the highest original end up to and including its own.
     reach: Vec<u64>,
+    /// Whether a register is stale in any of them.
+    pub has_stale: bool,
 }
 
 impl AddressMap {
@@ -67,7 +78,7 @@ impl AddressMap {
             highest = mapping.old.end.max(highest);
             highest
         });
-        Self { reach: reach.collect(), list }
+        Self { reach: reach.collect(), has_stale: list.iter().any(|it| it.stale.is_some()), list }
     }
 
     pub fn all(&self) -> &[Mapping] {

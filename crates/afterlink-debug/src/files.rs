@@ -202,7 +202,7 @@ fn add_symbols<'a>(
     write::extend_symbols(sections, table, code, copies.into_iter(), follow_section)
 }
 
-/// A symbol for each run of new code that comes from one function.
+/// A symbol for each run of new code that comes from one function, and one for each twin that shares it.
 fn name_copies<'a>(
     symbols: &[elf::Sym64<LE>],
     names: &'a [u8],
@@ -217,8 +217,13 @@ fn name_copies<'a>(
         (address - function.st_value.get(LE) <= function.st_size.get(LE).wrapping_sub(1))
             .then(|| (function.st_value.get(LE), function.st_name.get(LE)))
     };
-    let owned: Vec<_> =
-        origins.ranges.iter().filter_map(|it| Some((it, owner(it.frame().start.0)?))).collect();
+    let owned: Vec<_> = origins
+        .twins
+        .values()
+        .flatten()
+        .chain(&origins.ranges)
+        .filter_map(|it| Some((it, owner(it.frame().start.0)?)))
+        .collect();
     let runs = owned.chunk_by(|a, b| a.0.end() == b.0.start && a.1 == b.1).filter_map(|run| {
         let (first, (entry, name)) = run[0];
         Some(NewSymbol {

@@ -24,7 +24,9 @@ mod frames;
 mod lines;
 mod link;
 mod source;
+mod statements;
 mod survey;
+mod twins;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -64,14 +66,20 @@ impl Source {
     pub fn extend<'a>(&'a self, output: &Binary, origins: &InstructionMap) -> Result<Extended<'a>, Loss> {
         let _phase = tracing::info_span!("debug information").entered();
         let dwarf = self.container.dwarf(false)?;
-        let copies = Copies::new(output, origins);
+        let (copies, originals) = rayon::join(
+            || Copies::new(&origins.ranges, output.machine),
+            || describe::originals(output, origins),
+        );
         let split_files = survey::SplitFiles::new(self, &dwarf)?;
-        let survey = Survey::run(&dwarf, &split_files, &copies.originals, origins)?;
+        let survey = Survey::run(&dwarf, &split_files, &originals, origins)?;
 
         let phase = tracing::info_span!("describe copies").entered();
-        let units = survey.units.par_iter().enumerate();
-        let (units, losses): (Vec<_>, Vec<_>) =
-            units.map(|(index, _)| describe::unit(&survey, index, &copies)).unzip();
+        let own =
+            (0..survey.units.len()).into_par_iter().map(|index| describe::unit(&survey, index, &copies));
+        let folded = twins::group(&survey, origins).into_par_iter();
+        let folded = folded
+            .map(|(index, ranges)| describe::unit(&survey, index, &Copies::new(&ranges, output.machine)));
+        let (units, losses): (Vec<_>, Vec<_>) = own.chain(folded).unzip();
         let units: Vec<_> = units.into_iter().flatten().collect();
         drop(phase);
 

@@ -11,6 +11,18 @@ macro_rules! address {
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub u64);
 
+        impl $name {
+            /// How far `target` lies after this.
+            pub fn distance_to(self, target: Self) -> i64 {
+                target.0.wrapping_sub(self.0) as i64
+            }
+
+            /// The address that lies `distance` after this.
+            pub fn shifted(self, distance: i64) -> Self {
+                Self(self.0.wrapping_add_signed(distance))
+            }
+        }
+
         impl Add<u32> for $name {
             type Output = Self;
 
@@ -41,12 +53,5 @@ impl InputAddress {
     /// The same code or data in the output, where every old address stays valid.
     pub fn in_output(self) -> OutputAddress {
         OutputAddress(self.0)
-    }
-}
-
-impl OutputAddress {
-    /// How far `target` lies after this.
-    pub fn distance_to(self, target: Self) -> i64 {
-        target.0.wrapping_sub(self.0) as i64
     }
 }

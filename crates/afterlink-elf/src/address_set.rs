@@ -1,5 +1,6 @@
 //! A set of addresses that many threads can fill at once.
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -58,6 +59,12 @@ impl AddressSet {
     pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = u64> + '_ {
         let end = range.end;
         std::iter::successors(self.first_in(range), move |&last| self.first_in(last + 1..end))
+    }
+}
+
+impl fmt::Debug for AddressSet {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("AddressSet").field("range", &self.range).finish_non_exhaustive()
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! It is the [address map](crate::map) in full detail, and is never stored.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::{InputAddress, OutputAddress};
@@ -11,6 +12,9 @@ use crate::{InputAddress, OutputAddress};
 pub struct InstructionMap {
     /// All new code by rising address. Empty ranges come before the one that has their address.
     pub ranges: Vec<MappedRange>,
+    /// For each function that was folded into another, by its entry: the ranges of the copy that they share, as if it
+    /// had been made from this function.
+    pub twins: BTreeMap<InputAddress, Vec<MappedRange>>,
     /// Where original code now has a jump to its copy, by rising address.
     pub patches: Vec<InputAddress>,
     /// The size of each such jump.
@@ -35,6 +39,8 @@ pub struct MappedRange {
     pub is_synthetic: bool,
     /// Where it leads, if it is a call or a jump.
     pub transfer: Option<Transfer>,
+    /// The register that does not have the original's value here.
+    pub stale: Option<StaleRegister>,
 }
 
 /// Where a call or a jump leads.
@@ -44,6 +50,32 @@ pub enum Transfer {
     Direct(OutputAddress),
     /// To an address that it reads.
     Indirect,
+}
+
+/// A register that lacks its value, since the move to it was removed. Every node of the IR has room for one, so it
+/// is kept small.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StaleRegister {
+    /// Its DWARF number.
+    pub register: u8,
+    /// What it holds in the original.
+    pub value: TrueValue,
+}
+
+/// What a [`StaleRegister`] should hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TrueValue {
+    /// Nothing tells any more.
+    Unknown,
+    /// This number, with its sign extended.
+    Constant(i16),
+    /// The low bytes of another register, extended with zeros.
+    Register {
+        /// Its DWARF number.
+        register: u8,
+        /// How many bytes.
+        size: u8,
+    },
 }
 
 impl MappedRange {

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use afterlink_analysis::{FunctionId, PinReason, Program};
-use afterlink_elf::map;
+use afterlink_elf::{AddressSet, map};
 use afterlink_profile::live::Access;
 
 use crate::{Error, Pass, Selection, Selector};
@@ -24,8 +25,10 @@ pub struct Options {
     pub print_ir: Vec<Selector>,
     /// What becomes of debug information.
     pub debug_info: DebugInfo,
-    /// Whether to make only code that debug information can describe. The steps set this when they find some.
+    /// Whether the output will get debug information. The commands set this when they find some.
     pub is_debuggable: bool,
+    /// Where the input's line tables start a statement, which is where a debugger stops. The commands set this too.
+    pub statements: Option<Arc<AddressSet>>,
     /// The name of an empty section to add, by which other tools recognise the output.
     pub marker_section: Option<&'static str>,
     /// Who can count into the live profile of an instrumented copy.
@@ -43,9 +46,6 @@ pub enum DebugInfo {
     /// The output has none.
     Drop,
 }
-
-/// Folding gives one copy two names, threading bypasses lines, and propagation leaves variables stale.
-const UNDESCRIBABLE: [Pass; 3] = [Pass::Fold, Pass::ThreadJumps, Pass::Propagate];
 
 /// How to choose the tails to duplicate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl FromStr for TailDuplication {
 
 impl Options {
     pub(crate) fn runs(&self, pass: Pass) -> bool {
-        !(self.disabled.contains(&pass) || self.is_debuggable && UNDESCRIBABLE.contains(&pass))
+        !self.disabled.contains(&pass)
     }
 
     /// For each function, why it stays, if it must. `wanted` says which ones the transform would move.

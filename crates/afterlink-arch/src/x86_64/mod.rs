@@ -30,6 +30,7 @@ const ABI: Abi = Abi {
         "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13",
         "r14", "r15",
     ],
+    dwarf_numbers: &[0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15],
     stack_pointer: RSP,
     frame_pointer: RBP,
     arguments: &[RDI, RSI, RDX, RCX, Register(8), Register(9)],

@@ -1,16 +1,14 @@
 //! Copies attributes into a new unit, in forms that do not depend on the unit that they come from.
 
-use std::ops::Range;
-
 use afterlink_elf::instruction_map::Transfer;
 use gimli::constants::*;
-use gimli::{Attribute, AttributeValue as Value, RawLocListEntry};
+use gimli::{Attribute, AttributeValue as Value};
 
 use super::Describer;
 use super::expression::{self, Inlined};
 use super::tree::Home;
-use crate::address_map::{AddressMap, joined};
-use crate::encode::{Buffer, Link, Part};
+use crate::address_map::AddressMap;
+use crate::encode::{Buffer, Link};
 use crate::error::{Result, Trouble};
 use crate::{Entry, Slice};
 
@@ -118,8 +116,13 @@ impl<'s, 'a> Describer<'s, 'a> {
                 let file = self.lines.file(home, number)?;
                 self.entries.attribute(name, DW_FORM_udata).unsigned(file.into());
             }
+            Value::Exprloc(old)
+                if let Some(code) = code.filter(|it| name == DW_AT_location && it.mappings.has_stale) =>
+            {
+                self.copy_single_location(home, old, code);
+            }
             Value::Exprloc(old) => {
-                if let Some(new) = expression::copy(home, old, code.and_then(|code| code.inlined)) {
+                if let Some(new) = expression::copy(home, old, code.and_then(|code| code.inlined), None) {
                     self.entries.attribute(name, DW_FORM_exprloc).block(&new);
                 }
             }
@@ -186,52 +189,4 @@ impl<'s, 'a> Describer<'s, 'a> {
             _ => {}
         }
     }
-
-    fn copy_locations(
-        &mut self,
-        home: Home<'s, 'a>,
-        name: DwAt,
-        list: Value<Slice<'a>>,
-        code: Code,
-    ) -> Result<()> {
-        let Some(mut reader) = home.unit.attr_locations(list)? else { return Ok(()) };
-        let mut copies: Vec<(Vec<Range<u64>>, Buffer)> = Vec::new();
-        while let Some(mut raw) = reader.next_raw()? {
-            let is_empty = widen_if_empty(&mut raw);
-            let Some(old) = reader.convert_raw(raw)? else { continue };
-            let ranges = if is_empty {
-                // gdb heeds an empty range only at the start of a function, where it gives an argument's value.
-                Vec::from_iter(code.entry.filter(|entry| entry.0 == old.range.begin).map(|(_, new)| new..new))
-            } else {
-                joined(code.mappings.within(old.range.begin..old.range.end).map(|mapping| mapping.new))
-            };
-            if !ranges.is_empty() {
-                copies.extend(expression::copy(home, old.data, code.inlined).map(|new| (ranges, new)));
-            }
-        }
-        if !copies.is_empty() {
-            let entries =
-                copies.iter().flat_map(|(ranges, new)| ranges.iter().map(move |range| (range.clone(), new)));
-            let offset = self.locations.locations(entries);
-            self.entries.attribute(name, DW_FORM_sec_offset).link(Link::Own(Part::Locations), offset);
-        }
-        Ok(())
-    }
-}
-
-/// gimli skips empty ranges.
-fn widen_if_empty(entry: &mut RawLocListEntry<Slice>) -> bool {
-    use RawLocListEntry::{AddressOrOffsetPair, OffsetPair, StartEnd, StartLength, StartxLength};
-    match entry {
-        AddressOrOffsetPair { begin, end, .. }
-        | OffsetPair { begin, end, .. }
-        | StartEnd { begin, end, .. }
-            if begin == end =>
-        {
-            *end = end.saturating_add(1);
-        }
-        StartLength { length: length @ 0, .. } | StartxLength { length: length @ 0, .. } => *length = 1,
-        _ => return false,
-    }
-    true
 }

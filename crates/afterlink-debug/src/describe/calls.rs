@@ -40,7 +40,7 @@ fn arguments(caller: Body, address: u64) -> Vec<(Register, Buffer)> {
         let expression = |name| caller.tree.entries[index].attr(name)?.exprloc_value();
         let value = expression(DW_AT_call_value).or_else(|| expression(DW_AT_GNU_call_site_value))?;
         let register = expression::register(caller.home, expression(DW_AT_location)?.0)?;
-        Some((register, expression::copy(caller.home, value, None)?))
+        Some((register, expression::copy(caller.home, value, None, None)?))
     });
     known.collect()
 }
@@ -132,7 +132,7 @@ impl<'s, 'a> Describer<'s, 'a> {
             for parameter in
                 body.tree.children(index).map(|child| &body.tree.entries[child]).filter(|it| has_place(it))
             {
-                self.copy_attributes(home, parameter, Some(body.code(mappings)))?;
+                self.copy_attributes(home, parameter, None)?;
                 self.entries.open(parameter.tag());
                 self.entries.close();
             }

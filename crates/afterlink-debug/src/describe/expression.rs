@@ -1,5 +1,6 @@
 //! Copies a DWARF expression into a new unit. Most operations keep their bytes.
 
+use afterlink_elf::instruction_map::{StaleRegister, TrueValue};
 use gimli::constants::*;
 use gimli::{DieReference, Expression, Operation, Register, UnitOffset};
 
@@ -16,14 +17,15 @@ pub(super) struct Inlined<'i> {
     pub stack_pointer: Register,
 }
 
-/// Returns `None` if `old` is damaged, or would not be true in the copy. Code that was `inlined` with some
-/// arguments has neither a frame nor an entry of its own.
+/// Returns `None` if `old` is damaged, or would not be true in the copy. Code that was `inlined` has neither a frame
+/// nor an entry of its own. The true value of a `stale` register takes its place.
 pub(super) fn copy<'a>(
     home: Home<'_, 'a>,
     old: Expression<Slice<'a>>,
     inlined: Option<Inlined>,
+    stale: Option<StaleRegister>,
 ) -> Option<Buffer> {
-    copy_at_depth(home, old.0, inlined, 0)
+    copy_at_depth(home, old.0, inlined, stale, 0)
 }
 
 /// The register that `expression` names, if that is all it does.
@@ -38,11 +40,14 @@ fn copy_at_depth<'a>(
     home: Home<'_, 'a>,
     old: Slice<'a>,
     inlined: Option<Inlined>,
+    stale: Option<StaleRegister>,
     depth: usize,
 ) -> Option<Buffer> {
     let (mut rest, mut new) = (old, Buffer::default());
     // Operations change their size, so branches are aimed anew: by where each operation was and is.
     let (mut starts, mut branches) = (Vec::new(), Vec::new());
+    let true_value =
+        |register: Register| stale.filter(|it| register.0 == it.register.into()).map(|it| it.value);
     while !rest.is_empty() {
         let start = old.len() - rest.len();
         let operation = Operation::parse(&mut rest, home.unit.encoding()).ok()?;
@@ -59,6 +64,23 @@ fn copy_at_depth<'a>(
             {
                 return None;
             }
+            Operation::Register { register } if let Some(value) = true_value(register) => {
+                push_value(&mut new, value)?;
+                new.push(&[DW_OP_stack_value.0]);
+            }
+            Operation::RegisterOffset { register, offset, base_type }
+                if let Some(value) = true_value(register) =>
+            {
+                if base_type.0 != 0 {
+                    return None;
+                }
+                push_value(&mut new, value)?;
+                new.push(&[DW_OP_consts.0]);
+                new.signed(offset);
+                new.push(&[DW_OP_plus.0]);
+            }
+            // The expression for an argument may read the stale register.
+            Operation::EntryValue { .. } if inlined.is_some() && stale.is_some() => return None,
             Operation::EntryValue { expression } if let Some(Inlined { arguments, .. }) = inlined => {
                 let register = register(home, expression)?;
                 new.append(&arguments.iter().find(|argument| argument.0 == register)?.1);
@@ -78,7 +100,7 @@ fn copy_at_depth<'a>(
             }
             Operation::EntryValue { expression } => {
                 new.push(&bytes[..1]);
-                new.block(&(depth == 0).then(|| copy_at_depth(home, expression, None, 1))??);
+                new.block(&(depth == 0).then(|| copy_at_depth(home, expression, None, None, 1))??);
             }
             Operation::ImplicitPointer { value: offset, .. }
             | Operation::VariableValue { offset }
@@ -123,4 +145,26 @@ fn copy_at_depth<'a>(
         new.bytes[end - 2..end].copy_from_slice(&distance.to_le_bytes());
     }
     Some(new)
+}
+
+/// Appends the operations that compute `value`, if it is known.
+fn push_value(new: &mut Buffer, value: TrueValue) -> Option<()> {
+    match value {
+        TrueValue::Unknown => return None,
+        TrueValue::Constant(number) => {
+            new.push(&[DW_OP_consts.0]);
+            new.signed(number.into());
+        }
+        TrueValue::Register { register, size } => {
+            new.push(&[DW_OP_bregx.0]);
+            new.unsigned(register.into());
+            new.signed(0);
+            if let Some(limit) = 1u64.checked_shl(8 * u32::from(size)) {
+                new.push(&[DW_OP_constu.0]);
+                new.unsigned(limit - 1);
+                new.push(&[DW_OP_and.0]);
+            }
+        }
+    }
+    Some(())
 }

@@ -3,6 +3,7 @@
 mod attributes;
 mod calls;
 mod expression;
+mod locations;
 mod references;
 mod rows;
 mod scopes;
@@ -25,31 +26,33 @@ use crate::encode::{Buffer, Entries, Link, Lists, Part};
 use crate::error::Result;
 use crate::survey::Survey;
 
-/// All new code.
+/// New code, in which no address comes twice.
 pub(crate) struct Copies<'a> {
     pub ranges: &'a [MappedRange],
     /// Each range as part of the function whose frame it runs in.
     pub mappings: AddressMap,
-    /// The original bytes that have a copy, inlined or not.
-    pub originals: AddressSet,
     pub machine: &'static Machine,
 }
 
 impl<'a> Copies<'a> {
-    pub fn new(output: &Binary, origins: &'a InstructionMap) -> Self {
-        let (ranges, originals) = (&origins.ranges, AddressSet::new(output.contents()));
-        let mappings =
-            || AddressMap::new(ranges.iter().enumerate().map(|(at, it)| Mapping::in_frame(at, it)).collect());
-        let mark = |it: &MappedRange| {
-            for range in [it.original(), it.frame()] {
-                for address in range.start.0..range.end.0 {
-                    originals.insert(address);
-                }
-            }
-        };
-        let (mappings, ()) = rayon::join(mappings, || ranges.par_iter().for_each(mark));
-        Self { ranges, mappings, originals, machine: output.machine }
+    pub fn new(ranges: &'a [MappedRange], machine: &'static Machine) -> Self {
+        let mappings = ranges.iter().enumerate().map(|(index, range)| Mapping::in_frame(index, range));
+        Self { ranges, mappings: AddressMap::new(mappings.collect()), machine }
     }
+}
+
+/// The original bytes that have a copy: their own, an inlined one, or a twin's.
+pub(crate) fn originals(output: &Binary, origins: &InstructionMap) -> AddressSet {
+    let originals = AddressSet::new(output.contents());
+    let folded = origins.twins.par_iter().flat_map_iter(|(_, ranges)| ranges);
+    origins.ranges.par_iter().chain(folded).for_each(|range| {
+        for old in [range.original(), range.frame()] {
+            for address in old.start.0..old.end.0 {
+                originals.insert(address);
+            }
+        }
+    });
+    originals
 }
 
 /// A unit that is complete but for its offsets in the sections.

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use afterlink_arch::Control;
+use afterlink_elf::OutputAddress;
 use afterlink_elf::instruction_map::{self, MappedRange};
-use afterlink_elf::{InputAddress, OutputAddress};
 
 use crate::ids::IdVec;
 use crate::ir::{Body, InlineId, InlineSite, Node, Op, Origin, Target};
@@ -60,14 +60,15 @@ impl<'b> Origins<'b> {
         if code.is_empty() && origin.is_synthetic {
             return;
         }
-        let call = origin.inlined.map(|site| self.inlines[site].call);
+        let site = origin.inlined.map(|site| self.inlines[site]);
         let range = MappedRange {
             start: OutputAddress(code.start.into()),
             size: code.len() as u32,
-            origin: origin.address,
+            origin: origin.address.shifted(site.map_or(0, |site| site.twin_distance)),
             origin_size: origin.size.into(),
-            inlined_at: call.map(|call| InputAddress(call.following().address.0 - 1)),
+            inlined_at: site.map(|site| site.call.following().address.shifted(-1)),
             is_synthetic: origin.is_synthetic,
+            stale: origin.stale,
             transfer: (!matches!(transfer, Transfer::None)).then_some(instruction_map::Transfer::Indirect),
         };
         let is_verbatim =
@@ -75,7 +76,8 @@ impl<'b> Origins<'b> {
         if let Some(OriginRange { range: last, .. }) = self.ranges.last_mut()
             && is_verbatim(last)
             && is_verbatim(&range)
-            && (last.original().end, last.inlined_at) == (range.origin, range.inlined_at)
+            && (last.original().end, last.inlined_at, last.stale)
+                == (range.origin, range.inlined_at, range.stale)
         {
             last.size += range.size;
             last.origin_size += range.size;

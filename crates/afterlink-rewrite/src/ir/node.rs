@@ -2,6 +2,7 @@
 
 use afterlink_arch::{Code, Condition, Instruction, Mask, Register, Unencodable};
 use afterlink_elf::InputAddress;
+use afterlink_elf::instruction_map::StaleRegister;
 
 use super::{BlockId, Body, CounterId, InlineId, RuleId, TableId};
 
@@ -15,6 +16,8 @@ pub(crate) struct Origin {
     pub inlined: Option<InlineId>,
     /// Whether control arrives here without the original arriving anew, as at an added jump or a repeated test.
     pub is_synthetic: bool,
+    /// The register that does not have the value here that it has in the original.
+    pub stale: Option<StaleRegister>,
 }
 
 impl Origin {
@@ -28,7 +31,7 @@ impl Origin {
 
     /// The place of whatever starts at `address`.
     pub fn at(address: u64) -> Self {
-        Self { address: InputAddress(address), size: 1, inlined: None, is_synthetic: true }
+        Self { address: InputAddress(address), size: 1, is_synthetic: true, ..Self::default() }
     }
 
     /// The place of the next instruction.
@@ -46,6 +49,8 @@ impl Origin {
 pub(crate) struct InlineSite {
     /// The call. If that is inlined itself, its origin names the next site of the chain.
     pub call: Origin,
+    /// If the callee was folded into another function, whose code runs here: how far after that function it lies.
+    pub twin_distance: i64,
 }
 
 /// What an unwinder must know about an instruction.

@@ -8,13 +8,14 @@
 mod addresses;
 mod divert;
 mod names;
+mod origins;
 mod unwind;
 
 use afterlink_analysis::{PinReason, Program};
 use afterlink_arch::Encoding;
 use afterlink_elf::file::Symbol;
 use afterlink_elf::file::write::NewSymbol;
-use afterlink_elf::instruction_map::{InstructionMap, MappedRange, Transfer};
+use afterlink_elf::instruction_map::InstructionMap;
 use afterlink_elf::{InputAddress, OutputAddress, map};
 use object::elf;
 use rayon::prelude::*;
@@ -102,7 +103,10 @@ impl Link<'_> {
         image.redirect_pointers(&addresses.pointers.iter().map(|(old, new)| (old.0, new.0)).collect());
         image.rename_originals(&names.moved)?;
         let bytes = image.finish(self.symbols(&addresses, &names).into_iter(), &self.probes(&addresses))?;
-        Ok((bytes, if self.is_debuggable { self.origins(&addresses) } else { InstructionMap::default() }))
+        Ok((
+            bytes,
+            if self.is_debuggable { origins::collect(self, &addresses) } else { InstructionMap::default() },
+        ))
     }
 
     /// Each fragment by rising address, with its copy and its address.
@@ -122,24 +126,6 @@ impl Link<'_> {
         self.fragments(addresses).flat_map(|(_, fragment, address)| {
             fragment.pieces.iter().map(move |&piece| map::Piece { start: address.0 + piece.start, ..piece })
         })
-    }
-
-    /// The origin of every new instruction, as far as the fragments list them.
-    fn origins(&self, addresses: &Addresses) -> InstructionMap {
-        let ranges = self.fragments(addresses).flat_map(|(copy, fragment, address)| {
-            fragment.origins.iter().map(move |it| {
-                let direct = it.target.map(|target| Transfer::Direct(addresses.resolve(copy, target)));
-                MappedRange {
-                    start: address + it.range.start.0 as u32,
-                    transfer: direct.or(it.range.transfer),
-                    ..it.range
-                }
-            })
-        });
-        let mut patches: Vec<InputAddress> =
-            self.copies.iter().flat_map(|copy| &copy.patches).map(|&(site, _)| site).collect();
-        patches.sort_unstable();
-        InstructionMap { ranges: ranges.collect(), patches, patch_size: self.program.abi.patch_size }
     }
 
     fn write_code(&self, addresses: &Addresses, image: &mut Image) -> Result<(), Error> {

@@ -176,7 +176,11 @@ impl Template {
     fn instantiate(&self, body: &mut Body, caller: BlockId, call: Node, is_debuggable: bool) -> BlockId {
         let (count, frame, next) =
             (body.blocks[caller].count, call.frame, body.add_continuation(caller, &call));
-        let inlined = Some(body.inlines.push(InlineSite { call: call.origin }));
+        let entry = self.blocks[0].origin.address;
+        let callee = calls::known_callee(body.function, &call).map_or(entry, InputAddress);
+        let inlined = Some(
+            body.inlines.push(InlineSite { call: call.origin, twin_distance: entry.distance_to(callee) }),
+        );
         let returning = |count| {
             Exit::added_jump(Edge { target: Target::Block(next), count }, call.origin.following(), frame)
         };

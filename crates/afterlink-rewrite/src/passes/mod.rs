@@ -53,7 +53,7 @@ pub(crate) fn run<'f, 'a>(
         listing.after(Pass::DirectCalls, changes, &body);
     }
     if plan.runs(Pass::ThreadJumps) {
-        let changes = thread_jumps::run(&mut body);
+        let changes = thread_jumps::run(&mut body, plan);
         listing.after(Pass::ThreadJumps, changes, &body);
     }
     let mut layout = block_order::arrange(&body, plan);

@@ -1,6 +1,7 @@
 //! The decisions that span functions, which are made before any is rewritten.
 
 use afterlink_analysis::{FunctionId, PinReason, Program};
+use afterlink_elf::InputAddress;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::fold::Folding;
@@ -63,6 +64,15 @@ impl<'a> Plan<'a> {
     /// Whether the function `id` gets a copy that is made from its own code.
     pub fn has_own_copy(&self, id: FunctionId) -> bool {
         self.moves[id] && self.folding.keeper(id) == id
+    }
+
+    /// Whether debug information starts a statement at `address`, or at the same place of a function that shares its copy.
+    pub fn starts_statement(&self, address: InputAddress) -> bool {
+        let Some(statements) = &self.options.statements else { return false };
+        let Some(keeper) = self.program.function_at(address.0) else { return false };
+        let entry = |id: FunctionId| InputAddress(self.program.functions[id].address);
+        let mut sharers = self.folding.twins(keeper).iter().chain([&keeper]);
+        sharers.any(|&id| statements.contains(address.shifted(entry(keeper).distance_to(entry(id))).0))
     }
 
     /// Twins keep their old addresses, which must stay distinct.

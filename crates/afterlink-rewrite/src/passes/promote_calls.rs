@@ -88,7 +88,7 @@ fn promote(
     let (next, again) = (body.add_continuation(test, node), node.origin.synthetic());
     let to_next = |count| Exit::added_jump(Edge { target: Target::Block(next), count }, again, node.frame);
     // A direct call stands at the start of its callee, where the original is once the test has passed.
-    let inlined = Some(body.inlines.push(InlineSite { call: node.origin }));
+    let inlined = Some(body.inlines.push(InlineSite { call: node.origin, twin_distance: 0 }));
     let (mut origin, mut rest, mut last) = (node.origin, body.blocks[test].count, test);
     for &(callee, hits) in callees {
         rest = rest.saturating_sub(hits);

@@ -4,7 +4,8 @@
 //! block itself overwrites its result. No calling convention or liveness beyond the block is involved.
 
 use afterlink_analysis::values::Values;
-use afterlink_arch::{Condition, Instruction, Operand, Operation, Register};
+use afterlink_arch::{Abi, Condition, Instruction, Operand, Operation, Register};
+use afterlink_elf::instruction_map::{StaleRegister, TrueValue};
 use afterlink_elf::unwind::Cfa;
 
 use crate::ir::{Body, FrameState, Node, Op};
@@ -62,6 +63,7 @@ pub(super) fn run(body: &mut Body) -> u64 {
                 position += 1;
                 continue;
             };
+            mark_stale(&mut body.blocks[id].nodes[position..=position + uses.end], body.function.program.abi);
             for (distance, instruction) in uses.replacements {
                 let old = body.blocks[id].nodes[position + distance];
                 body.blocks[id].nodes[position + distance] =
@@ -72,6 +74,23 @@ pub(super) fn run(body: &mut Body) -> u64 {
         }
     }
     removed
+}
+
+/// Tells debug information that the move which `nodes` start with will not have run at the others.
+fn mark_stale(nodes: &mut [Node], abi: &Abi) {
+    let Some((register, source)) = nodes[0].op.instruction().and_then(definition) else { return };
+    let number = |register: Register| abi.dwarf_numbers[register.index()];
+    let mut value = match source {
+        Operand::Register(register, size) => TrueValue::Register { register: number(register), size },
+        Operand::Constant(value) if let Ok(small) = i16::try_from(value as i64) => TrueValue::Constant(small),
+        _ => TrueValue::Unknown,
+    };
+    for node in &mut nodes[1..] {
+        node.origin.stale = Some(StaleRegister { register: number(register), value });
+        if node.op.instruction().is_some_and(|it| it.effect().writes & source.mask() != 0) {
+            value = TrueValue::Unknown;
+        }
+    }
 }
 
 /// What must change for a move to go. Positions count from the move.
@@ -96,7 +115,7 @@ impl Uses {
         for (position, node) in
             nodes.iter().enumerate().skip(1).filter(|(_, node)| !matches!(node.op, Op::Removed))
         {
-            if unwinder_may_read_registers(body, node.frame) {
+            if unwinder_may_read_registers(body, node.frame) || node.origin.stale.is_some() {
                 return None;
             } else if matches!(node.op, Op::Nop) {
                 continue;

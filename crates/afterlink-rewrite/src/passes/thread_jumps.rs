@@ -1,13 +1,14 @@
 //! Jump threading: a branch to a block with no code goes straight to where that block leads. A conditional
 //! branch to a tail call so becomes a conditional tail call.
 
-use crate::ir::{Body, Target, Terminator};
+use super::Plan;
+use crate::ir::{Block, Body, Target, Terminator};
 
 /// Bounds the walk, since empty blocks can form a cycle.
 const MAX_HOPS: usize = 8;
 
 /// Returns how many jumps are now passed by.
-pub(super) fn run(body: &mut Body) -> u64 {
+pub(super) fn run(body: &mut Body, plan: &Plan) -> u64 {
     let mut threaded = 0;
     for id in body.blocks.ids() {
         let mut terminator = body.blocks[id].exit.terminator;
@@ -15,10 +16,10 @@ pub(super) fn run(body: &mut Body) -> u64 {
             for _ in 0..MAX_HOPS {
                 let Target::Block(next) = edge.target else { break };
                 let block = &mut body.blocks[next];
-                let Terminator::Jump(onward) = &mut block.exit.terminator else { break };
-                if block.nodes.iter().any(|node| node.size > 0) {
+                if block.nodes.iter().any(|node| node.size > 0) || has_statement(block, plan) {
                     break;
                 }
+                let Terminator::Jump(onward) = &mut block.exit.terminator else { break };
                 edge.target = onward.target;
                 onward.count = onward.count.saturating_sub(edge.count);
                 block.count = block.count.saturating_sub(edge.count);
@@ -28,4 +29,10 @@ pub(super) fn run(body: &mut Body) -> u64 {
         body.blocks[id].exit.terminator = terminator;
     }
     threaded
+}
+
+/// Whether a debugger can stop in `block`, as at a `break;` or a tail call. No path may then pass it by.
+fn has_statement(block: &Block, plan: &Plan) -> bool {
+    let mut origins = block.nodes.iter().map(|node| node.origin).chain([block.exit.origin]);
+    origins.any(|origin| !origin.is_synthetic && plan.starts_statement(origin.address))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use afterlink_debug::{Found, Source};
 use afterlink_elf::Binary;
@@ -54,9 +55,10 @@ impl DebugInput {
         })
     }
 
-    /// `options` for code that this can describe.
-    pub fn adjust(&self, options: &RewriteOptions) -> RewriteOptions {
-        RewriteOptions { is_debuggable: self.source.is_some(), ..options.clone() }
+    /// `options`, with what the rewriter must know of this debug information of `binary`.
+    pub fn adjust(&self, binary: &Binary, options: &RewriteOptions) -> RewriteOptions {
+        let statements = self.source.as_ref().map(|source| Arc::new(source.statements(binary)));
+        RewriteOptions { is_debuggable: self.source.is_some(), statements, ..options.clone() }
     }
 
     /// Fails if the output, or the debug file beside it, would replace a file that this is read from.

@@ -42,7 +42,7 @@ impl<'a> Rewriter<'a> {
         progress: &'a dyn Fn(Stage),
     ) -> Result<Self, Error> {
         let debug = DebugInput::find(input, program.binary, options)?;
-        Ok(Self { input, program, options: debug.adjust(options), debug, progress })
+        Ok(Self { input, program, options: debug.adjust(program.binary, options), debug, progress })
     }
 
     /// Writes a copy that counts into `live_profile`.

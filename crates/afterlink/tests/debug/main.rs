@@ -2,6 +2,7 @@
 
 mod cpp;
 mod oracles;
+mod passes;
 #[path = "../support/mod.rs"]
 #[expect(dead_code, reason = "other tests use the rest")]
 mod support;
@@ -13,10 +14,15 @@ use support::Sandbox;
 const VERIFY: (&str, &str) = ("llvm-dwarfdump-22 --verify", "^(error|warning)");
 const LINT: (&str, &str) = ("eu-elflint --gnu-ld", ".");
 
-/// Builds `app` with `compiler`.
-fn built(compiler: &str) -> Sandbox {
+fn with_subjects() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.run(concat!("cp '", env!("CARGO_MANIFEST_DIR"), "'/tests/debug/subjects/* ."));
+    sandbox
+}
+
+/// Builds `app` with `compiler`.
+fn built(compiler: &str) -> Sandbox {
+    let sandbox = with_subjects();
     sandbox.run(&format!("{compiler} subject.c leaves.c -o app"));
     sandbox
 }

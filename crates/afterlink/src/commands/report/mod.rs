@@ -112,7 +112,7 @@ fn study<T>(
 ) -> Result<T, Error> {
     let input = Input::open(&options.binary)?;
     let binary = input.parse()?;
-    let rewrite = DebugInput::find(&input, &binary, &options.rewrite)?.adjust(&options.rewrite);
+    let rewrite = DebugInput::find(&input, &binary, &options.rewrite)?.adjust(&binary, &options.rewrite);
     let program = scan(&binary, progress);
     progress(Stage::ReadingProfile);
     let mut records = RawRecords::default();
