@@ -170,7 +170,8 @@ fn a_debug_file_from_before_is_extended() {
     let sandbox = built("gcc -O2 -g");
     sandbox.run("objcopy --only-keep-debug --compress-debug-sections app bare.debug");
     sandbox.run("objcopy -S --add-gnu-debuglink=bare.debug app bare && cp bare.debug kept");
-    assert!(tune(&sandbox, "bare").contains("wrote fast.debug"));
+    // Folded twins would show under one name, which `passes` tests.
+    assert!(tune(&sandbox, "bare --disable fold").contains("wrote fast.debug"));
     assert_all_agree(&sandbox, "fast");
     assert_eq!(sandbox.run("cmp kept bare.debug && nm fast.debug | grep -c ' [Tt] work$'"), "2\n");
     assert_nothing_new(&sandbox, "eu-elflint --gnu-ld --debuginfo", ".", "bare.debug", "fast.debug");
@@ -193,7 +194,7 @@ fn what_dwz_has_shared_is_found_from_another_directory() {
     tune(&sandbox, "app");
     assert_eq!(sandbox.run("readelf -p .gnu_debugaltlink fast | grep -ac ']  shared$'"), "1\n");
     sandbox.run("objcopy --only-keep-debug app a.debug && objcopy -S app bare");
-    sandbox.run("afterlink tune bare --debug-file a.debug -o out/bare -- {}");
+    sandbox.run("afterlink tune bare --debug-file a.debug --disable fold -o out/bare -- {}");
     assert_gdb_agrees(&sandbox, "app", "out/bare");
 }
 
