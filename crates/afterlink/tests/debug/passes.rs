@@ -66,6 +66,10 @@ fn a_variable_keeps_its_value_where_its_move_is_removed() {
         );
         assert_eq!(after, before, "{compiler}");
 
+        // One of these lines has no code left.
+        let rounds = stops(&sandbox, "fast", [&line("odd move"), &line("even move")], "output round");
+        assert_eq!(rounds, [["1", "3", "5", "7"], ["0", "2", "4", "6"]], "{compiler}");
+
         // The source of the move is overwritten by now.
         assert_eq!(lost_after.len(), 8);
         assert!(lost_after.iter().any(|value| value == UNKNOWN), "{compiler}: {lost_after:?}");

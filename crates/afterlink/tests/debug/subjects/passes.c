@@ -10,19 +10,25 @@
 #define SET(text, to, from) __asm__ volatile(text : "=r"(to) : "ri"(from))
 
 // The arm that does not fall into the tail gets a copy of it, and loses its move to `kept`.
-#define ARMS(move, source)              \
-    if (round & 1) {                    \
-        FILLER(40);                     \
-        SET(move " # odd", kept, source); \
-    } else {                            \
-        FILLER(41);                     \
+#define ARMS(move, source)                 \
+    if (round & 1) {                       \
+        FILLER(40);                        \
+        SET(move " # odd", kept, source);  \
+    } else {                               \
+        FILLER(41);                        \
         SET(move " # even", kept, source); \
     }
 
 APART static long constant(long round) {
     register long kept __asm__("rcx"), result __asm__("rax");
     SET("mov %1, %0", kept, 99);
-    ARMS("mov %1, %0", -7);
+    if (round & 1) {
+        FILLER(40);
+        SET("mov %1, %0", kept, -7); // odd move
+    } else {
+        FILLER(41);
+        SET("mov %1, %0", kept, -9); // even move
+    }
     SET("mov %1, %0", result, kept); // constant
     SET("mov $1, %0", kept, kept);
     return result;
