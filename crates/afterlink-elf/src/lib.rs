@@ -5,6 +5,7 @@
 
 mod address;
 mod address_set;
+pub mod claims;
 mod error;
 pub mod file;
 pub mod instruction_map;

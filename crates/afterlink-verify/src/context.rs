@@ -1,59 +1,51 @@
-//! What all checks share.
+//! The two files, and what all proofs of new code look up in them.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use afterlink_elf::{AddressSet, Binary};
-use iced_x86::{Code, Instruction};
 
-use crate::calls::Callers;
-use crate::decode::Shape;
-use crate::original::Position;
-use crate::original_code::Patch;
 use crate::pieces::Pieces;
-use crate::probes::ProbeSections;
-use crate::twins::Twins;
 
-/// The two files and the tables made from them.
 pub struct Context<'a> {
     pub input: &'a Binary<'a>,
     pub output: &'a Binary<'a>,
     pub pieces: Pieces,
-    /// Present in an instrumented file.
-    pub probes: Option<ProbeSections>,
     /// The pieces that old code, a call or a pointer leads to, where nothing is known of the registers.
     pub entries: AddressSet,
     /// Where the input's FDEs start.
     pub fde_starts: AddressSet,
-    pub twins: Twins,
-    /// Set by the check of the old code.
-    pub callers: OnceLock<Callers>,
+    /// Whether the loader writes to the input's code.
+    pub has_text_relocations: bool,
     inside_patches: AddressSet,
     old_code: Vec<Range<u64>>,
 }
 
 impl<'a> Context<'a> {
-    pub fn new(input: &'a Binary<'a>, output: &'a Binary<'a>, pieces: Pieces, patches: &[Patch]) -> Self {
-        let fde_starts = AddressSet::new(input.contents());
-        input.unwind.fdes.iter().for_each(|fde| fde_starts.insert(fde.range.start));
-        let inside_patches = AddressSet::new(input.contents());
-        patches.iter().flat_map(Patch::interior).for_each(|address| inside_patches.insert(address));
+    /// `covered` gives the bytes of all patches but the first of each.
+    pub fn new(
+        input: &'a Binary<'a>,
+        output: &'a Binary<'a>,
+        pieces: Pieces,
+        covered: impl Iterator<Item = u64>,
+    ) -> Self {
+        let [fde_starts, inside_patches] = [(); 2].map(|()| AddressSet::new(input.contents()));
+        for fde in &input.unwind.fdes {
+            fde_starts.insert(fde.range.start);
+        }
+        for address in covered {
+            inside_patches.insert(address);
+        }
+        let old_code: Vec<_> = input.code_sections().iter().map(|section| section.range()).collect();
         Self {
             input,
             output,
-            probes: ProbeSections::find(output),
             entries: AddressSet::new(pieces.code.clone()),
             pieces,
             fde_starts,
-            twins: Twins::default(),
-            callers: OnceLock::new(),
+            has_text_relocations: old_code.iter().any(|code| !input.relocations_in(code.clone()).is_empty()),
             inside_patches,
-            old_code: input.code_sections().iter().map(|section| section.range()).collect(),
+            old_code,
         }
-    }
-
-    pub fn callers(&self) -> &Callers {
-        self.callers.get().expect("the old code is checked before the new")
     }
 
     /// Whether `address` lies in a code section of the input.
@@ -62,32 +54,15 @@ impl<'a> Context<'a> {
         self.old_code.get(index).is_some_and(|range| range.contains(&address))
     }
 
-    /// The position that arriving at the output's `address` stands for, if control may arrive there.
+    /// The input's address that the output's `address` stands for, and the call that is pending there. `None` if
+    /// control must not arrive there, or only in a state that a record of claims describes.
     #[inline]
-    pub fn position_of(&self, address: u64) -> Option<Position> {
-        if self.pieces.code.contains(&address) {
-            self.pieces.starting_at(address).map(|index| self.pieces.get(index).into())
-        } else {
-            (!self.inside_patches.contains(address)).then(|| address.into())
+    pub fn plain_origin(&self, address: u64) -> Option<(u64, Option<u64>)> {
+        if !self.pieces.code.contains(&address) {
+            return (!self.inside_patches.contains(address)).then_some((address, None));
         }
-    }
-
-    /// Where a call or jump of `binary` leads on every run: a direct one, or one through a constant pointer.
-    #[inline]
-    pub fn known_target(&self, binary: &Binary, branch: &Instruction) -> Option<u64> {
-        branch.direct_target().or_else(|| {
-            let slot = branch.slot()?;
-            self.input.constant_slot(slot).filter(|&target| self.is_old_code(target))?;
-            binary.constant_pointer(slot)
-        })
-    }
-
-    /// Where control goes next in `binary`, if `instruction` does nothing else.
-    #[inline]
-    pub fn skip(&self, binary: &Binary, instruction: &Instruction) -> Option<u64> {
-        match instruction.code() {
-            Code::Jmp_rel8_64 | Code::Jmp_rel32_64 | Code::Jmp_rm64 => self.known_target(binary, instruction),
-            _ => instruction.is_idle().then(|| instruction.next_ip()),
-        }
+        let index = self.pieces.starting_at(address).filter(|&index| self.pieces.record(index).is_none())?;
+        let piece = self.pieces.get(index);
+        Some((piece.origin, piece.inlined_at.map(Into::into)))
     }
 }

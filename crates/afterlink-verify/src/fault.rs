@@ -10,7 +10,7 @@ pub struct Fault {
     pub origin: Option<u64>,
     /// The output address concerned.
     pub address: Option<u64>,
-    problem: Problem,
+    pub(crate) problem: Problem,
 }
 
 impl fmt::Display for Fault {
@@ -91,7 +91,7 @@ pub(crate) enum Problem {
     Filler,
     #[error("new code loops without doing the original's work")]
     NoProgress,
-    #[error("the frame rule differs from the original's")]
+    #[error("the frame rule or the handlers differ from the original's")]
     FrameRule,
     #[error("exceptions are handled differently from the original")]
     Exceptions,
@@ -115,12 +115,24 @@ pub(crate) enum Problem {
     LiveScratch,
     #[error("an inlined instruction needs a frame of its own")]
     Inlined,
-    #[error("a move of the original's is missing, and its register may be seen")]
+    #[error("a register that may be read later differs from the original's")]
     StaleRegister,
     #[error("a copy compares with a return address of its original")]
     OwnReturnAddress,
     #[error("a copied trap lacks the code at which a signal handler resumes")]
     ResumedTrap,
+    #[error("a claim about a piece is malformed, or does not hold on a way there")]
+    Claim,
+    #[error("the stack differs from the original's")]
+    Stack,
+    #[error("a stack slot differs, or is taken to be known, while a pointer may reach it")]
+    SharedSlot,
+    #[error("a signal or the runtime may overwrite a part of the stack that the original keeps")]
+    RedZone,
+    #[error("a table or a landing pad leads to a piece that is not right on its own")]
+    Unproved,
+    #[error("a piece has too many paths, or too long a one")]
+    TooComplex,
     #[error("the relocations are not those of the input")]
     Relocations,
     #[error("a redirected pointer {0}")]

@@ -5,6 +5,8 @@ use std::ops::Range;
 use afterlink_elf::Binary;
 use object::elf;
 
+use crate::processor::Processor;
+
 /// A number in an instruction that is, or may be, an address.
 pub enum Reference<Register> {
     /// An address that is computed relative to the code, and put in a register.
@@ -24,6 +26,8 @@ pub trait Isa {
     type Instruction: Copy;
     type Register: Copy + PartialEq;
     type Decoder<'a>;
+    /// What the proof of new code asks besides.
+    type Processor<'a>: Processor<'a, Instruction = Self::Instruction>;
     /// What a linear decode remembers, where it takes several instructions to make an address.
     type PartialAddresses: Default;
 

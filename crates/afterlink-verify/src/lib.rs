@@ -5,21 +5,27 @@
 //! checked on the premise that the claim holds for the pieces that it leads to, which proves it for all of
 //! them by induction. `docs/checker.md` lists what is proved and what is assumed.
 
+mod analysis;
 mod calls;
 mod context;
 mod facts;
 mod fault;
 mod file;
+mod forms;
 mod isa;
 mod liveness;
 mod original;
 mod original_code;
 mod pieces;
 mod probes;
+mod processor;
 mod progress;
+mod proof;
+mod symbolic;
 mod tables;
 mod twins;
 mod walk;
+mod walk_context;
 mod x86_64;
 
 /// The names by which the lockstep walk knows these.
@@ -30,12 +36,14 @@ mod decode {
 
 use afterlink_elf::Binary;
 
-use crate::calls::{CallSites, Callers};
+use crate::analysis::{CallSites, Callers, Original};
 use crate::context::Context;
 pub use crate::fault::Fault;
-use crate::original::Original;
-use crate::original_code::Scan;
+pub use crate::forms::verify_by_forms;
+use crate::isa::Isa;
+use crate::original_code::{Patch, Scan};
 use crate::pieces::Pieces;
+use crate::proof::Constants;
 use crate::x86_64::X86_64;
 
 /// The most faults that one run returns.
@@ -46,7 +54,7 @@ const MAX_FAULTS: usize = 10_000;
 pub struct Report {
     /// Pieces of new code.
     pub pieces: usize,
-    /// Instructions in them, without probes and filler.
+    /// Instructions in them, without the padding between them.
     pub instructions: usize,
     /// Jumps written over old code.
     pub patches: usize,
@@ -60,36 +68,39 @@ pub struct Report {
 ///
 /// Returns what could not be proved, by rising origin. There is at least one fault, and at most 10,000.
 pub fn verify(input: &Binary, output: &Binary) -> Result<Report, Vec<Fault>> {
+    check::<X86_64>(input, output)
+}
+
+fn check<I: Isa>(input: &Binary, output: &Binary) -> Result<Report, Vec<Fault>> {
     let _phase = tracing::info_span!("verify").entered();
     let calls = CallSites::new(input);
     let observer = || {
         let (calls, mut last_call) = (&calls, None);
-        move |instruction: &_| calls.add(instruction, &mut last_call)
+        move |instruction: &_| calls.add::<I::Processor<'_>>(instruction, &mut last_call)
     };
     let (changes, (pieces, scan)) = rayon::join(
         || file::check(input, output),
-        || rayon::join(|| Pieces::read(output), || Scan::run::<X86_64, _>(input, output, observer)),
+        || rayon::join(|| Pieces::read(output), || Scan::run::<I, _>(input, output, observer)),
     );
     let (changes, pieces) = changes.and_then(|it| Ok((it, pieces?))).map_err(|fault| vec![fault])?;
 
-    let context = &Context::new(input, output, pieces, &scan.edits.patches);
-    context.callers.get_or_init(|| Callers::find(context, calls, |address| scan.may_take(address)));
+    let context = &Context::new(input, output, pieces, scan.edits.patches.iter().flat_map(Patch::interior));
+    let callers = Callers::find::<I::Processor<'_>>(context, calls, |address| scan.may_take(address));
     let patches = scan.edits.patches.len();
     let entrance = || {
-        let mut original = Original::new(context);
+        let mut original = Original::<I::Processor<'_>>::new(context);
         move |new, old| {
             context.entries.insert(new);
             context.pieces.code.contains(&new) && original.is_equivalent(new, old)
         }
     };
-    let mut faults = original_code::check::<X86_64, _>(output, &context.pieces, scan, &changes, entrance);
+    let mut faults = original_code::check::<I, _>(output, &context.pieces, scan, &changes, entrance);
     faults.extend(file::exports::check(input, output, &context.pieces).err());
-    let mut walked = walk::run(context);
-    faults.append(&mut walked.faults);
-    let (instructions, tables) = (walked.instructions, walked.dispatches.len());
-    faults.extend(tables::check(context, walked));
+    let proof = proof::run::<I::Processor<'_>>(context, &callers, &Constants::new(context));
+    faults.extend(proof.faults);
 
     if faults.is_empty() {
+        let (instructions, tables) = (proof.instructions, proof.tables);
         return Ok(Report { pieces: context.pieces.len(), instructions, patches, tables });
     }
     faults.sort_unstable();

@@ -7,8 +7,8 @@ use std::ops::{Deref, Range};
 use afterlink_elf::map::Piece;
 use iced_x86::{Code, Instruction};
 
-use crate::context::Context;
 use crate::decode::{Reader, Shape};
+use crate::walk_context::Context;
 
 /// The longest chain that is followed. A page of one-byte `nop`s fits.
 pub const MAX_CHAIN: usize = 5000;

@@ -1,9 +1,11 @@
-//! The address map, indexed for look-ups by output address.
+//! The address map and the claims, indexed for look-ups by output address.
 
 use std::ops::Range;
 
 use afterlink_elf::Binary;
+use afterlink_elf::claims::{self, CLAIMS_SECTION, Record};
 use afterlink_elf::map::{self, CODE_SECTION, MAP_SECTION, Piece};
+use rustc_hash::FxHashMap;
 
 use crate::fault::{Fault, Problem, require};
 
@@ -24,6 +26,8 @@ pub struct Pieces {
     pub code: Range<u64>,
     list: Vec<Piece>,
     index: Vec<Bucket>,
+    /// By the index of the piece.
+    records: FxHashMap<usize, Record>,
 }
 
 impl Pieces {
@@ -31,6 +35,12 @@ impl Pieces {
         let section = output.section(MAP_SECTION).ok_or(Problem::Map.in_file())?;
         let list = map::decode(section.data).map_err(|_| Problem::Map.in_file())?;
         let code = output.section(CODE_SECTION).filter(|it| it.is_code()).map_or(0..0, |it| it.range());
+        let claims = output.section(CLAIMS_SECTION).map_or(&[][..], |section| section.data);
+        Self::new(code, list, claims::decode(claims).map_err(|_| Problem::Claim.in_file())?)
+    }
+
+    /// The starts in `list` must rise.
+    pub fn new(code: Range<u64>, list: Vec<Piece>, records: Vec<Record>) -> Result<Self, Fault> {
         let inside = list.first().into_iter().chain(list.last()).all(|piece| code.contains(&piece.start));
         require(inside, Problem::Map.in_file())?;
         let mut index = vec![Bucket::default(); (code.end - code.start).div_ceil(BUCKET) as usize];
@@ -42,7 +52,29 @@ impl Pieces {
             bucket.before = count;
             count += bucket.starts.count_ones() as usize;
         }
-        Ok(Self { code, list, index })
+        let mut pieces = Self { code, list, index, records: FxHashMap::default() };
+        for record in records {
+            let index = pieces.starting_at(record.start).ok_or(Problem::Claim.at(record.start))?;
+            let innermost = record.calls.last().map(|call| call.address);
+            require(
+                innermost == pieces.get(index).inlined_at.map(Into::into),
+                Problem::Claim.at(record.start),
+            )?;
+            pieces.records.insert(index, record);
+        }
+        Ok(pieces)
+    }
+
+    #[inline]
+    pub fn record(&self, index: usize) -> Option<&Record> {
+        self.records.get(&index)
+    }
+
+    /// The input address to blame for a fault in this piece: one in the function whose copy holds it.
+    pub fn culprit(&self, index: usize) -> u64 {
+        let piece = self.get(index);
+        let outermost = self.record(index).and_then(|record| record.calls.first()).map(|call| call.address);
+        outermost.or(piece.inlined_at.map(Into::into)).unwrap_or(piece.origin)
     }
 
     pub fn len(&self) -> usize {

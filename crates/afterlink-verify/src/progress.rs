@@ -5,10 +5,10 @@
 
 use iced_x86::{Code, ConditionCode, Instruction, Mnemonic};
 
-use crate::context::Context;
 use crate::decode::{Reader, Shape};
 use crate::original::MAX_CHAIN;
 use crate::walk::is_spill;
+use crate::walk_context::Context;
 
 /// The most added tests that may stand before one call or table load.
 const MAX_TESTS: usize = 256;

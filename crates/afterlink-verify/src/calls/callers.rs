@@ -10,10 +10,10 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use super::{Callees, Destination, Held, return_address};
-use crate::context::Context;
 use crate::decode::{Shape, flags_read, flags_written};
 use crate::liveness::ALL_FLAGS;
 use crate::original::Original;
+use crate::walk_context::Context;
 
 const MAX_INSTRUCTION_SIZE: u64 = 15;
 

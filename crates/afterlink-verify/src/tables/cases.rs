@@ -5,8 +5,8 @@ use iced_x86::Register;
 
 use super::graph::{Graph, Source};
 use super::offset;
-use crate::context::Context;
 use crate::fault::{Fault, Problem, require};
+use crate::walk_context::Context;
 
 /// An entry of one of the original's tables.
 #[derive(Clone, Copy)]

@@ -10,11 +10,11 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::calls::{Callees, Destination};
-use crate::context::Context;
 use crate::decode::{Reader, Shape, clobbers, is_callee_saved};
 use crate::original::Original;
 use crate::pieces::Pieces;
 use crate::probes::without_probes;
+use crate::walk_context::Context;
 
 /// A jump within the new code. Both ends are offsets into it, since there may be millions.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

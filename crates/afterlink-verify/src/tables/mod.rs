@@ -14,11 +14,11 @@ use rayon::prelude::*;
 pub use self::cases::{Case, Entry};
 pub use self::graph::{Edge, PadEdge};
 use self::graph::{Graph, Source};
-use crate::context::Context;
 use crate::fault::{Fault, Problem, require};
 use crate::liveness::{Flags, KnownTables, Liveness};
 use crate::original::Original;
 use crate::walk::Walked;
+use crate::walk_context::Context;
 
 /// How the entries of a private table and of its original are stored.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -8,10 +8,10 @@ use gimli::DwEhPe;
 use iced_x86::Register;
 use rustc_hash::FxHashMap;
 
-use crate::context::Context;
 use crate::fault::{Problem, require};
 use crate::original::Original;
 use crate::tables::PadEdge;
+use crate::walk_context::Context;
 
 /// A decoded FDE.
 struct Record<'a> {

@@ -25,7 +25,6 @@ use self::frames::Frames;
 pub use self::promotion::is_spill;
 use self::propagation::Stale;
 use crate::calls::{Held, return_address};
-use crate::context::Context;
 use crate::decode::{Reader, Shape};
 use crate::facts::Facts;
 use crate::fault::{Fault, Problem, require};
@@ -33,6 +32,7 @@ use crate::liveness::{Flags, KnownTables, Liveness};
 use crate::original::{MAX_CHAIN, Original, Position, Site};
 use crate::progress::first_work;
 use crate::tables::{Case, Dispatch, Edge, PadEdge};
+use crate::walk_context::Context;
 
 /// How many pieces one task walks.
 const TASK_PIECES: usize = 4096;

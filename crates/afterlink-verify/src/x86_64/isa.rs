@@ -6,6 +6,7 @@ use std::ops::Range;
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, Register};
 
 use super::decode::{InstructionExt, Usage, is_callee_saved};
+use super::processor::Interpreter;
 use crate::isa::{Isa, Reference};
 
 const JUMP_OPCODE: u8 = 0xe9;
@@ -17,6 +18,7 @@ impl Isa for X86_64 {
     type Register = Register;
     /// With the address of its first byte.
     type Decoder<'a> = (u64, Decoder<'a>);
+    type Processor<'a> = Interpreter<'a>;
     type PartialAddresses = ();
 
     const ALIGNMENT: u64 = 1;

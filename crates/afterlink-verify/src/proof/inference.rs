@@ -1,0 +1,239 @@
+//! A second chance for pieces that rely on more than the map claims of them.
+//!
+//! A piece that needs the base of a jump table gets it as a hypothesis, which is then proved on every way there.
+//! Any other becomes *transparent*: it has no proof of its own, and the paths of its predecessors run on through it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::findings::{Edge, Failure, Findings};
+use super::path::{Exit, Prover, Source};
+use crate::fault::{Fault, Problem};
+use crate::processor::{Processor, Register};
+
+/// The most transparent pieces that are tried in a row.
+const MAX_DEPTH: usize = 4;
+/// The most hypotheses of one piece.
+const MAX_BASES: usize = 4;
+
+/// Retries the failures among `findings`, and brings the rest of them up to date. Returns the faults that remain.
+pub fn retry<'a, P: Processor<'a>>(prover: &mut Prover<'a, P>, findings: &mut Findings) -> Vec<Fault> {
+    if findings.failures.is_empty() {
+        return Vec::new();
+    }
+    let mut inference = Inference {
+        predecessors: Predecessors { latest: vec![NONE; prover.context.pieces.len()], links: Vec::new() },
+        failures: findings.failures.drain(..).map(|failure| (failure.piece, failure)).collect(),
+        causes: FxHashMap::default(),
+        redone: BTreeMap::new(),
+        exits: FxHashMap::default(),
+        prover,
+    };
+    inference.predecessors.add(&std::mem::take(&mut findings.edges));
+    while inference.round() {}
+    let faults = inference.conclude();
+
+    let Inference { redone, prover, .. } = inference;
+    let is_current = |piece| !redone.contains_key(&piece) && !prover.hypotheses.transparent.contains(&piece);
+    findings.idle_edges.retain(|edge| is_current(edge.piece));
+    findings.clobbers.retain(|clobber| is_current(clobber.piece));
+    for (piece, later) in redone {
+        if !prover.hypotheses.transparent.contains(&piece) {
+            findings.append(later);
+        }
+    }
+    faults
+}
+
+const NONE: u32 = u32::MAX;
+
+/// For each piece, a linked list of those that lead to it.
+struct Predecessors {
+    latest: Vec<u32>,
+    /// A predecessor, and the index of the next link.
+    links: Vec<(u32, u32)>,
+}
+
+impl Predecessors {
+    fn add(&mut self, edges: &[Edge]) {
+        for edge in edges {
+            let next = std::mem::replace(&mut self.latest[edge.to as usize], self.links.len() as u32);
+            self.links.push((edge.from, next));
+        }
+    }
+
+    fn of(&self, piece: usize) -> impl Iterator<Item = usize> {
+        let link = |index: u32| self.links.get(index as usize);
+        std::iter::successors(link(self.latest[piece]), move |it| link(it.1)).map(|it| it.0 as usize)
+    }
+}
+
+/// A register at the start of a piece.
+type Point = (usize, Register);
+
+struct Inference<'p, 'a, P> {
+    prover: &'p mut Prover<'a, P>,
+    predecessors: Predecessors,
+    failures: BTreeMap<usize, Failure>,
+    /// For each piece that runs through transparent ones: how many in a row, and the fault that began it.
+    causes: FxHashMap<usize, (usize, Fault)>,
+    /// The findings of the latest proof of each piece that had more than one.
+    redone: BTreeMap<usize, Findings>,
+    /// What each piece leaves in the registers; `None` if that is not known.
+    exits: FxHashMap<usize, Option<Vec<Exit>>>,
+}
+
+impl<'a, P: Processor<'a>> Inference<'_, 'a, P> {
+    /// Tries one more thing for each failure. Returns whether there was any to try.
+    fn round(&mut self) -> bool {
+        let mut again = BTreeSet::new();
+        // A piece that fails on its way into the next may be right once that is transparent, so the next comes first.
+        let failed: Vec<_> = self.failures.values().rev().map(|it| (it.piece, it.unknown_base)).collect();
+        for (piece, unknown_base) in failed {
+            if again.contains(&piece) {
+                continue;
+            }
+            match unknown_base.map(|register| (register, self.guess((piece, register)))) {
+                // Nothing is known to lead here yet.
+                Some((_, None)) => {}
+                Some((register, Some(Source::Address(base)))) if self.bases_of(piece) < MAX_BASES => {
+                    self.prover.hypotheses.bases.entry(piece).or_default().push((register, base));
+                    again.insert(piece);
+                }
+                _ => again.extend(self.make_transparent(piece)),
+            }
+        }
+        again.retain(|piece| !self.prover.hypotheses.transparent.contains(piece));
+        for &piece in &again {
+            self.prover.prove_again(piece);
+            let mut findings = std::mem::take(&mut self.prover.findings);
+            self.predecessors.add(&std::mem::take(&mut findings.edges));
+            match findings.failures.pop() {
+                Some(failure) => self.failures.insert(piece, failure),
+                None => self.failures.remove(&piece),
+            };
+            self.exits.remove(&piece);
+            self.redone.insert(piece, findings);
+        }
+        !again.is_empty()
+    }
+
+    fn bases_of(&self, piece: usize) -> usize {
+        self.prover.hypotheses.bases.get(&piece).map_or(0, Vec::len)
+    }
+
+    fn is_entry(&self, piece: usize) -> bool {
+        let context = self.prover.context;
+        context.entries.contains(context.pieces.get(piece).start)
+    }
+
+    fn opaque_predecessors(&self, piece: usize) -> BTreeSet<usize> {
+        self.predecessors
+            .of(piece)
+            .filter(|from| !self.prover.hypotheses.transparent.contains(from))
+            .collect()
+    }
+
+    /// The number of transparent pieces behind a failed one, and the fault to report for it.
+    fn cause(&self, failure: &Failure) -> (usize, Fault) {
+        let mut fault = failure.fault.clone();
+        if let (Some(_), Some(address), Some(origin)) = (failure.unknown_base, fault.address, fault.origin) {
+            fault = Problem::TableBase.between(address, origin);
+        }
+        // The latest fault knows most, unless it only echoes the earlier one.
+        let echoes = |earlier: &Fault| {
+            matches!(fault.problem, Problem::Unproved | Problem::TooComplex)
+                || (earlier.problem == Problem::TableBase && fault.problem == Problem::Instruction)
+        };
+        match self.causes.get(&failure.piece) {
+            Some((depth, earlier)) if echoes(earlier) => (*depth, earlier.clone()),
+            cause => (cause.map_or(0, |cause| cause.0), fault),
+        }
+    }
+
+    /// Returns the pieces that must then be proved again; none if the piece cannot be transparent.
+    fn make_transparent(&mut self, piece: usize) -> BTreeSet<usize> {
+        let (predecessors, (depth, fault)) =
+            (self.opaque_predecessors(piece), self.cause(&self.failures[&piece]));
+        if depth >= MAX_DEPTH
+            || self.is_entry(piece)
+            || predecessors.is_empty()
+            || predecessors.contains(&piece)
+        {
+            return BTreeSet::new();
+        }
+        self.prover.hypotheses.transparent.insert(piece);
+        self.prover.hypotheses.bases.remove(&piece);
+        self.failures.remove(&piece);
+        for &from in &predecessors {
+            self.causes.insert(from, (depth + 1, fault.clone()));
+        }
+        predecessors
+    }
+
+    /// Proves the hypotheses, and returns the faults of all pieces that can run.
+    fn conclude(&mut self) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        let failed: Vec<_> =
+            self.failures.values().map(|it| (it.piece, it.unknown_base, self.cause(it).1)).collect();
+        for (piece, unknown_base, fault) in failed {
+            if unknown_base.is_none_or(|register| self.guess((piece, register)).is_some()) {
+                faults.push(fault);
+            }
+        }
+        let mut proved: FxHashMap<u64, FxHashSet<Point>> = FxHashMap::default();
+        let pieces = &self.prover.context.pieces;
+        for (piece, bases) in self.prover.hypotheses.bases.clone() {
+            for (register, base) in bases {
+                let mut seen = proved.remove(&base).unwrap_or_default();
+                if self.search((piece, register), &mut seen, |it| it != Source::Address(base)).is_none() {
+                    proved.insert(base, seen);
+                } else {
+                    faults.push(Problem::TableBase.between(pieces.get(piece).start, pieces.culprit(piece)));
+                }
+            }
+        }
+        faults
+    }
+
+    /// What the register holds on some way to `point`; `None` if no way is known to lead there.
+    fn guess(&mut self, point: Point) -> Option<Source> {
+        self.search(point, &mut FxHashSet::default(), |_| true)
+    }
+
+    /// Goes backwards from `start` to the first source of its value that is `wanted`, not passing those `seen`.
+    fn search(
+        &mut self,
+        start: Point,
+        seen: &mut FxHashSet<Point>,
+        wanted: impl Fn(Source) -> bool,
+    ) -> Option<Source> {
+        let mut pending = vec![start];
+        while let Some((piece, register)) = pending.pop() {
+            if !seen.insert((piece, register)) {
+                continue;
+            }
+            if self.is_entry(piece) {
+                return Some(Source::Unknown);
+            }
+            for from in self.opaque_predecessors(piece) {
+                // A failed piece has a fault of its own, or never runs.
+                if self.failures.contains_key(&from) {
+                    continue;
+                }
+                let Some(exits) = self.exits.entry(from).or_insert_with(|| self.prover.exits_of(from)) else {
+                    return Some(Source::Unknown);
+                };
+                for exit in exits.iter().filter(|exit| exit.to == piece) {
+                    match exit.source_of(register) {
+                        Source::Register(earlier) => pending.push((from, earlier)),
+                        source if wanted(source) => return Some(source),
+                        _ => {}
+                    }
+                }
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,99 @@
+//! Jumps whose targets differ from the original's as functions of one bounded index: those through private tables.
+
+use super::{COPY, Departure, ORIGINAL, Prover};
+use crate::fault::{Problem, require};
+use crate::processor::{Processor, members};
+use crate::proof::findings::Dispatch;
+use crate::symbolic::{Op, Term, Terms, WORD};
+
+/// How deep within a jump's target, or a flag of the sum that gave it, the load of an entry may lie.
+const MAX_DEPTH: usize = 6;
+
+impl<'a, P: Processor<'a>> Prover<'a, P> {
+    /// Ends the path with one edge for each value of the index.
+    pub(super) fn dispatch(&mut self, target: Term, departure: Departure) -> Result<(), Problem> {
+        let targets = [departure.target, target].map(|term| self.machine.simplify(term));
+        let pairs = self.read_tables(targets)?;
+        let mut old_targets = Vec::with_capacity(pairs.len());
+        let mut changed = Vec::with_capacity(pairs.len());
+        for &[old, new] in &pairs {
+            let address = self.old_address(old).ok_or(Problem::TableEntry)?;
+            old_targets.push(address);
+            changed.extend((old != new).then_some(address));
+        }
+        self.excuse_entries(targets[ORIGINAL], targets[COPY], &changed)?;
+
+        let old_jump = self.path.old.address;
+        self.path.old.departure = None;
+        let checkpoint = self.checkpoint();
+        for (&[old, new], &address) in pairs.iter().zip(&old_targets) {
+            // A mask may allow more entries than the table has.
+            if old != new || self.context.is_old_code(old) || old != address {
+                self.go_back(&checkpoint);
+                (self.path.old.address, self.path.steps) = (address, 0);
+                self.arrive(new, false)
+                    .map_err(|it| if it == Problem::Target { Problem::TableEntry } else { it })?;
+            }
+        }
+        old_targets.retain(|&old| self.context.is_old_code(old));
+        self.findings.dispatches.push(Dispatch { jump: self.path.at, old_jump, old_targets });
+        Ok(())
+    }
+
+    /// The distinct pairs of addresses that the original and the copy may jump to.
+    fn read_tables(&mut self, targets: [Term; 2]) -> Result<Vec<[u64; 2]>, Problem> {
+        let machine = &mut self.machine;
+        let (_, address, size) =
+            find_load(&machine.terms, targets[COPY], MAX_DEPTH).ok_or(Problem::Target)?;
+        let lookup = machine.facts.lookup(&machine.terms, address, size).ok_or(Problem::Unbounded)?;
+        let mut pairs = Vec::new();
+        for index in 0..lookup.length {
+            let pair = machine.facts.evaluate(&mut machine.terms, targets, lookup.index, index);
+            pairs.push(pair.ok_or(Problem::TablePlace)?);
+        }
+        pairs.sort_unstable();
+        pairs.dedup();
+        Ok(pairs)
+    }
+
+    /// Makes the registers equal that hold an entry or the target, if they are of no use after the jump.
+    fn excuse_entries(&mut self, old_target: Term, new_target: Term, changed: &[u64]) -> Result<(), Problem> {
+        let (entry, _, size) =
+            find_load(&self.machine.terms, old_target, MAX_DEPTH).ok_or(Problem::TablePlace)?;
+        for register in members(self.differing_registers(P::GENERAL | P::FLAGS)) {
+            let [old, new] =
+                [ORIGINAL, COPY].map(|side| self.machine.simplify(self.machine.registers[side][register]));
+            let terms = &self.machine.terms;
+            let is_excused = if i64::from(size) == WORD {
+                let holds_label = old == old_target && new == new_target;
+                let is_dead =
+                    !holds_label || self.liveness.is_label_dead(&mut self.original, changed, 1 << register);
+                require(is_dead, Problem::LiveEntry)?;
+                holds_label
+            } else if P::FLAGS & 1 << register != 0 {
+                find_load(terms, old, MAX_DEPTH).is_some_and(|load| load.0 == entry)
+            } else {
+                // An offset means nothing but with its table, so compilers use it only to jump.
+                old == old_target
+                    || old == entry
+                    || matches!(terms.node(old), (Op::SignExtend(_), [it, ..]) if it == entry)
+            };
+            if is_excused {
+                self.machine.registers[COPY][register] = self.machine.registers[ORIGINAL][register];
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The outermost load from a table within `term`, with its address and size.
+fn find_load(terms: &Terms, term: Term, depth: usize) -> Option<(Term, Term, u8)> {
+    match terms.node(term) {
+        (Op::Load(size), [address, ..]) => {
+            let is_indexed = ![Term::ZERO, Term::LOAD_ADDRESS].contains(&terms.split(address).0);
+            is_indexed.then_some((term, address, size))
+        }
+        (Op::Symbol | Op::Constant(_), _) => None,
+        (_, arguments) => arguments.iter().find_map(|&it| find_load(terms, it, depth.checked_sub(1)?)),
+    }
+}
