@@ -95,8 +95,6 @@ pub(crate) enum Problem {
     FrameRule,
     #[error("exceptions are handled differently from the original")]
     Exceptions,
-    #[error("a probe reads an operand that the branch after it does not")]
-    ProbeOperand,
     #[error("flags that may be read later are changed")]
     LiveFlags,
     #[error("a value from a private table may be used for more than the jump")]
@@ -109,10 +107,6 @@ pub(crate) enum Problem {
     TablePlace,
     #[error("an entry of a private table is not equivalent to the original entry")]
     TableEntry,
-    #[error("a promoted case is not what the original table holds")]
-    Case,
-    #[error("a promoted call needs the register that its test overwrites")]
-    LiveScratch,
     #[error("an inlined instruction needs a frame of its own")]
     Inlined,
     #[error("a register that may be read later differs from the original's")]

@@ -1,45 +1,27 @@
 //! Checks that a rewritten ELF file means the same as its input.
 //!
-//! The checker reads the two files and the output's address map, and trusts none of the rewriter's analyses.
-//! The map is a claim: arriving at a piece of new code is the same as arriving at its origin. Each piece is
-//! checked on the premise that the claim holds for the pieces that it leads to, which proves it for all of
-//! them by induction. `docs/checker.md` lists what is proved and what is assumed.
+//! The checker reads the two files, and trusts none of the rewriter's analyses. The output's address map says which
+//! original code each piece of new code stands for, and its claims say how the two machine states differ there. Each
+//! piece is run symbolically beside the original, on the premise that all this holds for the pieces that it leads to,
+//! which proves it for all of them by induction. `docs/checker.md` gives the argument, and what it assumes.
 
 mod analysis;
-mod calls;
 mod context;
-mod facts;
 mod fault;
 mod file;
-mod forms;
 mod isa;
-mod liveness;
-mod original;
 mod original_code;
 mod pieces;
-mod probes;
 mod processor;
-mod progress;
 mod proof;
 mod symbolic;
-mod tables;
-mod twins;
-mod walk;
-mod walk_context;
 mod x86_64;
-
-/// The names by which the lockstep walk knows these.
-mod decode {
-    pub use crate::x86_64::Reader;
-    pub use crate::x86_64::decode::{InstructionExt as Shape, *};
-}
 
 use afterlink_elf::Binary;
 
 use crate::analysis::{CallSites, Callers, Original};
 use crate::context::Context;
 pub use crate::fault::Fault;
-pub use crate::forms::verify_by_forms;
 use crate::isa::Isa;
 use crate::original_code::{Patch, Scan};
 use crate::pieces::Pieces;

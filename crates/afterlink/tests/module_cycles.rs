@@ -9,9 +9,6 @@ use std::path::{Path, PathBuf};
 
 use proc_macro2::{TokenStream, TokenTree};
 
-/// The crates that still have cycles.
-const EXEMPT: &[&str] = &["afterlink-verify"];
-
 /// For each module, those that it uses, each with a file that does.
 type Graph = BTreeMap<String, BTreeMap<String, PathBuf>>;
 
@@ -153,9 +150,6 @@ fn graph_of(root: &Path) -> Graph {
 fn no_crate_has_a_cycle_of_modules() {
     let (mut found, mut dependencies) = (Vec::new(), 0);
     for package in entries(Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()) {
-        if EXEMPT.iter().any(|name| package.ends_with(name)) {
-            continue;
-        }
         let programs = entries(&package.join("src/bin")).into_iter().map(|program| program.join("main.rs"));
         for root in programs.chain([package.join("src/lib.rs")]).filter(|root| root.is_file()) {
             let graph = graph_of(&root);

@@ -142,12 +142,9 @@ impl<'a, P: Processor<'a>> Inference<'_, 'a, P> {
             fault = Problem::TableBase.between(address, origin);
         }
         // The latest fault knows most, unless it only echoes the earlier one.
-        let echoes = |earlier: &Fault| {
-            matches!(fault.problem, Problem::Unproved | Problem::TooComplex)
-                || (earlier.problem == Problem::TableBase && fault.problem == Problem::Instruction)
-        };
+        let is_echo = matches!(fault.problem, Problem::Unproved | Problem::TooComplex);
         match self.causes.get(&failure.piece) {
-            Some((depth, earlier)) if echoes(earlier) => (*depth, earlier.clone()),
+            Some((depth, earlier)) if is_echo => (*depth, earlier.clone()),
             cause => (cause.map_or(0, |cause| cause.0), fault),
         }
     }

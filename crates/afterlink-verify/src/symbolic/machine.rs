@@ -69,6 +69,8 @@ pub struct Machine<'a> {
     pub diverged: bool,
     /// If that was a load from a register's initial value plus an index: the register.
     pub unknown_base: Option<usize>,
+    /// Whether it was a load from a table at an unknown base, where the copy reads another table at that base.
+    pub reads_other_table: bool,
 }
 
 impl<'a> Machine<'a> {
@@ -82,6 +84,7 @@ impl<'a> Machine<'a> {
             offered: SmallVec::new(),
             diverged: false,
             unknown_base: None,
+            reads_other_table: false,
         }
     }
 
@@ -93,7 +96,7 @@ impl<'a> Machine<'a> {
         self.stack.slots.clear();
         (self.stack.base, self.stack.floors) = (Term::initial(stack_pointer), [-red_zone; 2]);
         self.offered.clear();
-        (self.diverged, self.unknown_base) = (false, None);
+        (self.diverged, self.unknown_base, self.reads_other_table) = (false, None, false);
     }
 
     pub fn get(&self, register: usize) -> Term {
@@ -142,15 +145,20 @@ impl<'a> Machine<'a> {
         }
         let value = self.event(Event::Load { address, size });
         if self.diverged {
-            self.unknown_base = self.indexed_base(access.address);
+            let base = self.indexed_base(access.address);
+            let is_shifted = |other| self.terms.split(other).0 == self.terms.split(address).0;
+            self.reads_other_table = base.is_some_and(|base| base != self.facts.origin)
+                && matches!(self.offered[..], [(Event::Load { address, .. }, _)] if is_shifted(address));
+            self.unknown_base = base.and_then(Term::as_initial);
         }
         self.terms.low(value, 8 * size)
     }
 
-    /// The register whose initial value a scaled index is added to.
-    fn indexed_base(&self, address: Term) -> Option<usize> {
+    /// What a scaled index is added to.
+    fn indexed_base(&self, address: Term) -> Option<Term> {
         let (Op::Add, [base, index, _]) = self.terms.node(self.terms.split(address).0) else { return None };
-        base.as_initial().filter(|_| self.terms.node(index).0 == Op::Multiply)
+        let is_scaled = |term| self.terms.node(term).0 == Op::Multiply;
+        if is_scaled(index) { Some(base) } else { is_scaled(base).then_some(index) }
     }
 
     pub fn store(&mut self, access: Access, value: Term) {

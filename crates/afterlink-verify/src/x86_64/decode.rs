@@ -2,9 +2,7 @@
 
 use std::ops::Range;
 
-use iced_x86::{
-    Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, RflagsBits,
-};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 
 /// The status flags.
 pub const ALL_FLAGS: u32 =
@@ -22,18 +20,10 @@ pub trait InstructionExt {
     fn is_call_like(&self) -> bool;
     /// Where it leads, if it is a direct branch of any kind.
     fn direct_target(&self) -> Option<u64>;
-    /// Where it leads, if it is a direct `jmp`.
-    fn jump_target(&self) -> Option<u64>;
     /// The slot of `call [rip+slot]` or `jmp [rip+slot]`.
     fn slot(&self) -> Option<u64>;
-    /// Whether both name the same memory, the displacement aside.
-    fn has_addressing_of(&self, other: &Instruction) -> bool;
-    /// Whether operand `index` is the register or the memory address that `other` has as its first.
-    fn has_operand_of(&self, index: u32, other: &Instruction) -> bool;
     /// Whether it is a direct or indirect `call` of the usual kind.
     fn is_near_call(&self) -> bool;
-    /// Whether it is a 64-bit `cmp` with an immediate.
-    fn compares_with_immediate(&self) -> bool;
     /// The address that it puts in its first operand. Only at a fixed address is an immediate one.
     fn loaded_address(&self, fixed_address: bool) -> Option<u64>;
     /// Whether it is `sbb r, r`, `or r, -1` or `and r, 0`, which set the 64-bit `register` whatever it held.
@@ -70,11 +60,6 @@ impl InstructionExt for Instruction {
     }
 
     #[inline]
-    fn jump_target(&self) -> Option<u64> {
-        matches!(self.code(), Code::Jmp_rel8_64 | Code::Jmp_rel32_64).then(|| self.near_branch64())
-    }
-
-    #[inline]
     fn slot(&self) -> Option<u64> {
         let through_slot = matches!(self.code(), Code::Jmp_rm64 | Code::Call_rm64)
             && self.memory_base() == Register::RIP
@@ -82,30 +67,9 @@ impl InstructionExt for Instruction {
         through_slot.then(|| self.memory_displacement64())
     }
 
-    fn has_addressing_of(&self, other: &Instruction) -> bool {
-        let parts = |it: &Instruction| {
-            let segment = is_thread_local(it).then(|| it.segment_prefix());
-            (it.memory_base(), it.memory_index(), it.memory_index_scale(), segment)
-        };
-        parts(self) == parts(other)
-    }
-
-    fn has_operand_of(&self, index: u32, other: &Instruction) -> bool {
-        self.op_kind(index) == other.op0_kind()
-            && if other.op0_kind() == OpKind::Memory {
-                self.has_addressing_of(other) && self.memory_displacement64() == other.memory_displacement64()
-            } else {
-                self.op_register(index) == other.op0_register()
-            }
-    }
-
     #[inline]
     fn is_near_call(&self) -> bool {
         matches!(self.code(), Code::Call_rel32_64 | Code::Call_rm64)
-    }
-
-    fn compares_with_immediate(&self) -> bool {
-        matches!(self.code(), Code::Cmp_rm64_imm8 | Code::Cmp_rm64_imm32 | Code::Cmp_RAX_imm32)
     }
 
     fn loaded_address(&self, fixed_address: bool) -> Option<u64> {
@@ -145,12 +109,6 @@ pub fn is_wide(register: Register) -> bool {
     register.is_gpr32() || register.is_gpr64()
 }
 
-/// Whether the ABI passes arguments in the 64-bit `register`.
-pub fn is_argument(register: Register) -> bool {
-    use Register::*;
-    matches!(register, RDI | RSI | RDX | RCX | R8 | R9)
-}
-
 /// Whether a call keeps the 64-bit `register`.
 pub fn is_callee_saved(register: Register) -> bool {
     use Register::*;
@@ -182,46 +140,4 @@ pub fn flags_written(instruction: &Instruction) -> u32 {
     } else {
         instruction.rflags_modified()
     }
-}
-
-/// How an instruction uses any part of a register.
-#[derive(Clone, Copy, Default)]
-pub struct Usage {
-    pub may_read: bool,
-    pub may_write: bool,
-    pub always_writes: bool,
-}
-
-impl Usage {
-    /// How `instruction` itself uses the 64-bit `register`. What a callee does is not included.
-    pub fn of(factory: &mut InstructionInfoFactory, instruction: &Instruction, register: Register) -> Self {
-        use OpAccess::*;
-        let mut usage = Self::default();
-        if instruction.is_idle() {
-            return usage;
-        }
-        for used in factory.info(instruction).used_registers() {
-            if used.register().full_register() == register {
-                usage.may_read |= matches!(used.access(), Read | CondRead | ReadWrite | ReadCondWrite);
-                usage.may_write |= matches!(used.access(), Write | CondWrite | ReadWrite | ReadCondWrite);
-                usage.always_writes |= matches!(used.access(), Write | ReadWrite);
-            }
-        }
-        // Some processors run these as a `nop`, or as `bsf` and `bsr`.
-        usage.always_writes &= !matches!(
-            instruction.mnemonic(),
-            Mnemonic::Rdsspd | Mnemonic::Rdsspq | Mnemonic::Tzcnt | Mnemonic::Lzcnt
-        );
-        usage
-    }
-}
-
-/// Whether `register` may hold another value after `instruction`, or after the call that it makes if the
-/// callee follows the ABI.
-pub fn clobbers(factory: &mut InstructionInfoFactory, instruction: &Instruction, register: Register) -> bool {
-    let is_lost = match instruction.code() {
-        Code::Syscall => matches!(register, Register::RAX | Register::RCX | Register::R11),
-        _ => instruction.is_call_like() && !is_callee_saved(register),
-    };
-    is_lost || Usage::of(factory, instruction, register).may_write
 }

@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use iced_x86::{Code, Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, Register};
 
-use super::decode::{InstructionExt, Usage, is_callee_saved};
+use super::decode::{InstructionExt, is_callee_saved};
 use super::processor::Interpreter;
+use super::registers::is_written;
 use crate::isa::{Isa, Reference};
 
 const JUMP_OPCODE: u8 = 0xe9;
@@ -135,7 +136,10 @@ impl Isa for X86_64 {
     fn may_write(instruction: &Instruction, register: Register) -> bool {
         // Making a factory allocates.
         thread_local!(static FACTORY: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new()));
-        FACTORY.with_borrow_mut(|factory| Usage::of(factory, instruction, register).may_write)
+        FACTORY.with_borrow_mut(|factory| {
+            let mut used = factory.info(instruction).used_registers().iter();
+            used.any(|it| it.register().full_register() == register && is_written(it.access()))
+        })
     }
 
     fn is_callee_saved(register: Register) -> bool {

@@ -1,6 +1,6 @@
 //! What the checker knows of x86-64.
 
-pub mod decode;
+mod decode;
 mod isa;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod pairs;
@@ -9,5 +9,3 @@ mod registers;
 mod semantics;
 
 pub use self::isa::X86_64;
-
-pub type Reader<'a> = crate::isa::Reader<'a, X86_64>;

@@ -6,15 +6,16 @@ use afterlink_elf::Binary;
 use afterlink_elf::claims::Place;
 use iced_x86::{Code, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
-use super::Reader;
+use super::X86_64;
 use super::decode::{InstructionExt, flags_read, flags_written, is_wide};
 use super::registers::{self, FLAGS, GENERAL, OTHER, RSP, flag_set, set_of};
 use super::semantics;
+use crate::isa::Reader;
 use crate::processor::{CodeValue, Conditions, Control, Instruction, Processor, RegisterSet, Target, Usage};
 use crate::symbolic::{Machine, Term};
 
 pub struct Interpreter<'a> {
-    reader: Reader<'a>,
+    reader: Reader<'a, X86_64>,
     factory: InstructionInfoFactory,
 }
 

@@ -106,6 +106,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             self.machine.offered.extend(self.path.peeked);
         }
         let result = self.execute(Side::Original, &instruction)?.ok_or(Problem::Instruction);
+        require(!self.machine.reads_other_table, Problem::TableBase)?;
         require(!self.machine.diverged, Problem::Instruction)?;
         if takes_peeked && self.machine.offered.pop().is_none() {
             self.path.peeked = None;
