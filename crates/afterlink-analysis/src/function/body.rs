@@ -11,6 +11,9 @@ use afterlink_elf::Binary;
 use afterlink_elf::limits::MAX_FUNCTION_SIZE;
 use afterlink_elf::unwind::{CallSite, ExceptionTable, Fde, FrameRule, Row};
 
+/// How much of an exception table's tail any function may have, however small it is.
+const FREE_TAIL_BYTES: u64 = 4096;
+
 /// One region of a function.
 pub struct Part<'a> {
     /// The region.
@@ -113,7 +116,7 @@ pub(super) fn decode<'a>(
 fn movable_table<'a>(binary: &Binary<'a>, fde: &Fde) -> Result<ExceptionTable<'a>, PinReason> {
     let table = ExceptionTable::read(binary, fde).ok_or(PinReason::OddExceptionTable)?;
     // Each copy repeats the tail, which many functions may share.
-    let is_modest = table.tail.len() as u64 <= 4096 + 16 * (fde.range.end - fde.range.start);
+    let is_modest = table.tail.len() as u64 <= FREE_TAIL_BYTES + 16 * (fde.range.end - fde.range.start);
     let mut pads = table.sites.iter().filter_map(|site| site.landing_pad);
     if !is_modest || (table.format.pad_base.is_none() && pads.any(|pad| !fde.range.contains(&pad))) {
         return Err(PinReason::OddExceptionTable);

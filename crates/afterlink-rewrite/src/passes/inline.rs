@@ -30,8 +30,6 @@ const MAX_SIZE: u32 = 128;
 const MIN_COMPLETED: f64 = 0.6;
 /// A block that runs in a smaller share of the calls is left to a late call.
 const MIN_BLOCK_SHARE: f64 = 0.02;
-/// A call and the jump back.
-const LATE_CALL_SIZE: usize = 10;
 /// What even an empty callee is charged, in bytes.
 const MIN_GROWTH: usize = 8;
 
@@ -153,8 +151,10 @@ impl Template {
         }
         late_entries.sort_unstable();
         late_entries.dedup();
-        let (calls, growth) =
-            (flow.entries[0].max(1), (growth + LATE_CALL_SIZE * late_entries.len()).max(MIN_GROWTH));
+        let (calls, growth) = (
+            flow.entries[0].max(1),
+            (growth + late_call_size(function.program.abi) * late_entries.len()).max(MIN_GROWTH),
+        );
         (completed as f64 >= calls as f64 * MIN_COMPLETED).then_some(Self {
             blocks,
             late_entries,
@@ -238,6 +238,11 @@ fn vanished(body: &Body, node: Node, is_debuggable: bool) -> Node {
     if is_debuggable { body.node(Op::Nop, node.origin, node.frame) } else { node.removed() }
 }
 
+/// A call and the jump back, each of which reaches as far as a patch.
+fn late_call_size(abi: &Abi) -> usize {
+    2 * abi.patch_size as usize
+}
+
 /// The blocks to inline: from the entry, the hottest that can be inlined and still fit.
 fn choose_blocks(Weighted { function, cfg, flow, .. }: &Weighted) -> Option<Vec<function::BlockId>> {
     let (mut chosen, mut frontier, mut room) = (Vec::new(), vec![0], MAX_SIZE);
@@ -252,8 +257,8 @@ fn choose_blocks(Weighted { function, cfg, flow, .. }: &Weighted) -> Option<Vec<
                     .is_some_and(|rule| rule.is_frameless())
         };
         // A bare return is smaller than the late call that would replace it.
-        let is_wanted =
-            block.size as usize <= LATE_CALL_SIZE || count as f64 >= flow.entries[0] as f64 * MIN_BLOCK_SHARE;
+        let is_wanted = block.size as usize <= late_call_size(function.program.abi)
+            || count as f64 >= flow.entries[0] as f64 * MIN_BLOCK_SHARE;
         if block.is_code()
             && block.size <= room
             && is_wanted
