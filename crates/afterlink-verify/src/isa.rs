@@ -1,16 +1,16 @@
-//! What the checks of the file and of the original code ask of an instruction set.
+//! An instruction set as a whole: its decoder, and what the checks of the original code ask beyond [`Processor`].
 
 use std::ops::Range;
 
 use afterlink_elf::Binary;
 use object::elf;
 
-use crate::processor::Processor;
+use crate::processor::{Instruction, Processor, Register};
 
 /// A number in an instruction that is, or may be, an address.
-pub enum Reference<Register> {
+pub enum Reference {
     /// An address that is computed relative to the code, and put in a register.
-    Taken { address: u64, into: Register },
+    Taken { address: u64, into: Option<Register> },
     /// Memory that is named relative to the code. A hint has the size zero.
     Accessed { address: u64, size: u64 },
     /// A constant that is stored or put in a register. In a file with a fixed address it may be a pointer.
@@ -23,10 +23,9 @@ pub enum Reference<Register> {
 
 /// The checker's own knowledge of one instruction set. It shares none with the rewriter.
 pub trait Isa {
-    type Instruction: Copy;
-    type Register: Copy + PartialEq;
+    type Instruction: Instruction;
     type Decoder<'a>;
-    /// What the proof of new code asks besides.
+    /// One thread's view of the code of a file.
     type Processor<'a>: Processor<'a, Instruction = Self::Instruction>;
     /// What a linear decode remembers, where it takes several instructions to make an address.
     type PartialAddresses: Default;
@@ -36,28 +35,15 @@ pub trait Isa {
     /// The size of the jump that is written over old code.
     const PATCH_SIZE: u64;
     /// The registers of a function's first arguments.
-    const ARGUMENTS: [Self::Register; 3];
+    const ARGUMENTS: [Register; 3];
 
     /// A decoder of `bytes`, which lie at `start`.
     fn decoder(bytes: &[u8], start: u64) -> Self::Decoder<'_>;
     /// The instruction at `address`. It is invalid unless the decoder has all its bytes.
     fn decode(decoder: &mut Self::Decoder<'_>, address: u64) -> Self::Instruction;
 
-    /// The addresses of its bytes.
-    fn extent(instruction: &Self::Instruction) -> Range<u64>;
-    fn is_invalid(instruction: &Self::Instruction) -> bool;
-    /// Whether it is of a kind that fills the gaps between functions.
-    fn is_filler(instruction: &Self::Instruction) -> bool;
     /// Whether it marks a place where an indirect branch may land.
     fn is_branch_mark(instruction: &Self::Instruction) -> bool;
-    /// Whether execution never goes on to the next instruction.
-    fn is_final(instruction: &Self::Instruction) -> bool;
-    /// Whether it is a direct or indirect call of the usual kind.
-    fn is_call(instruction: &Self::Instruction) -> bool;
-    /// Whether it runs other code that keeps only the callee-saved registers: any call or a system call.
-    fn is_call_like(instruction: &Self::Instruction) -> bool;
-    /// Where it leads, if it is a direct branch of any kind.
-    fn direct_target(instruction: &Self::Instruction) -> Option<u64>;
     /// The word through which the branch that ends `line` goes, if the line shows its address.
     fn branch_slot(line: &[Self::Instruction]) -> Option<u64>;
     /// The same, if `line` does nothing else, as a linker's stub.
@@ -67,17 +53,14 @@ pub trait Isa {
     fn references(
         partial: &mut Self::PartialAddresses,
         instruction: &Self::Instruction,
-        found: impl FnMut(Reference<Self::Register>),
+        found: impl FnMut(Reference),
     );
     /// The base register, if it reaches memory at or above that.
-    fn forward_access_base(instruction: &Self::Instruction) -> Option<Self::Register>;
+    fn forward_access_base(instruction: &Self::Instruction) -> Option<Register>;
     /// The destination and the source, if it copies one whole register to another.
-    fn register_copy(instruction: &Self::Instruction) -> Option<(Self::Register, Self::Register)>;
+    fn register_copy(instruction: &Self::Instruction) -> Option<(Register, Register)>;
     /// The register that it loads the return address into, if it is a function's first.
-    fn loads_return_address(instruction: &Self::Instruction) -> Option<Self::Register>;
-    /// Whether the instruction itself may change any part of `register`.
-    fn may_write(instruction: &Self::Instruction, register: Self::Register) -> bool;
-    fn is_callee_saved(register: Self::Register) -> bool;
+    fn loads_return_address(instruction: &Self::Instruction) -> Option<Register>;
 
     /// Where `new` leads, if it is `branch` with another target. Its bytes from the offset `changed` on may differ.
     fn retargeted(branch: &Self::Instruction, new: &[u8], changed: usize) -> Option<u64>;

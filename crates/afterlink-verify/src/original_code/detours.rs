@@ -8,8 +8,9 @@ use super::edits::Redirect;
 use super::fixed::straight_line;
 use super::references::References;
 use crate::fault::{Fault, Problem};
-use crate::isa::{Isa, Reader};
+use crate::isa::Isa;
 use crate::pieces::Pieces;
+use crate::processor::{Instruction, Processor};
 
 pub fn check<I: Isa>(
     output: &Binary,
@@ -47,22 +48,23 @@ pub fn check<I: Isa>(
         .flatten()
         .filter(|it| it.site != it.old && hookable.contains(it.old) && enters_copy(it));
     let mut faults: Vec<_> = retargeted.map(|it| Problem::BypassedEntry.between(it.site, it.old)).collect();
-    let mut code = Reader::<I>::new(output);
+    let mut code = I::Processor::new(output);
     for index in 0..pieces.len() {
         let piece = pieces.get(index);
-        let mut instruction = code.at(piece.start);
-        let is_late_call = I::is_call(&instruction) && I::direct_target(&instruction) == Some(piece.origin);
+        let mut instruction = code.decode(piece.start);
+        let is_late_call =
+            instruction.control().is_call() && instruction.control().direct_target() == Some(piece.origin);
         if piece.inlined_at.is_some() && hookable.contains(piece.origin) && !is_late_call {
             faults.push(Problem::BypassedEntry.between(piece.start, piece.origin));
         }
-        while I::extent(&instruction).start < pieces.end(index) && !I::is_invalid(&instruction) {
-            let callee = I::direct_target(&instruction).filter(|_| I::is_call(&instruction));
+        while instruction.address() < pieces.end(index) && instruction.is_valid() {
+            let callee = instruction.control().direct_target().filter(|_| instruction.control().is_call());
             if let Some(callee) = callee.and_then(|it| pieces.starting_at(it)).map(|it| pieces.get(it).origin)
                 && hookable.contains(callee)
             {
-                faults.push(Problem::BypassedEntry.between(I::extent(&instruction).start, callee));
+                faults.push(Problem::BypassedEntry.between(instruction.address(), callee));
             }
-            instruction = code.at(I::extent(&instruction).end);
+            instruction = code.decode(instruction.end());
         }
     }
     faults
@@ -71,12 +73,13 @@ pub fn check<I: Isa>(
 /// Whether the input calls `mprotect` with a constant that includes `PROT_EXEC`.
 fn makes_memory_executable<I: Isa>(references: &References) -> bool {
     let input = references.input;
-    let mut code = Reader::<I>::new(input);
+    let mut code = I::Processor::new(input);
     references.asks_execution.within(input.contents()).any(|site| {
-        let line = straight_line(&mut code, site);
-        let stub = I::direct_target(&line[line.len() - 1]).map(|stub| straight_line(&mut code, stub));
+        let line = straight_line::<I>(&mut code, site);
+        let stub =
+            line[line.len() - 1].control().direct_target().map(|stub| straight_line::<I>(&mut code, stub));
         let slot = I::branch_slot(&line).or_else(|| I::stub_slot(&stub?));
         slot.is_some_and(|slot| input.imported_name(slot) == Some(b"mprotect"))
-            && !line[1..].iter().any(|it| I::may_write(it, I::ARGUMENTS[2]))
+            && !line[1..].iter().any(|it| code.usage(it).may_write & 1 << I::ARGUMENTS[2] != 0)
     })
 }

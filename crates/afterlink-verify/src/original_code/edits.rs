@@ -5,6 +5,7 @@ use std::ops::Range;
 use crate::fault::{Fault, Problem};
 use crate::file::first_difference;
 use crate::isa::Isa;
+use crate::processor::Instruction;
 
 /// A jump written over old code.
 pub struct Patch {
@@ -81,7 +82,7 @@ impl<'a> Comparison<'a> {
         let bytes = &self.new[(site - self.start) as usize..];
         let is_under_patch = self.has_patch_past(site);
         let changed = (self.next_change - site) as usize;
-        if let Some(old) = I::direct_target(instruction)
+        if let Some(old) = instruction.control().direct_target()
             && let Some(new) = I::retargeted(instruction, &bytes[..(end - site) as usize], changed)
         {
             // What a patch leaves of a branch is never run.

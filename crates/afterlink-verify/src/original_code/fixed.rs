@@ -11,8 +11,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::references::References;
 use crate::fault::{Fault, Problem};
-use crate::isa::{Isa, Reader};
+use crate::isa::Isa;
 use crate::pieces::Pieces;
+use crate::processor::{Control, Instruction, Processor, Register};
 
 /// How far a rule looks into straight-line code.
 const WINDOW: usize = 16;
@@ -21,7 +22,7 @@ const MAX_CALL_DEPTH: u32 = 2;
 pub fn check<I: Isa>(references: &References, pieces: &Pieces) -> Vec<Fault> {
     let mut search = Search::<I> {
         references,
-        code: Reader::new(references.input),
+        code: I::Processor::new(references.input),
         bodies: FxHashMap::default(),
         fixed: super::callers::find::<I>(references),
     };
@@ -35,7 +36,7 @@ pub fn check<I: Isa>(references: &References, pieces: &Pieces) -> Vec<Fault> {
         let before = &search.fixed[..search.fixed.partition_point(|(range, _)| range.start <= piece.origin)];
         let mut reason = before.last().filter(|(range, _)| piece.origin < range.end).map(|&(_, why)| why);
         if references.called.contains(piece.origin)
-            && needs_reserved_register(references, &mut search.code, piece.origin)
+            && needs_reserved_register::<I>(references, &mut search.code, piece.origin)
         {
             reason = Some("keeps a runtime's state in registers, and has no unwind entry");
         }
@@ -48,11 +49,17 @@ pub fn check<I: Isa>(references: &References, pieces: &Pieces) -> Vec<Fault> {
 }
 
 /// The instructions from `address` up to the first that may go elsewhere for good.
-pub fn straight_line<I: Isa>(code: &mut Reader<I>, address: u64) -> SmallVec<[I::Instruction; WINDOW]> {
-    let mut last = code.at(address);
+pub fn straight_line<I: Isa>(
+    code: &mut I::Processor<'_>,
+    address: u64,
+) -> SmallVec<[I::Instruction; WINDOW]> {
+    let mut last = code.decode(address);
     let mut line: SmallVec<[I::Instruction; WINDOW]> = smallvec![last];
-    while !I::is_final(&last) && !I::is_call_like(&last) && line.len() < WINDOW {
-        last = code.at(I::extent(&last).end);
+    while !last.control().is_final()
+        && !matches!(last.control(), Control::Call(_) | Control::System)
+        && line.len() < WINDOW
+    {
+        last = code.decode(last.end());
         line.push(last);
     }
     line
@@ -60,7 +67,7 @@ pub fn straight_line<I: Isa>(code: &mut Reader<I>, address: u64) -> SmallVec<[I:
 
 struct Search<'a, I: Isa> {
     references: &'a References<'a>,
-    code: Reader<'a, I>,
+    code: I::Processor<'a>,
     /// For each FDE that has been decoded, by its start: where each instruction ends, and whether it is a call.
     bodies: FxHashMap<u64, Vec<(u64, bool)>>,
     fixed: Vec<(Range<u64>, &'static str)>,
@@ -72,10 +79,9 @@ impl<I: Isa> Search<'_, I> {
         let range = self.references.input.unwind.fde_at(address)?.range.clone();
         let ends = self.bodies.entry(range.start).or_insert_with(|| {
             let (mut ends, mut next) = (Vec::new(), range.start);
-            while let Some(it) = Some(self.code.at(next)).filter(|it| !I::is_invalid(it) && next < range.end)
-            {
-                next = I::extent(&it).end;
-                ends.push((next, I::is_call(&it)));
+            while let Some(it) = Some(self.code.decode(next)).filter(|it| it.is_valid() && next < range.end) {
+                next = it.end();
+                ends.push((next, it.control().is_call()));
             }
             ends
         });
@@ -123,7 +129,7 @@ impl<I: Isa> Search<'_, I> {
     fn find_code_read_by_callees(&mut self) {
         for passed in self.references.passed_code() {
             let holders = smallvec![I::ARGUMENTS[passed.argument]];
-            if reads_through(&mut self.code, passed.next, holders, MAX_CALL_DEPTH) {
+            if reads_through::<I>(&mut self.code, passed.next, holders, MAX_CALL_DEPTH) {
                 self.fixed.push((passed.address..passed.address + 1, "is read as data through its address"));
             }
         }
@@ -132,41 +138,46 @@ impl<I: Isa> Search<'_, I> {
 
 /// Whether the code at `start`, or a function that it calls next, reaches memory through one of `holders`.
 pub fn reads_through<I: Isa>(
-    code: &mut Reader<I>,
+    code: &mut I::Processor<'_>,
     start: u64,
-    mut holders: SmallVec<[I::Register; 4]>,
+    mut holders: SmallVec<[Register; 4]>,
     depth: u32,
 ) -> bool {
-    for instruction in &straight_line(code, start) {
+    for instruction in &straight_line::<I>(code, start) {
         if I::forward_access_base(instruction).is_some_and(|base| holders.contains(&base)) {
             return true;
         }
-        if let Some(callee) = I::direct_target(instruction)
-            && (I::is_call(instruction) || I::is_final(instruction))
+        if let Some(callee) = instruction.control().direct_target()
+            && (instruction.control().is_call() || instruction.control().is_final())
         {
             holders.retain(|holder| I::ARGUMENTS.contains(holder));
-            return depth > 0 && !holders.is_empty() && reads_through(code, callee, holders, depth - 1);
+            return depth > 0 && !holders.is_empty() && reads_through::<I>(code, callee, holders, depth - 1);
         }
         let copy = I::register_copy(instruction).filter(|(_, from)| holders.contains(from));
-        holders.retain(|holder| !I::may_write(instruction, *holder));
+        let written = code.usage(instruction).may_write;
+        holders.retain(|holder| written & 1 << *holder == 0);
         holders.extend(copy.map(|(to, _)| to));
     }
     false
 }
 
 /// Whether the function at `entry` has no FDE, and reaches memory through a register that C would only keep.
-pub fn needs_reserved_register<I: Isa>(references: &References, code: &mut Reader<I>, entry: u64) -> bool {
+pub fn needs_reserved_register<I: Isa>(
+    references: &References,
+    code: &mut I::Processor<'_>,
+    entry: u64,
+) -> bool {
     if references.input.unwind.fde_at(entry).is_some() {
         return false;
     }
-    let line = straight_line(code, entry);
+    let line = straight_line::<I>(code, entry);
     for (index, instruction) in line.iter().enumerate() {
-        if index > 0 && references.called.contains(I::extent(instruction).start) {
+        if index > 0 && references.called.contains(instruction.address()) {
             break;
         }
         if let Some(base) = I::forward_access_base(instruction)
-            && I::is_callee_saved(base)
-            && !line[..index].iter().any(|earlier| I::may_write(earlier, base))
+            && I::Processor::CALLEE_SAVED & 1 << base != 0
+            && !line[..index].iter().any(|earlier| code.usage(earlier).may_write & 1 << base != 0)
         {
             return true;
         }

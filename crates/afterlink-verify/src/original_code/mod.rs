@@ -17,8 +17,9 @@ use self::references::References;
 pub use self::scan::Scan;
 use crate::fault::{Fault, Problem, require};
 use crate::file::Changes;
-use crate::isa::{Isa, Reader};
+use crate::isa::Isa;
 use crate::pieces::Pieces;
+use crate::processor::{Instruction, Processor};
 
 /// Checks the patches, retargeted branches and pointers, and that no code that needs its address has a copy.
 ///
@@ -41,9 +42,9 @@ pub fn check<I: Isa, E: FnMut(u64, u64) -> bool>(
     );
     faults.extend(fixed.into_iter().chain(bypassed));
     let patches = edits.patches.par_iter().map_init(
-        || Reader::<I>::new(input),
+        || I::Processor::new(input),
         |code, patch| {
-            check_patch(&references, code, patch)
+            check_patch::<I>(&references, code, patch)
                 .map_err(|it| it.between(patch.bytes.start, patch.bytes.start))
         },
     );
@@ -69,7 +70,11 @@ pub fn check<I: Isa, E: FnMut(u64, u64) -> bool>(
     faults
 }
 
-fn check_patch<I: Isa>(references: &References, code: &mut Reader<I>, patch: &Patch) -> Result<(), Problem> {
+fn check_patch<I: Isa>(
+    references: &References,
+    code: &mut I::Processor<'_>,
+    patch: &Patch,
+) -> Result<(), Problem> {
     let (input, bytes) = (references.input, &patch.bytes);
     let fde = input.unwind.fde_at(bytes.start);
     let is_absent = |found: Option<u64>, what| require(found.is_none(), Problem::PatchCovers(what));
@@ -83,12 +88,12 @@ fn check_patch<I: Isa>(references: &References, code: &mut Reader<I>, patch: &Pa
 
     let mut address = bytes.start;
     while address < bytes.end {
-        let covered = code.at(address);
-        require(!I::is_invalid(&covered), Problem::PatchCovers("bytes that are not code"))?;
-        require(fde.is_none_or(|it| address < it.range.end) || I::is_filler(&covered), Problem::PatchExtent)?;
+        let covered = code.decode(address);
+        require(covered.is_valid(), Problem::PatchCovers("bytes that are not code"))?;
+        require(fde.is_none_or(|it| address < it.range.end) || covered.is_padding(), Problem::PatchExtent)?;
         let is_guessed = address > bytes.start && references.guessed.contains(address);
         require(!is_guessed, Problem::PatchCovers("what may be the target of a table or a pointer"))?;
-        address = I::extent(&covered).end;
+        address = covered.end();
     }
     Ok(())
 }

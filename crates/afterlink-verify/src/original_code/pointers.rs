@@ -11,7 +11,8 @@ use rayon::prelude::*;
 use super::references::References;
 use crate::fault::{Fault, Problem, require};
 use crate::file::Pointers;
-use crate::isa::{Isa, Reader};
+use crate::isa::Isa;
+use crate::processor::Processor;
 
 /// A function's alignment is kept up to this.
 const MAX_ALIGNMENT: u64 = 16;
@@ -30,10 +31,11 @@ pub fn check<I: Isa, E: FnMut(u64, u64) -> bool>(
     }
     let _phase = tracing::info_span!("verify pointers").entered();
     let input = references.input;
-    let scratch = || (entrance(), Reader::<I>::new(input), Reader::<I>::new(output));
+    let scratch = || (entrance(), I::Processor::new(input), I::Processor::new(output));
     let pieces =
         pointers.values.par_iter().map_init(scratch, |(enters, old_code, new_code), (&old, &new)| {
-            let loses_mark = I::is_branch_mark(&old_code.at(old)) && !I::is_branch_mark(&new_code.at(new));
+            let loses_mark =
+                I::is_branch_mark(&old_code.decode(old)) && !I::is_branch_mark(&new_code.decode(new));
             require(enters(new, old), "names no copy of its function")
                 .and(require(!loses_mark, "leads to no mark for indirect branches"))
                 .and_then(|()| check_function(references, old, new))

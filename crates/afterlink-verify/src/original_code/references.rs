@@ -10,6 +10,7 @@ use object::{LittleEndian as LE, elf};
 use rayon::prelude::*;
 
 use crate::isa::{Isa, Reference};
+use crate::processor::Instruction;
 
 /// `PROT_READ | PROT_EXEC`, without and with `PROT_WRITE`.
 const EXECUTABLE: [u64; 2] = [5, 7];
@@ -99,16 +100,16 @@ impl<'a> References<'a> {
 
     /// Adds a reference that `instruction` makes.
     #[inline]
-    pub fn add<I: Isa>(&self, instruction: &I::Instruction, reference: Reference<I::Register>) {
+    pub fn add<I: Isa>(&self, instruction: &I::Instruction, reference: Reference) {
         match reference {
             Reference::Taken { address, into } => {
                 self.named.insert(address);
                 self.reached.insert(address);
                 self.taken.insert(address);
                 if self.code.contains(&address)
-                    && let Some(argument) = I::ARGUMENTS.iter().position(|&it| it == into)
+                    && let Some(argument) = I::ARGUMENTS.iter().position(|&it| Some(it) == into)
                 {
-                    let passed = PassedCode { next: I::extent(instruction).end, argument, address };
+                    let passed = PassedCode { next: instruction.end(), argument, address };
                     self.passed_code.lock().unwrap_or_else(PoisonError::into_inner).push(passed);
                 }
             }
@@ -122,7 +123,7 @@ impl<'a> References<'a> {
             }
             Reference::Constant { value, into } => {
                 if EXECUTABLE.contains(&value) && into == Some(I::ARGUMENTS[2]) {
-                    self.asks_execution.insert(I::extent(instruction).start);
+                    self.asks_execution.insert(instruction.address());
                 }
                 if self.input.fixed_address {
                     self.guessed.insert(value);
@@ -132,7 +133,7 @@ impl<'a> References<'a> {
             Reference::Summand(value) => {
                 if self.input.fixed_address
                     && let Some(fde) = self.input.unwind.fde_at(value)
-                    && fde.range.contains(&I::extent(instruction).start)
+                    && fde.range.contains(&instruction.address())
                     && value != fde.range.start
                 {
                     self.bases.insert(value);

@@ -8,6 +8,7 @@ use super::edits::{Comparison, Edits};
 use super::references::References;
 use crate::fault::Problem;
 use crate::isa::Isa;
+use crate::processor::Instruction;
 
 /// About how many bytes of code one task decodes.
 const TASK_BYTES: u64 = 1 << 18;
@@ -99,14 +100,14 @@ fn decode<I: Isa>(
         let mut address = from;
         while address < to {
             let instruction = I::decode(&mut decoder, address);
-            let mut next = I::extent(&instruction).end;
+            let mut next = instruction.end();
             starts[(address - start) as usize] = true;
-            if I::is_invalid(&instruction) {
+            if !instruction.is_valid() {
                 next = to.min(address + I::ALIGNMENT);
             } else {
                 I::references(&mut partial, &instruction, |it| references.add::<I>(&instruction, it));
-                match I::direct_target(&instruction) {
-                    Some(target) if I::is_call(&instruction) => {
+                match instruction.control().direct_target() {
+                    Some(target) if instruction.control().is_call() => {
                         references.reached.insert(target);
                         references.called.insert(target);
                     }
@@ -127,11 +128,10 @@ fn decode<I: Isa>(
             let mut address = target;
             while address < to && !std::mem::replace(&mut starts[(address - start) as usize], true) {
                 let hidden = I::decode(&mut decoder, address);
-                if let Some(target) = I::direct_target(&hidden).filter(|it| !(from..to).contains(it)) {
+                if let Some(target) = hidden.control().direct_target().filter(|it| !(from..to).contains(it)) {
                     references.guessed.insert(target);
                 }
-                address =
-                    if I::is_invalid(&hidden) || I::is_final(&hidden) { to } else { I::extent(&hidden).end };
+                address = if !hidden.is_valid() || hidden.control().is_final() { to } else { hidden.end() };
             }
         }
     }

@@ -1,7 +1,5 @@
 //! Questions about one instruction.
 
-use std::ops::Range;
-
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
 
 /// The status flags.
@@ -14,22 +12,14 @@ pub trait InstructionExt {
     fn is_idle(&self) -> bool;
     /// Whether it is a `nop` or `int3`.
     fn is_filler(&self) -> bool;
-    /// Whether execution never goes on to the next instruction.
-    fn is_final(&self) -> bool;
-    /// Whether it runs other code that keeps only the callee-saved registers: a call or a system call.
-    fn is_call_like(&self) -> bool;
     /// Where it leads, if it is a direct branch of any kind.
     fn direct_target(&self) -> Option<u64>;
     /// The slot of `call [rip+slot]` or `jmp [rip+slot]`.
     fn slot(&self) -> Option<u64>;
-    /// Whether it is a direct or indirect `call` of the usual kind.
-    fn is_near_call(&self) -> bool;
     /// The address that it puts in its first operand. Only at a fixed address is an immediate one.
     fn loaded_address(&self, fixed_address: bool) -> Option<u64>;
     /// Whether it is `sbb r, r`, `or r, -1` or `and r, 0`, which set the 64-bit `register` whatever it held.
     fn ignores_value_of(&self, register: Register) -> bool;
-    /// The addresses of its bytes.
-    fn extent(&self) -> Range<u64>;
 }
 
 impl InstructionExt for Instruction {
@@ -43,18 +33,6 @@ impl InstructionExt for Instruction {
     }
 
     #[inline]
-    fn is_final(&self) -> bool {
-        use FlowControl::*;
-        matches!(self.flow_control(), UnconditionalBranch | IndirectBranch | Return | Exception)
-            || self.code() == Code::Hlt
-    }
-
-    fn is_call_like(&self) -> bool {
-        matches!(self.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
-            || self.code() == Code::Int_imm8
-    }
-
-    #[inline]
     fn direct_target(&self) -> Option<u64> {
         (self.op0_kind() == OpKind::NearBranch64).then(|| self.near_branch64())
     }
@@ -65,11 +43,6 @@ impl InstructionExt for Instruction {
             && self.memory_base() == Register::RIP
             && !is_thread_local(self);
         through_slot.then(|| self.memory_displacement64())
-    }
-
-    #[inline]
-    fn is_near_call(&self) -> bool {
-        matches!(self.code(), Code::Call_rel32_64 | Code::Call_rm64)
     }
 
     fn loaded_address(&self, fixed_address: bool) -> Option<u64> {
@@ -92,11 +65,6 @@ impl InstructionExt for Instruction {
                 _ => false,
             }
     }
-
-    #[inline]
-    fn extent(&self) -> Range<u64> {
-        self.ip()..self.next_ip()
-    }
 }
 
 /// Whether the memory operand is relative to `fs` or `gs`. Other segment prefixes move nothing.
@@ -107,12 +75,6 @@ pub fn is_thread_local(instruction: &Instruction) -> bool {
 /// Whether `register` is a general one of 32 or 64 bits, so that a write to it leaves nothing of the old value.
 pub fn is_wide(register: Register) -> bool {
     register.is_gpr32() || register.is_gpr64()
-}
-
-/// Whether a call keeps the 64-bit `register`.
-pub fn is_callee_saved(register: Register) -> bool {
-    use Register::*;
-    matches!(register, RBX | RBP | R12 | R13 | R14 | R15)
 }
 
 /// The kernel only saves and restores the flags.

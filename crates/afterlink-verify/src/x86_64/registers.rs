@@ -6,11 +6,11 @@ use crate::processor::RegisterSet;
 use crate::symbolic::Field;
 
 pub const RAX: usize = 0;
-const RDX: usize = 1;
+pub const RDX: usize = 1;
 const RCX: usize = 2;
 const RBX: usize = 3;
-const RSI: usize = 4;
-const RDI: usize = 5;
+pub const RSI: usize = 4;
+pub const RDI: usize = 5;
 pub const RBP: usize = 6;
 pub const RSP: usize = 7;
 

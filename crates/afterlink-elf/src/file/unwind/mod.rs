@@ -16,7 +16,7 @@ pub use self::call_sites::{CallSite, SiteEncoding};
 pub use self::cfi_writer::CfiWriter;
 pub use self::exceptions::{Action, ExceptionTable, TableFormat, TypeTable};
 pub use self::pointer::{Encoding, PointerField};
-pub use self::rules::{Cfa, FrameRule, Row, STACK_POINTER, Saved};
+pub use self::rules::{Cfa, FrameRule, Row, Saved};
 use crate::limits::Budget;
 use crate::{Binary, Error, Machine};
 

@@ -9,9 +9,6 @@ use super::{Fde, UnwindTable};
 use crate::Machine;
 use crate::limits::Budget;
 
-/// The DWARF number of `rsp`.
-pub const STACK_POINTER: u16 = 7;
-
 /// The most registers that one rule may describe, and its longest expression. Each row repeats them.
 const MAX_REGISTERS: usize = 40;
 const MAX_EXPRESSION: usize = 64;
