@@ -131,7 +131,7 @@ mod tests {
         );
         let lines: Vec<_> =
             footprint.granules(LINE).iter().map(|it| (it.address, it.weight, it.rank)).collect();
-        assert_eq!(lines, [(4032, 600.0, 0), (4096, 1002.0, 0), (8960, 8.0, 2)]);
+        assert_eq!(lines, [(4032, 600.0, 0), (FOOTPRINT_PAGE, 1002.0, 0), (8960, 8.0, 2)]);
         let pages = footprint.working_set(FOOTPRINT_PAGE);
         assert_eq!([0.5, 0.99, 1.0].map(|share| pages.needed(share)), [1, 2, 3]);
         assert_eq!(pages.curve().last(), Some(&(3, 1.0)));
