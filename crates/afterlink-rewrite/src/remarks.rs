@@ -90,14 +90,10 @@ impl PlacedOrder {
                 Target::Entry(to) | Target::Original(to) => Some((Successor::Outside(to.0), edge.count)),
                 _ => None,
             });
-            let early = block.nodes.iter().filter_map(|node| node.op.side_exit());
-            let early = early.map(|next| {
-                (Successor::Piece(next.index() as u32), body.blocks[next].count.min(block.count))
-            });
             let placed = PlacedPiece {
                 count: block.count,
                 tails: block.tails.iter().map(|(_, origin)| origin.0).collect(),
-                exits: exits.chain(early).collect(),
+                exits: exits.collect(),
                 stops: block.edges().next().is_none(),
                 ..PlacedPiece::default()
             };

@@ -1,4 +1,5 @@
-//! The stress transform: the optimizer on made-up counts, with a random layout.
+//! The stress transform: the optimizer on made-up counts, with a random layout, and with the passes run twice on some
+//! functions.
 //!
 //! No counts and no order should change what a program does, so any difference in behaviour is a fault.
 

@@ -85,6 +85,12 @@ impl Block {
         self.nodes.iter().map(|node| u32::from(node.size)).sum()
     }
 
+    /// Takes away the nodes from `position` on.
+    pub fn split_off(&mut self, position: usize) -> Vec<Node> {
+        self.tails.retain(|&(start, _)| start < position);
+        self.nodes.split_off(position)
+    }
+
     /// Puts each of `added` before the node at its position. Positions must not fall.
     pub fn insert(&mut self, added: Vec<(usize, Node)>) {
         if added.is_empty() {
@@ -148,7 +154,7 @@ impl Body<'_, '_> {
         for mut id in self.blocks.ids() {
             let block = &mut self.blocks[id];
             let Some(first) = block.nodes.iter().position(&is_candidate) else { continue };
-            let (rest, exit) = (block.nodes.split_off(first), block.exit);
+            let (rest, exit) = (block.split_off(first), block.exit);
             for node in rest {
                 if is_candidate(&node) {
                     id = expand(self, id, node);
@@ -185,9 +191,6 @@ impl Body<'_, '_> {
                 && !std::mem::replace(&mut is_live[id], true)
             {
                 pending.extend(self.blocks[id].edges().map(|edge| edge.target));
-                pending.extend(
-                    self.blocks[id].nodes.iter().filter_map(|node| node.op.side_exit().map(Target::Block)),
-                );
             }
         }
         let in_order = std::iter::successors(Some(BlockId::ENTRY), |&id| self.blocks[id].next);

@@ -104,7 +104,6 @@ pub(crate) enum Op {
     CompareCallee(Instruction, InputAddress),
     /// Leaves for the original of this node unless the register is below the limit.
     Guard(Register, u32),
-    SideExit(Condition, BlockId),
     /// Does what the instruction does with a jump table, but with a private one.
     LoadEntry(Instruction, TableId),
     /// Adds one to a counter, and keeps these flags.
@@ -128,10 +127,6 @@ impl Op {
     pub fn is_added(&self) -> bool {
         use Op::*;
         !matches!(self, Original(_) | Changed(_) | Removed | Nop | Call(_) | CallThrough(_) | JumpThrough(_))
-    }
-
-    pub fn side_exit(&self) -> Option<BlockId> {
-        if let Self::SideExit(_, block) = *self { Some(block) } else { None }
     }
 }
 
@@ -159,7 +154,6 @@ impl Node {
             Op::CallThrough(slot) | Op::JumpThrough(slot) => Target::Original(slot),
             Op::CompareCallee(_, callee) => Target::Pointer(callee),
             Op::Guard(..) => Target::Original(self.origin.address),
-            Op::SideExit(_, block) => Target::Block(block),
             Op::LoadEntry(_, table) => Target::Table(table),
             Op::Count(counter, _) => Target::Counter(counter),
             Op::Enter => Target::EnterHook,
@@ -188,7 +182,6 @@ impl Body<'_, '_> {
     pub fn encode(&self, node: &Node, code: &mut Code) -> Result<(), Unencodable> {
         let program = self.function.program;
         let (arch, binary) = (program.arch, program.binary);
-        let far_jump = arch.jump_forms(true).len() - 1;
         match &node.op {
             Op::Original(it) => {
                 arch.copy(it, binary.bytes_in(it.address()..it.end()).ok_or(Unencodable)?, code)
@@ -206,9 +199,8 @@ impl Body<'_, '_> {
             }
             &Op::Guard(index, limit) => {
                 arch.compare(index, limit, code)?;
-                arch.jump(Some(Condition::AboveOrEqual), far_jump, code);
+                arch.jump(Some(Condition::AboveOrEqual), arch.jump_forms(true).len() - 1, code);
             }
-            &Op::SideExit(condition, _) => arch.jump(Some(condition), far_jump, code),
             Op::LoadEntry(load, table) => {
                 arch.load_entry(load, self.tables[*table].base_slot.map(|it| it.0), code)?
             }

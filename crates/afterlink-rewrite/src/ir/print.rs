@@ -67,7 +67,6 @@ impl Body<'_, '_> {
             Op::Compare(register, value) => format!("compare {}, {value}", name(register)),
             Op::CompareCallee(call, callee) => format!("compare ({}), {}", &*call, self.address(callee)),
             Op::Guard(index, limit) => format!("guard {} < {limit}", name(index)),
-            Op::SideExit(condition, block) => format!("if {condition:?} {block}"),
             Op::LoadEntry(load, table) => format!("{} from {table}", &*load),
             Op::Count(counter, 0) => format!("count {counter}"),
             Op::Count(counter, _) => format!("count {counter}, keeping flags"),

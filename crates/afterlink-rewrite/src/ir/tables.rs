@@ -28,12 +28,6 @@ impl PrivateTable {
     pub fn size(&self) -> u64 {
         self.entries.len() as u64 * self.entry_size()
     }
-
-    /// Drops the entries past the last one that has a copy. A guard must then send those to the original.
-    pub fn shorten(&mut self) {
-        let last = self.entries.iter().rposition(|entry| matches!(entry, Target::Block(_)));
-        self.entries.truncate(last.unwrap_or(0) + 1);
-    }
 }
 
 impl Body<'_, '_> {
@@ -59,7 +53,9 @@ impl Body<'_, '_> {
         let mut private =
             PrivateTable { source: dispatch.table, original, base, base_slot, entries: entries.collect() };
         if !dispatch.is_bounded {
-            private.shorten();
+            // The guard sends any index past the last copied target to the original, so those need no entries.
+            let last = private.entries.iter().rposition(|entry| matches!(entry, Target::Block(_)));
+            private.entries.truncate(last.unwrap_or(0) + 1);
         }
         self.tables.push(private)
     }

@@ -36,37 +36,10 @@ pub(crate) fn run<'f, 'a>(
     let mut body = block_choice::first_body(plan, weighted);
     let mut listing = Listing::start(plan, &body);
 
-    if plan.runs(Pass::PromoteCalls) {
-        let changes = promote_calls::run(&mut body, plan, weighted, &mut remarks.promoted);
-        listing.after(Pass::PromoteCalls, changes, &body);
-    }
-    if plan.runs(Pass::Inline) {
-        let changes = inline::run(&mut body, plan, &mut remarks.inlined);
-        listing.after(Pass::Inline, changes, &body);
-    }
-    if plan.runs(Pass::PromoteCases) {
-        let changes = promote_cases::run(&mut body, plan, weighted);
-        listing.after(Pass::PromoteCases, changes, &body);
-    }
-    if plan.runs(Pass::DirectCalls) {
-        let changes = direct_calls::run(&mut body);
-        listing.after(Pass::DirectCalls, changes, &body);
-    }
-    if plan.runs(Pass::ThreadJumps) {
-        let changes = thread_jumps::run(&mut body, plan);
-        listing.after(Pass::ThreadJumps, changes, &body);
-    }
-    let mut layout = block_order::arrange(&body, plan);
-    if plan.runs(Pass::DuplicateTails) {
-        let duplicated = duplicate_tails::run(&mut body, plan, &layout[0]);
-        listing.after(Pass::DuplicateTails, duplicated.tails, &body);
-        if plan.runs(Pass::Propagate) {
-            let changes = duplicated.decided_branches + propagate::run(&mut body);
-            listing.after(Pass::Propagate, changes, &body);
-        }
-        if duplicated.tails > 0 {
-            layout = block_order::arrange(&body, plan);
-        }
+    let mut layout = improve(&mut body, plan, weighted, remarks, &mut listing);
+    // No pass may depend on what ran before it, and the stress mode puts that to the test.
+    if plan.counts.scrambler(!body.function.address()).is_some_and(|mut random| random.bool()) {
+        layout = improve(&mut body, plan, weighted, remarks, &mut listing);
     }
     listing.changes[Pass::BlockOrder] = block_order::is_reordered(&body, &layout[0]).into();
     listing.changes[Pass::Split] = (!layout[1].blocks.is_empty()).into();
@@ -77,4 +50,47 @@ pub(crate) fn run<'f, 'a>(
 
     (remarks.changes, remarks.listing) = listing.finish(&body, &layout);
     (body, layout)
+}
+
+/// Runs the passes that change instructions, and returns the layout of the result.
+fn improve(
+    body: &mut Body,
+    plan: &Plan,
+    weighted: &Weighted,
+    remarks: &mut Remarks,
+    listing: &mut Listing,
+) -> [Sequence; 2] {
+    if plan.runs(Pass::PromoteCalls) {
+        let changes = promote_calls::run(body, plan, weighted, &mut remarks.promoted);
+        listing.after(Pass::PromoteCalls, changes, body);
+    }
+    if plan.runs(Pass::Inline) {
+        let changes = inline::run(body, plan, &mut remarks.inlined);
+        listing.after(Pass::Inline, changes, body);
+    }
+    if plan.runs(Pass::PromoteCases) {
+        let changes = promote_cases::run(body, plan, weighted);
+        listing.after(Pass::PromoteCases, changes, body);
+    }
+    if plan.runs(Pass::DirectCalls) {
+        let changes = direct_calls::run(body);
+        listing.after(Pass::DirectCalls, changes, body);
+    }
+    if plan.runs(Pass::ThreadJumps) {
+        let changes = thread_jumps::run(body, plan);
+        listing.after(Pass::ThreadJumps, changes, body);
+    }
+    let mut layout = block_order::arrange(body, plan);
+    if plan.runs(Pass::DuplicateTails) {
+        let duplicated = duplicate_tails::run(body, plan, &layout[0]);
+        listing.after(Pass::DuplicateTails, duplicated.tails, body);
+        if plan.runs(Pass::Propagate) {
+            let changes = duplicated.decided_branches + propagate::run(body);
+            listing.after(Pass::Propagate, changes, body);
+        }
+        if duplicated.tails > 0 {
+            layout = block_order::arrange(body, plan);
+        }
+    }
+    layout
 }

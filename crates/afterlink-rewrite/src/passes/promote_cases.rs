@@ -68,26 +68,29 @@ fn usual_case(
 /// Moves the dispatch of the block `id`, whose load is at `position`, to a block for the other cases.
 fn promote(body: &mut Body, id: BlockId, position: usize, table: TableId, case: &UsualCase) {
     let block = &mut body.blocks[id];
-    let (mut dispatch, load) = (block.nodes.split_off(position), case.dispatch.load);
+    let (mut dispatch, load) = (block.split_off(position), case.dispatch.load);
     block.nodes.pop_if(|node| matches!(node.op, Op::Guard(..)));
     let (origin, frame, again) = (dispatch[0].origin, dispatch[0].frame, dispatch[0].origin.synthetic());
     dispatch[0].origin = again;
     let mut other = Block::new(again, block.count.saturating_sub(case.count));
     other.exit = block.exit;
 
-    // Whatever bounded the index is in another block now.
-    body.tables[table].shorten();
+    // The test stands between the load and whatever bounded its index.
     let guard = body.guard(PrivateDispatch { is_bounded: false, ..case.dispatch }, table);
     other.nodes = guard.map(|guard| body.node(guard, again, frame)).into_iter().chain(dispatch).collect();
-    let other = body.add_block_after(id, other);
+    let taken = Edge { count: other.count, target: Target::Block(body.add_block_after(id, other)) };
 
-    let address = body.function.block(case.source).address;
-    let mut test = vec![body.node(Op::Compare(load.index, case.index), origin, frame)];
-    test.push(body.node(Op::SideExit(Condition::NotEqual, other), again, frame));
     // The register gets its value all the same: a compiler may jump through it again.
+    let address = body.function.block(case.source).address;
     let label = Target::Original(InputAddress(address));
-    test.extend(load.target.map(|register| body.node(Op::LoadAddress(register, label), again, frame)));
+    let mut usual = Block::new(again, case.count);
+    usual.nodes.extend(load.target.map(|register| body.node(Op::LoadAddress(register, label), again, frame)));
     let edge = Edge { target: body.target(case.source), count: case.count };
-    body.blocks[id].nodes.extend(test);
-    body.blocks[id].exit = Exit::added_jump(edge, Origin::at(address), body.frame_at_start(case.source));
+    usual.exit = Exit::added_jump(edge, Origin::at(address), body.frame_at_start(case.source));
+    let fall = Edge { target: Target::Block(body.add_block_after(id, usual)), count: case.count };
+
+    let test = body.node(Op::Compare(load.index, case.index), origin, frame);
+    let terminator = Terminator::Branch { condition: Condition::NotEqual, taken, fall };
+    body.blocks[id].nodes.push(test);
+    body.blocks[id].exit = Exit { terminator, origin: again, frame };
 }

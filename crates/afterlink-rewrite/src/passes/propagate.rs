@@ -133,8 +133,7 @@ impl Uses {
                     replacement.filter(|it| source_is_intact && !it.effect().touches(own))?,
                 ));
             } else if effect.writes & own != 0 {
-                // Of two equal moves, the checker would take the one that stays for the first.
-                let is_last = instruction.overwrites(register) && instruction != mover && stale_flags == 0;
+                let is_last = instruction.overwrites(register) && stale_flags == 0;
                 return is_last.then_some(Self { end: position, replacements });
             }
             source_is_intact &= effect.writes & source.mask() == 0;

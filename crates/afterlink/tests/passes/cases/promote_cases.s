@@ -56,8 +56,9 @@ drive subject, 1028
 #=     cmovb eax, edi                              ; subject+0x7
 #=     lea rcx, [ADDRESS]                           ; subject+0xa
 #=     compare rax, 2                              ; subject+0x11
-#=     if NotEqual b5                              ; ~subject+0x11
-#=     rax = original subject+0x26                 ; ~subject+0x11
+#=     if NotEqual b5 (2) else b6 (998)            ; ~subject+0x11
+#= b6: subject+0x11, 998 runs
+#=     rax = original subject+0x26                 ; ~subject+0x11, cfa r7+8
 #=     goto b3 (998)                               ; ~subject+0x26
 #= b5: subject+0x11, 2 runs
 #=     guard rax < 3                               ; ~subject+0x11, cfa r7+8
@@ -78,4 +79,4 @@ drive subject, 1028
 #=     ret                                         ; subject+0x2b
 #=     return                                      ; subject+0x2b
 #= table0: b1, b2, b3
-#= == hot layout, aligned to 1: b0 b5 b1 b2 b3
+#= == hot layout, aligned to 1: b0 b6 b5 b1 b2 b3
