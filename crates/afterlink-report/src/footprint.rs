@@ -32,9 +32,9 @@ impl Footprint {
 
     /// The copies, the functions that stay, and the jumps at old entries.
     pub fn after(activity: &Activity, copies: &Copies) -> Self {
-        let copied = copies.accounts.iter().flat_map(|account| {
-            let rank = activity.rank_at(account.address).unwrap_or_default();
-            account.pieces.iter().map(move |piece| {
+        let copied = copies.all_remarks.iter().flat_map(|remarks| {
+            let rank = activity.rank_at(remarks.address).unwrap_or_default();
+            remarks.pieces.iter().map(move |piece| {
                 (Run { address: copies.map[piece.in_map].start, size: piece.size, count: piece.count }, rank)
             })
         });
@@ -90,11 +90,11 @@ fn entry_jumps(activity: &Activity, copies: &Copies) -> impl Iterator<Item = (Ru
     for &(callee, count) in activity.functions.iter().flat_map(|function| &function.indirect_calls) {
         calls.entry(callee).and_modify(|sum| *sum = sum.saturating_add(count)).or_insert(count);
     }
-    for &(callee, count) in copies.accounts.iter().flat_map(|account| &account.promoted) {
+    for &(callee, count) in copies.all_remarks.iter().flat_map(|remarks| &remarks.promoted) {
         calls.entry(callee).and_modify(|sum| *sum = sum.saturating_sub(count));
     }
     calls.into_iter().filter_map(|(address, count)| {
-        copies.of(address).filter(|account| account.changes[Pass::RedirectPointers] == 0)?;
+        copies.of(address).filter(|remarks| remarks.changes[Pass::RedirectPointers] == 0)?;
         Some((
             Run { address, size: activity.program.abi.patch_size as u32, count },
             activity.rank_at(address)?,

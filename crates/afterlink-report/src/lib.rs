@@ -42,11 +42,13 @@ impl<'a> Study<'a> {
         measurements: Measurements,
         options: &Options,
     ) -> Result<Self, afterlink_rewrite::Error> {
-        let (Output { bytes, summary, .. }, accounts) =
+        let (Output { bytes, summary, .. }, all_remarks) =
             afterlink_rewrite::explain(program, profile, options)?;
         let _phase = tracing::info_span!("study").entered();
-        let (copies, activity) =
-            rayon::join(|| Copies::new(&bytes, accounts), || Activity::new(program, profile, measurements));
+        let (copies, activity) = rayon::join(
+            || Copies::new(&bytes, all_remarks),
+            || Activity::new(program, profile, measurements),
+        );
         let (before, after) =
             rayon::join(|| Footprint::before(&activity), || Footprint::after(&activity, &copies));
         Ok(Self {
@@ -62,7 +64,7 @@ impl<'a> Study<'a> {
 
 /// The new code, and where each function's copy lies in it.
 struct Copies {
-    accounts: Vec<Remarks>,
+    all_remarks: Vec<Remarks>,
     /// The position in `accounts` for the address of each function that has a copy, or shares one.
     by_original: FxHashMap<u64, usize>,
     map: Vec<map::Piece>,
@@ -71,16 +73,16 @@ struct Copies {
 }
 
 impl Copies {
-    fn new(output: &[u8], accounts: Vec<Remarks>) -> Self {
+    fn new(output: &[u8], all_remarks: Vec<Remarks>) -> Self {
         let binary = Binary::parse(output).expect("an output is as well formed as its input");
         let [code, map] = [map::CODE_SECTION, map::MAP_SECTION]
             .map(|name| binary.section(name).expect("every output has new code and a map of it"));
-        let originals = accounts.iter().enumerate().flat_map(|(position, account)| {
-            account.twins.iter().chain([&account.address]).map(move |&address| (address, position))
+        let originals = all_remarks.iter().enumerate().flat_map(|(position, remarks)| {
+            remarks.twins.iter().chain([&remarks.address]).map(move |&address| (address, position))
         });
         Self {
             by_original: originals.collect(),
-            accounts,
+            all_remarks,
             map: map::decode(map.data).expect("the map has just been encoded"),
             start: code.range().start,
             code: code.data.to_vec(),
@@ -89,7 +91,7 @@ impl Copies {
 
     /// The copy that serves the function at `address`.
     fn of(&self, address: u64) -> Option<&Remarks> {
-        self.by_original.get(&address).map(|&position| &self.accounts[position])
+        self.by_original.get(&address).map(|&position| &self.all_remarks[position])
     }
 
     /// An address in the function of the input whose code, or whose copy, lies at `address` in the output.

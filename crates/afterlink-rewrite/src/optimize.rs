@@ -22,7 +22,7 @@ pub fn optimize(program: &Program, profile: &Profile, options: &Options) -> Resu
     Ok(run_measured(program, profile, options, false)?.0)
 }
 
-/// Like [`optimize`], and also gives an account of each copy, by the address of its original.
+/// Like [`optimize`], and also gives the remarks on each copy, by the address of its original.
 pub fn explain(
     program: &Program,
     profile: &Profile,
@@ -38,15 +38,15 @@ fn run_measured(
     lists_pieces: bool,
 ) -> Result<(Output, Vec<Remarks>), Error> {
     let counts = Measured::new(program, profile);
-    let (mut output, accounts) = run(program, &counts, options, lists_pieces)?;
+    let (mut output, all_remarks) = run(program, &counts, options, lists_pieces)?;
     let moved = output.summary.moved.iter().filter_map(|function| program.function_at(function.address));
     let covered = moved.map(|id| counts.executed(id) as f64).sum::<f64>() / counts.instructions().max(1.0);
     (output.summary.coverage, output.summary.uncounted) =
         (Some(covered.min(1.0)), Uncounted::of(profile, program));
-    Ok((output, accounts))
+    Ok((output, all_remarks))
 }
 
-/// Runs all passes on `counts`. Accounts list the pieces of their copies only if `lists_pieces`.
+/// Runs all passes on `counts`. Remarks list the pieces of their copies only if `lists_pieces`.
 pub(crate) fn run(
     program: &Program,
     counts: &dyn CountSource,
@@ -64,26 +64,28 @@ pub(crate) fn run(
         |id, function| optimize_one(&plan, id, function, lists_pieces),
     );
     let results: Vec<_> = results.into_iter().flatten().collect();
-    let ir = results.iter().map(|(_, (_, account))| account.listing.as_str()).collect();
-    let (copies, (callers, mut accounts)): (Vec<Emitted>, (Vec<Caller>, Vec<Remarks>)) =
+    let ir = results.iter().map(|(_, (_, remarks))| remarks.listing.as_str()).collect();
+    let (copies, (callers, mut all_remarks)): (Vec<Emitted>, (Vec<Caller>, Vec<Remarks>)) =
         budget::trim(&plan, results).into_iter().unzip();
     drop(phase);
     let copies = IdVec::from(copies);
-    let order = link::by_temperature(&copies, &function_order::rank(&plan, &copies, &callers, &mut accounts));
-    remarks::number_pieces(&mut accounts, &order);
+    let order =
+        link::by_temperature(&copies, &function_order::rank(&plan, &copies, &callers, &mut all_remarks));
+    remarks::number_pieces(&mut all_remarks, &order);
 
     // Some private tables count from the first entry of their original, which must then keep its value.
     let bases: FxHashSet<_> =
         copies.iter().flat_map(|copy| copy.tables.iter()).filter_map(|table| table.base).collect();
     let mut redirected = Vec::new();
-    for account in &mut accounts {
-        if plan.redirected.contains(&account.address) && !bases.contains(&InputAddress(account.address)) {
-            account.changes[Pass::RedirectPointers] = 1;
-            redirected.push(InputAddress(account.address));
+    for remarks in &mut all_remarks {
+        if plan.redirected.contains(&remarks.address) && !bases.contains(&InputAddress(remarks.address)) {
+            remarks.changes[Pass::RedirectPointers] = 1;
+            redirected.push(InputAddress(remarks.address));
         }
     }
 
-    let total = |figure: &dyn Fn(&Remarks) -> u64| accounts.iter().map(figure).fold(0, u64::saturating_add);
+    let total =
+        |figure: &dyn Fn(&Remarks) -> u64| all_remarks.iter().map(figure).fold(0, u64::saturating_add);
     let summary = Summary {
         taken_branches: Some((total(&|it| it.taken_branches.0), total(&|it| it.taken_branches.1))),
         passes: Pass::ALL.iter().map(|&pass| (pass, total(&|it| it.changes[pass]))).collect(),
@@ -101,8 +103,11 @@ pub(crate) fn run(
         is_debuggable,
     };
     let (bytes, origins) = link.run()?;
-    Ok((Output { bytes, summary, origins }, accounts))
+    Ok((Output { bytes, summary, origins }, all_remarks))
 }
+
+/// A copy, with its place in the call graph and the remarks on it.
+type Optimized = (Emitted, (Caller, Remarks));
 
 /// Returns `None` if the counts leave no block running.
 fn optimize_one<'a>(
@@ -110,12 +115,12 @@ fn optimize_one<'a>(
     id: FunctionId,
     function: Function<'a>,
     lists_pieces: bool,
-) -> Result<Option<(Emitted, (Caller, Remarks))>, PinReason> {
+) -> Result<Option<Optimized>, PinReason> {
     let Some((weighted, twins)) = fold::weigh_with_twins(&plan.folding, plan.counts, id, function) else {
         return Ok(None);
     };
-    let mut account = Remarks { address: weighted.function.address(), ..Remarks::default() };
-    let (mut body, mut layout) = passes::run(plan, &weighted, &mut account);
+    let mut remarks = Remarks { address: weighted.function.address(), ..Remarks::default() };
+    let (mut body, mut layout) = passes::run(plan, &weighted, &mut remarks);
     let caller = Caller::new(&weighted, &body, &layout[0]);
 
     emit::set_entry_apart(&mut body, &layout[0]);
@@ -124,10 +129,10 @@ fn optimize_one<'a>(
     let mut copy =
         emit::emit(body, &layout, plan.options.is_debuggable).map_err(|_| PinReason::Unencodable)?;
 
-    fold::admit_twins(&mut copy, &twins, &mut account);
-    account.taken_branches = (weighted.taken_branches(), copy.taken_branches);
+    fold::admit_twins(&mut copy, &twins, &mut remarks);
+    remarks.taken_branches = (weighted.taken_branches(), copy.taken_branches);
     if let Some(placed) = placed {
-        placed.finish(&copy, weighted.function.blocks.len(), &mut account);
+        placed.finish(&copy, weighted.function.blocks.len(), &mut remarks);
     }
-    Ok(Some((copy, (caller, account))))
+    Ok(Some((copy, (caller, remarks))))
 }

@@ -102,9 +102,9 @@ impl PlacedOrder {
         Self(sequences.iter().flat_map(|sequence| &sequence.blocks).map(describe).collect())
     }
 
-    /// Lists the pieces in `account`, of a function with this many `blocks`. Those with no bytes are left out, as in
+    /// Lists the pieces in `remarks`, of a function with this many `blocks`. Those with no bytes are left out, as in
     /// the address map. Each falls through to the next.
-    pub fn finish(self, copy: &Emitted, blocks: usize, account: &mut Remarks) {
+    pub fn finish(self, copy: &Emitted, blocks: usize, remarks: &mut Remarks) {
         let place = |id: BlockId| copy.places[id];
         let following: Vec<_> = self.0.iter().skip(1).map(|&(id, _)| Some(place(id))).chain([None]).collect();
         let (mut pieces, mut positions) = (Vec::with_capacity(self.0.len()), vec![None; copy.places.len()]);
@@ -124,15 +124,15 @@ impl PlacedOrder {
             }
         }
         positions.truncate(blocks);
-        (account.pieces, account.starts) = (pieces, positions);
+        (remarks.pieces, remarks.starts) = (pieces, positions);
     }
 }
 
 /// Tells each piece its position in the address map, which lists the fragments in `order`.
-pub(crate) fn number_pieces(accounts: &mut [Remarks], order: &[FragmentId]) {
+pub(crate) fn number_pieces(all_remarks: &mut [Remarks], order: &[FragmentId]) {
     let mut positions = 0..;
     for id in order {
-        let pieces = accounts[id.copy.index()].pieces.iter_mut();
+        let pieces = all_remarks[id.copy.index()].pieces.iter_mut();
         let of_fragment = pieces.filter(|piece| piece.is_cold == (id.fragment > 0));
         of_fragment.zip(&mut positions).for_each(|(piece, position)| piece.in_map = position);
     }

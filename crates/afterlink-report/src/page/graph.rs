@@ -62,13 +62,13 @@ struct Loop {
 pub(super) fn both(names: &Names, function: &Active) -> Option<Change<Option<Graph>>> {
     let study = names.study;
     let counted = study.activity.counted(function.index)?;
-    let account = study.copies.of(function.address);
-    let keeper = study.program.function_at(account.map_or(function.address, |account| account.address));
+    let remarks = study.copies.of(function.address);
+    let keeper = study.program.function_at(remarks.map_or(function.address, |remarks| remarks.address));
     let mut lister = Lister::new(names, [Some(function.index), keeper]);
     let before = Some(Graph::new(original(&counted, names, &mut lister), counted.cfg.entries()));
-    let after = account.map(|account| {
+    let after = remarks.map(|remarks| {
         let (nodes, ways_out) = Default::default();
-        CopyGraph { copies: &study.copies, names, original: &counted, account, nodes, ways_out }
+        CopyGraph { copies: &study.copies, names, original: &counted, remarks, nodes, ways_out }
             .finish(&mut lister)
     });
     Some(Change { before, after })
@@ -119,7 +119,7 @@ struct CopyGraph<'s, 'a> {
     copies: &'s Copies,
     names: &'s Names<'s, 'a>,
     original: &'s Counted<'a>,
-    account: &'s Remarks,
+    remarks: &'s Remarks,
     nodes: Vec<Node>,
     /// The node for each address that is left to.
     ways_out: FxHashMap<u64, u32>,
@@ -127,7 +127,7 @@ struct CopyGraph<'s, 'a> {
 
 impl CopyGraph<'_, '_> {
     fn finish(mut self, lister: &mut Lister) -> Graph {
-        let Remarks { pieces, starts, .. } = self.account;
+        let Remarks { pieces, starts, .. } = self.remarks;
         self.nodes = pieces.iter().map(|piece| self.node(piece, lister)).collect();
         for (piece, id) in pieces.iter().zip(0..) {
             for &(successor, count) in &piece.exits {
@@ -149,7 +149,7 @@ impl CopyGraph<'_, '_> {
     /// The block at `address` in the function that was copied. A twin has it at the same offset.
     fn block_at(&self, address: u64) -> Option<BlockId> {
         let function = &self.original.function;
-        function.block_containing(address.wrapping_sub(self.account.address).wrapping_add(function.address()))
+        function.block_containing(address.wrapping_sub(self.remarks.address).wrapping_add(function.address()))
     }
 
     fn node(&self, piece: &PlacedPiece, lister: &mut Lister) -> Node {
@@ -204,12 +204,12 @@ impl CopyGraph<'_, '_> {
     /// direct jumps, such as that to a promoted case, have not taken it over.
     fn add_junctions(&mut self) {
         let Counted { function, cfg, counts } = self.original;
-        let mut unexplained: Vec<u64> = self.account.pieces.iter().map(|piece| piece.count).collect();
+        let mut unexplained: Vec<u64> = self.remarks.pieces.iter().map(|piece| piece.count).collect();
         for &(target, count, _) in self.nodes.iter().flat_map(|node| &node.out) {
             unexplained.get_mut(target as usize).into_iter().for_each(|it| *it = it.saturating_sub(count));
         }
         let mut junctions = FxHashMap::default();
-        for (piece, id) in self.account.pieces.iter().zip(0..).filter(|(piece, _)| piece.stops) {
+        for (piece, id) in self.remarks.pieces.iter().zip(0..).filter(|(piece, _)| piece.stops) {
             let node = &self.nodes[id as usize];
             let last = node.tails.last().copied().unwrap_or(node.origin);
             let Some(Terminator::Dispatch(dispatch)) = last.map(|block| &function.block(block).terminator)
@@ -221,7 +221,7 @@ impl CopyGraph<'_, '_> {
                 let junction = self.add(Node { address, origin: Some(dispatch.junction), ..Node::default() });
                 for edge in cfg.out_edges(dispatch.junction) {
                     let (case, count) = (cfg.target(edge), counts.inferred.edges[edge as usize]);
-                    let start = self.account.starts.get(case as usize).copied().flatten();
+                    let start = self.remarks.starts.get(case as usize).copied().flatten();
                     let target = start.unwrap_or_else(|| self.way_out(function.block(case).address));
                     let most = unexplained.get(target as usize).copied().unwrap_or(count);
                     self.connect(junction, target, count.min(most));

@@ -88,14 +88,14 @@ pub(super) fn packed(study: &Study, names: &Names) -> (String, usize) {
     (lines.collect::<Vec<_>>().join("\n"), functions.len())
 }
 
-/// What `account` says of the function at `address`. The figures of a shared copy are in one row alone.
-fn copied(study: &Study, account: &Remarks, address: u64) -> Row {
-    let size = |is_cold| account.pieces.iter().filter(|it| it.is_cold == is_cold).map(|it| it.size).sum();
+/// What `remarks` says of the function at `address`. The figures of a shared copy are in one row alone.
+fn copied(study: &Study, remarks: &Remarks, address: u64) -> Row {
+    let size = |is_cold| remarks.pieces.iter().filter(|it| it.is_cold == is_cold).map(|it| it.size).sum();
     let copy = Some([size(false), size(true)]);
-    if account.address != address {
+    if remarks.address != address {
         let changes = Pass::ALL.iter().map(|&pass| (pass == Pass::Fold).into()).collect();
-        return Row { copy, keeper: study.activity.rank_at(account.address), changes, ..Row::default() };
+        return Row { copy, keeper: study.activity.rank_at(remarks.address), changes, ..Row::default() };
     }
-    let changes = Pass::ALL.iter().map(|&pass| account.changes[pass]).collect();
-    Row { copy, taken: Some(account.taken_branches), changes, ..Row::default() }
+    let changes = Pass::ALL.iter().map(|&pass| remarks.changes[pass]).collect();
+    Row { copy, taken: Some(remarks.taken_branches), changes, ..Row::default() }
 }

@@ -154,12 +154,12 @@ pub(crate) fn weigh_with_twins<'a>(
 }
 
 /// Leads calls to `twins`, and their original entries, to `copy`.
-pub(crate) fn admit_twins(copy: &mut Emitted, twins: &[Twin], account: &mut Remarks) {
+pub(crate) fn admit_twins(copy: &mut Emitted, twins: &[Twin], remarks: &mut Remarks) {
     for &Twin { address, patch } in twins {
         copy.twins.push(address);
         copy.entries.push(CopiedEntry { address, ..copy.entries[0] });
         copy.patches.extend(patch.map(|site| (site, copy.entries[0].from_original)));
     }
-    account.changes[Pass::Fold] = twins.len() as u64;
-    account.twins = copy.twins.iter().map(|twin| twin.0).collect();
+    remarks.changes[Pass::Fold] = twins.len() as u64;
+    remarks.twins = copy.twins.iter().map(|twin| twin.0).collect();
 }

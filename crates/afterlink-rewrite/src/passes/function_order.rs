@@ -49,7 +49,7 @@ pub(crate) fn rank(
     plan: &Plan,
     copies: &IdVec<CopyId, Emitted>,
     callers: &[Caller],
-    accounts: &mut [Remarks],
+    all_remarks: &mut [Remarks],
 ) -> Vec<CopyId> {
     let _phase = tracing::info_span!("order functions").entered();
     let mut ranking: Vec<u32> = (0..copies.len() as u32).collect();
@@ -78,9 +78,9 @@ pub(crate) fn rank(
                 })
             }));
         }
-        for account in accounts {
-            account.changes[Pass::FunctionOrder] = 1;
-            for (&callee, count) in account
+        for remarks in all_remarks {
+            remarks.changes[Pass::FunctionOrder] = 1;
+            for (&callee, count) in remarks
                 .inlined
                 .iter()
                 .filter_map(|(callee, count)| Some((by_address.get(&InputAddress(*callee))?, count)))
