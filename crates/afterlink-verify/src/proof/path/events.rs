@@ -37,11 +37,13 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
 
         // The copy may read the operand of an indirect branch ahead of it, to test or to record it.
         let peek = checkpoint.filter(|_| matches!(before.control, Control::Call(_) | Control::Jump(_)));
-        let may_throw = peek.is_none()
-            || {
-                let is_in_file = matches!(offered[0].0, Event::Load { address, .. } if self.machine.as_address(address).is_some());
-                before.control.is_call() && !is_repeated && !is_in_file
+        let may_throw = peek.is_none() || {
+            let is_in_file = match offered[0].0 {
+                Event::Load { address, .. } => self.machine.as_address(address).is_some(),
+                _ => false,
             };
+            before.control.is_call() && !is_repeated && !is_in_file
+        };
         if may_fault && may_throw {
             self.check_handlers(registers, &layout)?;
         }

@@ -59,7 +59,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
                 self.machine.stack.raise_floor(&mut self.machine.terms, side as usize, top - P::RED_ZONE)
             }
             // Both sides must move to another stack together.
-            Err(_) => drop(self.machine.effect(self.machine.get(P::STACK_POINTER), true)),
+            Err(_) => _ = self.machine.effect(self.machine.get(P::STACK_POINTER), true),
         }
         Ok(result)
     }
@@ -78,10 +78,10 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
 
     pub(super) fn run_to_departure(&mut self) -> Result<Departure, Problem> {
         loop {
-            match self.path.old.departure {
-                Some(departure) => return Ok(departure),
-                None => drop(self.step_original()?),
+            if let Some(departure) = self.path.old.departure {
+                return Ok(departure);
             }
+            self.step_original()?;
         }
     }
 

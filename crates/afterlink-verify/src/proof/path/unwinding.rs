@@ -28,8 +28,8 @@ pub(super) struct Layout {
 }
 
 impl<'a, P: Processor<'a>> Prover<'a, P> {
-    /// Unwinds the original from `address` through the first `depth` pending calls. `None` if the CFI of a callee
-    /// does not lead to its call.
+    /// Unwinds the original from `address` through the first `depth` pending calls. `None` if a callee has a frame
+    /// that its CFI does not describe.
     pub(super) fn unwind_calls(
         &mut self,
         registers: &Registers,
@@ -44,16 +44,15 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             let cfa = self.machine.terms.offset(self.machine.stack.base, call.caller_stack as u64);
             self.cfi.callee.seek(layout.address);
             layout.has_inner_handlers |= self.cfi.callee.has_table();
-            match self.cfi.callee.rule().filter(|rule| matches!(rule.cfa, Cfa::Register(..))).cloned() {
+            match self.cfi.callee.rule().cloned().filter(|rule| self.cfa(rule, &inner) == cfa) {
                 Some(rule) => {
-                    (self.cfa(&rule, &inner) == cfa).then_some(())?;
                     for register in members(P::CALLEE_SAVED) {
                         layout.registers[register] =
                             self.recover(ORIGINAL, &rule, register as u16, &inner, cfa);
                     }
                     reserve(&mut layout, &rule, call.caller_stack);
                 }
-                // Such is a linker stub.
+                // Such are linker stubs, and helpers in assembly that share the FDE of another function.
                 None => {
                     let top = self.stack_offset(&inner).ok()?;
                     (top + i64::from(P::CALL_PUSH) == call.caller_stack).then_some(())?;

@@ -14,7 +14,7 @@ use std::num::NonZeroU64;
 use std::process::Command;
 
 use afterlink_elf::Binary;
-use afterlink_elf::claims::{Claim, PendingCall, Place, Record, Value};
+use afterlink_elf::claims::{self, Claim, PendingCall, Place, Record, Value};
 use afterlink_elf::map::{CODE_SECTION, Piece};
 
 use super::X86_64;
@@ -133,6 +133,7 @@ fn read_pieces(binary: &Binary, lines: &[&str]) -> (Pieces, Vec<u64>) {
             records.push(record);
         }
     }
+    let records = claims::decode(&claims::encode(&records)).unwrap();
     (Pieces::new(binary.section(CODE_SECTION).unwrap().range(), list, records).unwrap(), entries)
 }
 
@@ -194,6 +195,7 @@ pairs!(
     diamond,
     handlers,
     inline_chain,
+    inline_frame,
     invariant_slot,
     memory,
     probes,

@@ -90,8 +90,8 @@ fn run_natively(instructions: &[Instruction], state: &State) -> State {
     // The general registers by their encoding, the flags, the caller's stack pointer, and the stack.
     let mut memory = [0u64; 18 + 2 * HALF_STACK];
     let dwarf = |encoding: usize| number(Register::RAX + encoding as u32).unwrap();
-    for encoding in 0..16 {
-        memory[encoding] = state.registers[dwarf(encoding)];
+    for (encoding, word) in memory[..16].iter_mut().enumerate() {
+        *word = state.registers[dwarf(encoding)];
     }
     memory[16] = FLAG_BITS.iter().map(|&(flag, bit)| state.registers[flag] << bit).sum();
     memory[18..].copy_from_slice(&state.stack);
@@ -125,8 +125,8 @@ fn run_natively(instructions: &[Instruction], state: &State) -> State {
     unsafe { std::mem::transmute::<*const u8, extern "C" fn()>(page.as_ptr())() };
 
     let mut result = *state;
-    for encoding in 0..16 {
-        result.registers[dwarf(encoding)] = memory[encoding];
+    for (encoding, &word) in memory[..16].iter().enumerate() {
+        result.registers[dwarf(encoding)] = word;
     }
     result.registers[RSP] = memory[4].wrapping_sub(start + 8 * (18 + HALF_STACK) as u64);
     for (flag, bit) in FLAG_BITS {
