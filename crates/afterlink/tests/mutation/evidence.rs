@@ -92,7 +92,7 @@ fn patches_that_a_hidden_or_computed_jump_may_enter_are_refused() {
 #[test]
 fn direct_calls_in_place_of_a_table_that_may_change_are_refused() {
     let input = compile("changed_constants.c", &[]);
-    assert_refused(&input, &shuffle_disguised(&input, b".data.rel.ro", b".got\0.rel.ro"), "");
+    assert_refused(&input, &shuffle_disguised(&input, b".data.rel.ro", b".got\0.rel.ro"), "not equivalent");
 }
 
 #[test]
