@@ -142,7 +142,7 @@ impl<'a> Facts<'a> {
     }
 
     /// What a simplified `address` holds, if it lies in constant memory for certain. `is_named` says whether it
-    /// was a constant even before it was simplified.
+    /// has no index, and was a constant even before it was simplified.
     pub fn load(&self, terms: &mut Terms, address: Term, size: u8, is_named: bool) -> Option<Term> {
         let value = self.constant_at(terms, address, size);
         // A program may lift the protection of a pointer of its own, to put a hook there.

@@ -34,6 +34,8 @@ pub struct Access {
     pub address: Term,
     /// At most eight bytes.
     pub size: u8,
+    /// Whether the instruction adds an index to the address.
+    pub is_indexed: bool,
 }
 
 /// Something that the world outside the thread may see, or that may fault.
@@ -63,6 +65,8 @@ pub struct Machine<'a> {
     pub stack: Stack,
     /// Whose instruction runs.
     pub side: Side,
+    /// By [`Side`]: the value and the size of the last entry that was loaded from a table in constant memory.
+    pub entries: [Option<(Term, u8)>; 2],
     /// The copy's events that the original has not taken yet, each with its result.
     pub offered: SmallVec<[(Event, Term); 2]>,
     /// Whether the original had an event other than the next one offered.
@@ -81,6 +85,7 @@ impl<'a> Machine<'a> {
             registers: [[Term::ZERO; MAX_REGISTERS]; 2],
             stack: Stack::default(),
             side: Side::Original,
+            entries: [None; 2],
             offered: SmallVec::new(),
             diverged: false,
             unknown_base: None,
@@ -96,6 +101,7 @@ impl<'a> Machine<'a> {
         self.stack.slots.clear();
         (self.stack.base, self.stack.floors) = (Term::initial(stack_pointer), [-red_zone; 2]);
         self.offered.clear();
+        self.entries = [None; 2];
         (self.diverged, self.unknown_base, self.reads_other_table) = (false, None, false);
     }
 
@@ -139,8 +145,11 @@ impl<'a> Machine<'a> {
             return self.stack.read(&mut self.terms, self.side as usize, offset, size);
         }
         let Some(address) = self.visible_address(access) else { return self.terms.fresh() };
-        let is_named = self.facts.as_address(&self.terms, access.address).is_some();
+        let is_named = !access.is_indexed && self.facts.as_address(&self.terms, access.address).is_some();
         if let Some(value) = self.facts.load(&mut self.terms, address, size, is_named) {
+            if access.is_indexed {
+                self.entries[self.side as usize] = Some((value, size));
+            }
             return value;
         }
         let value = self.event(Event::Load { address, size });

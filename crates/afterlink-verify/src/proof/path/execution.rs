@@ -4,7 +4,7 @@
 use super::{COPY, Departure, Flow, ORIGINAL, Pending, Prover};
 use crate::analysis::check_movable;
 use crate::fault::{Problem, require};
-use crate::processor::{Control, Instruction, Processor};
+use crate::processor::{Control, Instruction, Processor, Target};
 use crate::symbolic::{Registers, Side, Term};
 
 /// The most instructions of both sides that one path runs symbolically.
@@ -40,7 +40,12 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
                 }
             }
             Control::Call(_) => self.call(instruction, result?).map(|()| Flow::Continues),
-            Control::Jump(_) if let Some(target) = self.machine.as_address(result?) => self.jump(target),
+            Control::Jump(kind) if let Some(target) = self.machine.as_address(result?) => {
+                if kind == Target::Computed && self.machine.entries[COPY].is_some() {
+                    self.dispatch_at_known_index(target)?;
+                }
+                self.jump(target)
+            }
             Control::Jump(_) | Control::Return(_) => self.leave(result?, control).map(|()| Flow::Ends),
             Control::Stop => self.leave(Term::ZERO, control).map(|()| Flow::Ends),
         }

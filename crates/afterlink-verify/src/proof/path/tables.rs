@@ -2,7 +2,7 @@
 
 use super::{COPY, Departure, ORIGINAL, Prover};
 use crate::fault::{Problem, require};
-use crate::processor::{Processor, members};
+use crate::processor::{Control, Processor, Target, members};
 use crate::proof::findings::Dispatch;
 use crate::symbolic::{Op, Term, Terms, WORD};
 
@@ -21,7 +21,9 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             old_targets.push(address);
             changed.extend((old != new).then_some(address));
         }
-        self.excuse_entries(targets[ORIGINAL], targets[COPY], &changed)?;
+        let entries =
+            targets.map(|target| find_load(&self.machine.terms, target, MAX_DEPTH).map(|it| (it.0, it.2)));
+        self.excuse_entries(targets, entries, &changed)?;
 
         let old_jump = self.path.old.address;
         self.path.old.departure = None;
@@ -56,27 +58,41 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         Ok(pairs)
     }
 
-    /// Makes the registers equal that hold an entry or the target, if they are of no use after the jump.
-    fn excuse_entries(&mut self, old_target: Term, new_target: Term, changed: &[u64]) -> Result<(), Problem> {
-        let (entry, _, size) =
-            find_load(&self.machine.terms, old_target, MAX_DEPTH).ok_or(Problem::TablePlace)?;
+    /// Takes the original through its own jump, when the index is known and the copy's table leads to `target`.
+    pub(super) fn dispatch_at_known_index(&mut self, target: u64) -> Result<(), Problem> {
+        while self.step_original()?.control != Control::Jump(Target::Computed) {}
+        let old = self.path.old.address;
+        let targets = [old, target].map(|address| self.machine.address(address));
+        self.excuse_entries(targets, self.machine.entries, &[old])
+    }
+
+    /// Makes the registers equal that hold each side's own entry or target, if they are of no use after the jump.
+    /// `changed` holds the original's targets for which the copy has others.
+    fn excuse_entries(
+        &mut self,
+        targets: [Term; 2],
+        entries: [Option<(Term, u8)>; 2],
+        changed: &[u64],
+    ) -> Result<(), Problem> {
+        let [Some((entry, size)), Some((new_entry, _))] = entries else { return Err(Problem::TablePlace) };
+        let entries = [entry, new_entry].map(|entry| self.machine.simplify(entry));
+        let extended = entries.map(|entry| self.machine.terms.unary(Op::SignExtend(8 * size), entry));
         for register in members(self.differing_registers(P::GENERAL | P::FLAGS)) {
-            let [old, new] =
+            let values =
                 [ORIGINAL, COPY].map(|side| self.machine.simplify(self.machine.registers[side][register]));
             let terms = &self.machine.terms;
             let is_excused = if i64::from(size) == WORD {
-                let holds_label = old == old_target && new == new_target;
-                let is_dead =
-                    !holds_label || self.liveness.is_label_dead(&mut self.original, changed, 1 << register);
+                let is_dead = values != targets
+                    || self.liveness.is_label_dead(&mut self.original, changed, 1 << register);
                 require(is_dead, Problem::LiveEntry)?;
-                holds_label
+                values == targets
             } else if P::FLAGS & 1 << register != 0 {
-                find_load(terms, old, MAX_DEPTH).is_some_and(|load| load.0 == entry)
+                let source = find_load(terms, values[ORIGINAL], MAX_DEPTH);
+                terms.as_constant(entries[ORIGINAL]).is_some()
+                    || source.is_some_and(|load| load.0 == entries[ORIGINAL])
             } else {
                 // An offset means nothing but with its table, so compilers use it only to jump.
-                old == old_target
-                    || old == entry
-                    || matches!(terms.node(old), (Op::SignExtend(_), [it, ..]) if it == entry)
+                [targets, entries, extended].contains(&values)
             };
             if is_excused {
                 self.machine.registers[COPY][register] = self.machine.registers[ORIGINAL][register];

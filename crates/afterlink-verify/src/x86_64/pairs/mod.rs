@@ -197,6 +197,7 @@ pairs!(
     inline_chain,
     inline_frame,
     invariant_slot,
+    known_index,
     memory,
     probes,
     promotion,

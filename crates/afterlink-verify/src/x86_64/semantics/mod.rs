@@ -227,7 +227,7 @@ impl Operands<'_, '_> {
 
     fn push(&mut self, value: Term) {
         let address = self.machine.terms.offset(self.machine.get(RSP), 8u64.wrapping_neg());
-        self.machine.store(Access { segment: Segment::Flat, address, size: 8 }, value);
+        self.machine.store(Access { segment: Segment::Flat, address, size: 8, is_indexed: false }, value);
         self.machine.set(RSP, address);
     }
 
@@ -235,7 +235,7 @@ impl Operands<'_, '_> {
         let address = self.machine.get(RSP);
         let above = self.terms().offset(address, 8 + extra_bytes);
         self.machine.set(RSP, above);
-        self.machine.load(Access { segment: Segment::Flat, address, size: 8 })
+        self.machine.load(Access { segment: Segment::Flat, address, size: 8, is_indexed: false })
     }
 
     fn condition(&mut self) -> Term {

@@ -71,7 +71,9 @@ impl<'m, 'a> Operands<'m, 'a> {
             Register::GS => Segment::Shard,
             _ => Segment::Flat,
         };
-        Access { segment, address: self.address(), size: self.instruction.memory_size().size().min(8) as u8 }
+        let size = self.instruction.memory_size().size().min(8) as u8;
+        let is_indexed = self.instruction.memory_index() != Register::None;
+        Access { segment, address: self.address(), size, is_indexed }
     }
 
     /// The value of an operand, extended with zeros.
