@@ -154,7 +154,9 @@ impl<'a> Machine<'a> {
         }
         let value = self.event(Event::Load { address, size });
         if self.diverged {
-            let base = self.indexed_base(access.address);
+            // A known index has been folded into the constant part of the address.
+            let without_index = access.is_indexed.then(|| self.terms.split(access.address).0);
+            let base = self.indexed_base(access.address).or(without_index);
             let is_shifted = |other| self.terms.split(other).0 == self.terms.split(address).0;
             self.reads_other_table = base.is_some_and(|base| base != self.facts.origin)
                 && matches!(self.offered[..], [(Event::Load { address, .. }, _)] if is_shifted(address));
