@@ -1,12 +1,12 @@
 //! Profiles from anywhere, through the command line: other formats, other builds, and samples.
 
 mod bolt;
+mod commands;
 mod sampled;
 mod stale;
 #[expect(dead_code, reason = "each test program uses a part")]
 #[path = "../support/mod.rs"]
 mod support;
-mod toolbox;
 
 use serde_json::Value;
 use support::Sandbox;
