@@ -15,7 +15,7 @@ mod instruction;
 mod table;
 mod x86_64;
 
-use std::ops::Deref;
+use std::ops::{ControlFlow, Deref};
 
 use afterlink_elf::Binary;
 
@@ -75,6 +75,18 @@ pub struct Decoder<'a>(DecoderForm<'a>);
 
 enum DecoderForm<'a> {
     X86_64(x86_64::Decoder<'a>),
+}
+
+impl Decoder<'_> {
+    /// Shows each remaining instruction to `visit`, until that breaks.
+    ///
+    /// This is faster than the iterator, whose copy of an instruction must wait for the decoder's many small stores.
+    #[inline]
+    pub fn visit<B>(self, visit: impl FnMut(&Instruction) -> ControlFlow<B>) -> ControlFlow<B> {
+        match self.0 {
+            DecoderForm::X86_64(decoder) => decoder.visit(visit),
+        }
+    }
 }
 
 impl Iterator for Decoder<'_> {

@@ -4,6 +4,7 @@
 //! It decodes no instructions. That makes it the one crate that the rewriter and the checker can share.
 
 mod address;
+mod address_index;
 mod address_set;
 pub mod claims;
 mod error;

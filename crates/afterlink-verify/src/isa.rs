@@ -23,7 +23,7 @@ pub enum Reference {
 
 /// The checker's own knowledge of one instruction set. It shares none with the rewriter.
 pub trait Isa {
-    type Instruction: Instruction;
+    type Instruction: Instruction + Default;
     type Decoder<'a>;
     /// One thread's view of the code of a file.
     type Processor<'a>: Processor<'a, Instruction = Self::Instruction>;
@@ -39,8 +39,10 @@ pub trait Isa {
 
     /// A decoder of `bytes`, which lie at `start`.
     fn decoder(bytes: &[u8], start: u64) -> Self::Decoder<'_>;
-    /// The instruction at `address`. It is invalid unless the decoder has all its bytes.
-    fn decode(decoder: &mut Self::Decoder<'_>, address: u64) -> Self::Instruction;
+    /// Makes `instruction` the one at `address`. It is invalid unless the decoder has all its bytes.
+    ///
+    /// A returned instruction would be a copy, which must wait for the decoder's many small stores.
+    fn decode(decoder: &mut Self::Decoder<'_>, address: u64, instruction: &mut Self::Instruction);
 
     /// Whether it marks a place where an indirect branch may land.
     fn is_branch_mark(instruction: &Self::Instruction) -> bool;
@@ -89,7 +91,9 @@ impl<'a, I: Isa> Reader<'a, I> {
         if !self.window.contains(&address) {
             self.enter_segment(address);
         }
-        I::decode(&mut self.decoder, address)
+        let mut instruction = I::Instruction::default();
+        I::decode(&mut self.decoder, address, &mut instruction);
+        instruction
     }
 
     fn enter_segment(&mut self, address: u64) {

@@ -14,7 +14,7 @@ use super::imports::Behaviour;
 use super::pointers::Pointer;
 use super::regions::Region;
 use super::self_reading::Tracker;
-use super::sweep::Sweep;
+use super::sweep::sweep;
 use super::{DirectBranch, PinReason};
 use afterlink_elf::{AddressSet, Binary};
 
@@ -122,25 +122,25 @@ impl Scanner<'_> {
         let (mut tracker, mut calls) = (Tracker::new(self, region, index), CallWatcher::default());
         let mut previous = Control::Next;
         coverage.begin(region);
-        for (instruction, control) in Sweep::new(self.binary, region) {
-            coverage.add(&instruction, control);
-            calls.step(&instruction, control, self.abi, &mut found.calls_before_flag_reads);
+        sweep(self.binary, region, |instruction, control| {
+            coverage.add(instruction, control);
+            calls.step(instruction, control, self.abi, &mut found.calls_before_flag_reads);
             if control != Control::Next {
-                self.note_control(&instruction, control, index, &mut facts, found);
+                self.note_control(instruction, control, index, &mut facts, found);
             } else if instruction.is_system_call() {
                 facts.has_system_call = true;
             }
             if let Some(idiom) =
                 instruction.idiom(bytes, (instruction.address() - region.range.start) as usize)
             {
-                note_idiom(idiom, &instruction, &mut facts, found);
+                note_idiom(idiom, instruction, &mut facts, found);
             }
-            let names_code = self.note_operands(&instruction, index, found);
+            let names_code = self.note_operands(instruction, index, found);
             if names_code || tracker.is_active() {
-                tracker.step(&instruction, control, found);
+                tracker.step(instruction, control, found);
             }
             previous = control;
-        }
+        });
         // These may as well be data, so where they branch to is a guess.
         for instruction in coverage.hidden(self.binary) {
             self.note_operands(&instruction, index, found);

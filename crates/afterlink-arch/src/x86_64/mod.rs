@@ -7,6 +7,8 @@ mod instruction;
 mod return_address;
 mod tables;
 
+use std::ops::ControlFlow;
+
 use iced_x86::{Code, DecoderOptions, RflagsBits};
 
 pub(crate) use self::instruction::Instruction;
@@ -104,6 +106,22 @@ impl Arch for X86_64 {
 }
 
 pub(crate) struct Decoder<'a>(iced_x86::Decoder<'a>);
+
+impl Decoder<'_> {
+    #[inline]
+    pub fn visit<B>(
+        mut self,
+        mut visit: impl FnMut(&crate::Instruction) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let mut instruction = crate::Instruction(Form::X86_64(Instruction(iced_x86::Instruction::new())));
+        while self.0.can_decode() {
+            let Form::X86_64(Instruction(raw)) = &mut instruction.0;
+            self.0.decode_out(raw);
+            visit(&instruction)?;
+        }
+        ControlFlow::Continue(())
+    }
+}
 
 impl Iterator for Decoder<'_> {
     type Item = Instruction;

@@ -94,12 +94,13 @@ fn decode<I: Isa>(
     // Most branches stay within their function, and their targets matter only if that has a patch.
     let mut inner_targets = Vec::new();
     let mut starts = vec![false; old.len()];
+    let mut instruction = I::Instruction::default();
     for &[from, to] in stops.array_windows() {
         let bytes = &old[(from - start) as usize..(to - start) as usize];
         let (mut decoder, mut partial) = (I::decoder(bytes, from), I::PartialAddresses::default());
         let mut address = from;
         while address < to {
-            let instruction = I::decode(&mut decoder, address);
+            I::decode(&mut decoder, address, &mut instruction);
             let mut next = instruction.end();
             starts[(address - start) as usize] = true;
             if !instruction.is_valid() {
@@ -127,7 +128,8 @@ fn decode<I: Isa>(
             // A branch into an instruction shows code that data has hidden from the decode.
             let mut address = target;
             while address < to && !std::mem::replace(&mut starts[(address - start) as usize], true) {
-                let hidden = I::decode(&mut decoder, address);
+                I::decode(&mut decoder, address, &mut instruction);
+                let hidden = &instruction;
                 if let Some(target) = hidden.control().direct_target().filter(|it| !(from..to).contains(it)) {
                     references.guessed.insert(target);
                 }

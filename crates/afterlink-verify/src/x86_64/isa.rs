@@ -27,15 +27,14 @@ impl Isa for X86_64 {
     }
 
     #[inline]
-    fn decode((start, decoder): &mut Self::Decoder<'_>, address: u64) -> Instruction {
-        let mut instruction = Instruction::default();
+    fn decode((start, decoder): &mut Self::Decoder<'_>, address: u64, instruction: &mut Instruction) {
         if decoder.set_position(address.wrapping_sub(*start) as usize).is_ok() && decoder.can_decode() {
             decoder.set_ip(address);
-            decoder.decode_out(&mut instruction);
+            decoder.decode_out(instruction);
         } else {
+            *instruction = Instruction::default();
             instruction.set_ip(address);
         }
-        instruction
     }
 
     #[inline]

@@ -17,6 +17,7 @@ pub use self::cfi_writer::CfiWriter;
 pub use self::exceptions::{Action, ExceptionTable, TableFormat, TypeTable};
 pub use self::pointer::{Encoding, PointerField};
 pub use self::rules::{Cfa, FrameRule, Row, Saved};
+use crate::address_index::AddressIndex;
 use crate::limits::Budget;
 use crate::{Binary, Error, Machine};
 
@@ -62,6 +63,8 @@ pub struct UnwindTable<'a> {
     pub cies: Vec<Cie<'a>>,
     /// The FDEs, by rising address. Empty and overlapping ones are kept.
     pub fdes: Vec<Fde>,
+    /// Where they start.
+    starts: AddressIndex,
     /// Where exception tables start, by rising address.
     tables: Vec<u64>,
     evidence: runtimes::Evidence,
@@ -70,8 +73,8 @@ pub struct UnwindTable<'a> {
 
 impl<'a> UnwindTable<'a> {
     pub(crate) fn empty(machine: &'static Machine) -> Self {
-        let (cies, fdes, tables, evidence) = Default::default();
-        Self { address: 0, records: &[], cies, fdes, tables, evidence, machine }
+        let (cies, fdes, starts, tables, evidence) = Default::default();
+        Self { address: 0, records: &[], cies, fdes, starts, tables, evidence, machine }
     }
 
     pub(crate) fn read(binary: &Binary<'a>) -> Result<Self, Error> {
@@ -103,6 +106,7 @@ impl<'a> UnwindTable<'a> {
         }
         table.records = &table.records[..end];
         table.fdes.sort_by_key(|fde| (fde.range.start, fde.range.end));
+        table.starts = AddressIndex::new(table.fdes.iter().map(|fde| fde.range.start).collect());
         table.tables = table.fdes.iter().filter_map(|fde| Some(fde.exceptions?.target)).collect();
         table.tables.sort_unstable();
         // Records of discarded code are left to overlap at address zero.
@@ -201,8 +205,7 @@ impl<'a> UnwindTable<'a> {
 
     /// The FDE that an unwinder would pick for `address`.
     pub fn fde_at(&self, address: u64) -> Option<&Fde> {
-        let before = self.fdes.partition_point(|fde| fde.range.start <= address);
-        self.fdes[..before].last().filter(|fde| fde.range.contains(&address))
+        self.fdes[..self.starts.count_up_to(address)].last().filter(|fde| fde.range.contains(&address))
     }
 
     /// Every pointer in the records.
