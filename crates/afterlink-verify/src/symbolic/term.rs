@@ -235,6 +235,10 @@ impl Terms {
             (Op::Xor | Op::Below, _) if a == b => Term::ZERO,
             (Op::Xor, Some(_)) if self.node(a).0 == Op::Xor && self.node(a).1[1] == b => self.node(a).1[0],
             (Op::Equal, Some(value)) if self.max(a) < value => Term::ZERO,
+            // No address in the file is null, wherever the file is loaded.
+            (Op::Equal, Some(0)) if matches!(self.split(a), (Term::LOAD_ADDRESS, 1..=0xffff_ffff)) => {
+                Term::ZERO
+            }
             (Op::Below, Some(0)) => Term::ZERO,
             (Op::Below, Some(value)) if self.max(a) < value => Term::ONE,
             (Op::Or, _) if let Some(at_most) = self.at_most(a, b).or_else(|| self.at_most(b, a)) => at_most,

@@ -199,6 +199,7 @@ pairs!(
     invariant_slot,
     known_index,
     memory,
+    null_pointer,
     probes,
     promotion,
     shrink_wrap,
