@@ -46,7 +46,7 @@ mod tests {
 
     #[test]
     fn agrees_with_counting() {
-        let values = [0, 1, 2, 7, 8, 9, 0x1000, 0x1001, 1 << 40, u64::MAX - 1, u64::MAX];
+        let values = [0, 1, 2, 7, 8, 9, 5000, 5001, 1 << 40, u64::MAX - 1, u64::MAX];
         for subset in 0..1 << values.len() {
             for repeats in [1, 3] {
                 let chosen = values.iter().enumerate().filter(|(bit, _)| subset >> bit & 1 == 1);

@@ -31,7 +31,9 @@ impl Sandbox {
     /// A shell script, run in the sandbox with the sandbox on its `PATH`.
     pub fn shell(&self, script: &str) -> Command {
         let path = format!("{}:{}", self.0.path().display(), std::env::var("PATH").unwrap());
-        let mut shell = Command::new("bash");
+        let mut shell = Command::new("env");
+        // The tests may run under `nohup` or in the background, where some signals are ignored.
+        shell.args(["--default-signal", "bash"]);
         shell.args(["-euc", &format!("umask 022; {script}")]).current_dir(&self.0).stdin(Stdio::null());
         shell.env("PATH", path).env("TMPDIR", self.path("tmp")).env("LC_ALL", "C");
         shell
