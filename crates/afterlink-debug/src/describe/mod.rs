@@ -163,7 +163,13 @@ impl<'s, 'a> Describer<'s, 'a> {
         }
         self.entries.attribute(DW_AT_stmt_list, DW_FORM_sec_offset).link(Link::Own(Part::Lines), 0);
         self.entries.attribute(DW_AT_low_pc, DW_FORM_addr).push(&[0; 8]);
-        self.add_range_list(ranges);
+        // libbacktrace joins a range to the one before it across a gap of one byte. If that byte is another unit's,
+        // it then finds no unit for the addresses behind it. It joins nothing in falling order.
+        let mut ranges = ranges.to_vec();
+        if ranges.array_windows().any(|[first, second]| first.end + 1 == second.start) {
+            ranges.reverse();
+        }
+        self.add_range_list(&ranges);
         self.entries.open(DW_TAG_compile_unit);
         Ok(())
     }
