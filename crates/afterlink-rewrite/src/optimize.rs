@@ -126,8 +126,7 @@ fn optimize_one<'a>(
     emit::set_entry_apart(&mut body, &layout[0]);
     emit::bring_pads_within_reach(&mut body, &mut layout);
     let placed = lists_pieces.then(|| PlacedOrder::new(&body, &layout));
-    let mut copy =
-        emit::emit(body, &layout, plan.options.is_debuggable).map_err(|_| PinReason::Unencodable)?;
+    let mut copy = emit::emit(body, &layout, plan.options.is_debuggable)?;
 
     fold::admit_twins(&mut copy, &twins, &mut remarks);
     remarks.taken_branches = (weighted.taken_branches(), copy.taken_branches);

@@ -37,7 +37,7 @@ reasons! {
     Undecodable "undecodable" "holds data or an unknown instruction",
     UnusualBranch "unusual-branch" "has a branch that cannot be lengthened (loop, jrcxz, xbegin, far)",
     OverlappingInstructions "overlapping-instructions" "is entered in the middle of an instruction",
-    OddUnwindEntry "odd-unwind-entry" "its unwind entry is malformed, overlaps another or reads the program counter",
+    OddUnwindEntry "odd-unwind-entry" "its unwind entry is malformed, overlaps another or cannot describe a copy",
     OddExceptionTable "odd-exception-table" "its exception table is not understood",
     ComparedExceptionTable "compared-exception-table" "catches exceptions, and its runtime knows it by its table's address (D)",
     SignalFrame "signal-frame" "returns from signal handlers, and unwinders know it by its bytes",
@@ -57,4 +57,10 @@ reasons! {
     Unencodable "unencodable" "its copy needs an instruction that cannot be encoded",
     Excluded "excluded" "left out by an option",
     Rejected "rejected" "the checker refused its copy",
+}
+
+impl From<afterlink_arch::Unencodable> for PinReason {
+    fn from(_: afterlink_arch::Unencodable) -> Self {
+        Self::Unencodable
+    }
 }

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use afterlink_analysis::PinReason;
 use afterlink_elf::unwind::{Cfa, CfiWriter};
 
 use super::lsda::Lsda;
@@ -30,7 +31,7 @@ pub(super) struct Span {
 /// The frames of a fragment of `size` bytes.
 ///
 /// Each part of a function has its own LSDA, so a new frame starts where that changes.
-pub(super) fn frames(body: &Body, spans: &[Span], size: u32) -> Vec<Frame> {
+pub(super) fn frames(body: &Body, spans: &[Span], size: u32) -> Result<Vec<Frame>, PinReason> {
     let binary = body.function.program.binary;
     let part = |span: &Span| &body.function.parts[span.frame.part as usize];
     let key = |span: &Span| {
@@ -45,6 +46,9 @@ pub(super) fn frames(body: &Body, spans: &[Span], size: u32) -> Vec<Frame> {
             CfiWriter::new(code.start, binary.unwind.cies[cie as usize].entry.data_alignment_factor());
         for span in run {
             let Some(rule) = span.frame.rule.map(|rule| body.rules[rule]) else { continue };
+            if span.stack_depth != 0 && !rule.can_follow_stack_pointer() {
+                return Err(PinReason::OddUnwindEntry);
+            }
             let cfa = match rule.cfa {
                 Cfa::Register(register, offset) if register == binary.machine.stack_pointer => {
                     Cfa::Register(register, offset.wrapping_add(span.stack_depth.into()))
@@ -59,5 +63,5 @@ pub(super) fn frames(body: &Body, spans: &[Span], size: u32) -> Vec<Frame> {
         let lsda = part(&run[0]).exceptions.as_ref().map(|table| Box::new(Lsda::new(body, table, sites)));
         frames.push(Frame { code, cie, program: writer.finish(), lsda });
     }
-    frames
+    Ok(frames)
 }

@@ -8,7 +8,8 @@ mod origins;
 mod relax;
 mod writer;
 
-use afterlink_arch::{Encoding, Unencodable};
+use afterlink_analysis::PinReason;
+use afterlink_arch::Encoding;
 use afterlink_elf::{InputAddress, map};
 use smallvec::SmallVec;
 
@@ -95,7 +96,7 @@ impl Emitted {
 }
 
 /// Encodes the blocks that `sequences` list. These must include every block that anything refers to.
-pub(crate) fn emit(body: Body, sequences: &[Sequence], lists_origins: bool) -> Result<Emitted, Unencodable> {
+pub(crate) fn emit(body: Body, sequences: &[Sequence], lists_origins: bool) -> Result<Emitted, PinReason> {
     let mut places = body.blocks.side_table(Place { fragment: u32::MAX, offset: 0 });
     for (sequence, fragment) in sequences.iter().zip(0..) {
         for &block in &sequence.blocks {

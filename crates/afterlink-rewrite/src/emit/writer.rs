@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 
+use afterlink_analysis::PinReason;
 use afterlink_arch::{Code, Referent, Unencodable};
 use afterlink_elf::{InputAddress, map};
 
@@ -18,7 +19,7 @@ pub(super) fn write(
     jumps: &[Jumps],
     places: &IdVec<BlockId, Place>,
     lists_origins: bool,
-) -> Result<Fragment, Unencodable> {
+) -> Result<Fragment, PinReason> {
     let mut writer = Writer { body, code: Code::default(), fixups: Vec::new(), spans: Vec::new() };
     let last = sequence.blocks.last().map(|&id| places[id].offset + body.blocks[id].size());
     writer.code.bytes.reserve(last.map_or(0, |end| end as usize + LONGEST_JUMPS));
@@ -62,7 +63,7 @@ pub(super) fn write(
     let Writer { code, mut fixups, spans, .. } = writer;
     fixups.shrink_to_fit();
     let (frames, origins) =
-        (cfi::frames(body, &spans, code.offset()), origins.map_or(Vec::new(), Origins::finish));
+        (cfi::frames(body, &spans, code.offset())?, origins.map_or(Vec::new(), Origins::finish));
     Ok(Fragment {
         alignment: sequence.alignment,
         bytes: code.bytes,

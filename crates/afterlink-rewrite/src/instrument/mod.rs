@@ -85,7 +85,7 @@ fn instrument_one(function: &Function, options: &Options) -> Result<(Emitted, Re
 
     let (mut body, mut layout) = (counting.body, [Sequence::unaligned(order.into_iter().chain(out_of_line))]);
     emit::bring_pads_within_reach(&mut body, &mut layout);
-    let copy = emit::emit(body, &layout, options.is_debuggable).map_err(|_| PinReason::Unencodable)?;
+    let copy = emit::emit(body, &layout, options.is_debuggable)?;
     Ok((Emitted { counters: placement.counters, ..copy }, Record::new(&shape), indirect_sites))
 }
 

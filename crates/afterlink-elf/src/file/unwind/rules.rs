@@ -109,6 +109,19 @@ impl<'a> FrameRule<'a> {
 
     /// Whether an expression may read the program counter, and so means something else in a copy.
     pub fn depends_on_address(&self) -> bool {
+        self.expressions_may_read(self.machine.program_counter)
+    }
+
+    /// Whether a larger offset in the CFA is all that it takes to describe a lowered stack pointer.
+    ///
+    /// A CFA below the stack pointer is a slip in hand-written CFI: it names memory that added code would overwrite.
+    pub fn can_follow_stack_pointer(&self) -> bool {
+        let stack_pointer = self.machine.stack_pointer;
+        !matches!(self.cfa, Cfa::Register(register, ..0) if register == stack_pointer)
+            && !self.expressions_may_read(stack_pointer)
+    }
+
+    fn expressions_may_read(&self, wanted: u16) -> bool {
         let in_registers = self.registers.iter().filter_map(|(_, saved)| match *saved {
             Saved::AtExpression(bytes) | Saved::Expression(bytes) => Some(bytes),
             _ => None,
@@ -119,9 +132,7 @@ impl<'a> FrameRule<'a> {
             let mut operations =
                 gimli::Expression(super::Slice::new(bytes, gimli::LittleEndian)).operations(encoding);
             std::iter::from_fn(|| operations.next().transpose()).any(|operation| match operation {
-                Ok(gimli::Operation::RegisterOffset { register, .. }) => {
-                    register.0 == self.machine.program_counter
-                }
+                Ok(gimli::Operation::RegisterOffset { register, .. }) => register.0 == wanted,
                 // GCC's encoded address is among the operations that gimli refuses.
                 other => other.is_err(),
             })
