@@ -49,6 +49,8 @@ pub struct DirectBranch {
     pub length: u8,
     /// Whether it is a call.
     pub is_call: bool,
+    /// Whether it lies past an address of its own region that the code names, and so may be part of a table.
+    pub may_be_data: bool,
 }
 
 /// The addresses of the code sections.

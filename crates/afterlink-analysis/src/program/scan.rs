@@ -120,7 +120,7 @@ impl Scanner<'_> {
         let fetches_return_address = afterlink_arch::of(self.binary).fetches_return_address(bytes);
         let mut facts = Facts { fetches_return_address, ..Facts::default() };
         let (mut tracker, mut calls) = (Tracker::new(self, region, index), CallWatcher::default());
-        let mut previous = Control::Next;
+        let (mut previous, first_branch, mut data_start) = (Control::Next, found.branches.len(), u64::MAX);
         coverage.begin(region);
         sweep(self.binary, region, |instruction, control| {
             coverage.add(instruction, control);
@@ -136,11 +136,17 @@ impl Scanner<'_> {
                 note_idiom(idiom, instruction, &mut facts, found);
             }
             let names_code = self.note_operands(instruction, index, found);
+            if names_code {
+                data_start = named_inside(instruction, region).fold(data_start, u64::min);
+            }
             if names_code || tracker.is_active() {
                 tracker.step(instruction, control, found);
             }
             previous = control;
         });
+        for branch in &mut found.branches[first_branch..] {
+            branch.may_be_data = branch.site + u64::from(branch.length) > data_start;
+        }
         // These may as well be data, so where they branch to is a guess.
         for instruction in coverage.hidden(self.binary) {
             self.note_operands(&instruction, index, found);
@@ -175,7 +181,13 @@ impl Scanner<'_> {
                 let inside = region.range.contains(&target);
                 if (control.is_call() || !inside) && self.code.contains(target) {
                     let (length, is_call) = (it.size() as u8, control.is_call());
-                    found.branches.push(DirectBranch { site: it.address(), target, length, is_call });
+                    found.branches.push(DirectBranch {
+                        site: it.address(),
+                        target,
+                        length,
+                        is_call,
+                        may_be_data: false,
+                    });
                 }
                 let into_itself = inside && target != region.range.start && region.fde.is_some();
                 if control.is_call() && (into_itself || target == it.end() && inside) {
@@ -261,6 +273,13 @@ impl Scanner<'_> {
         }
         names_code
     }
+}
+
+/// The addresses within `region` that the operands of `instruction` may name. A jump table can start at any of them.
+fn named_inside(instruction: &Instruction, region: &Region) -> impl Iterator<Item = u64> {
+    let absolute = instruction.memory().filter(|it| it.may_be_address).map(|it| it.displacement as u64);
+    let named = [instruction.relative_address(), absolute, instruction.wide_constant()].into_iter().flatten();
+    named.filter(|&it| region.range.start < it && it < region.range.end && it != instruction.address())
 }
 
 fn note_idiom(idiom: Idiom, instruction: &Instruction, facts: &mut Facts, found: &mut Findings) {

@@ -41,7 +41,7 @@ pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Re
         let (field, end) =
             (InputAddress(branch.site).in_output() + offset.into(), branch.site + u64::from(branch.length));
         let next = pinned.get(pinned.partition_point(|range| range.end <= branch.site));
-        let may_change = next.is_none_or(|range| branch.site < range.start);
+        let may_change = !branch.may_be_data && next.is_none_or(|range| branch.site < range.start);
         let is_intact =
             patched.first_in(branch.site.saturating_sub(link.program.abi.patch_size - 1)..end).is_none();
         (may_change && is_intact).then_some((field, branch.length - offset, encoding, target))

@@ -1,5 +1,7 @@
 //! One linear decode of all old code, which finds both its references and its changes.
 
+use std::ops::Range;
+
 use afterlink_elf::Binary;
 use afterlink_elf::file::Section;
 use rayon::prelude::*;
@@ -7,7 +9,7 @@ use rayon::prelude::*;
 use super::edits::{Comparison, Edits};
 use super::references::References;
 use crate::fault::Problem;
-use crate::isa::Isa;
+use crate::isa::{Isa, Reference};
 use crate::processor::Instruction;
 
 /// About how many bytes of code one task decodes.
@@ -92,7 +94,7 @@ fn decode<I: Isa>(
     };
     let mut comparison = Comparison::new(start, old, new);
     // Most branches stay within their function, and their targets matter only if that has a patch.
-    let mut inner_targets = Vec::new();
+    let (mut inner_targets, mut faults) = (Vec::new(), Vec::new());
     let mut starts = vec![false; old.len()];
     let mut instruction = I::Instruction::default();
     for &[from, to] in stops.array_windows() {
@@ -106,7 +108,17 @@ fn decode<I: Isa>(
             if !instruction.is_valid() {
                 next = to.min(address + I::ALIGNMENT);
             } else {
-                I::references(&mut partial, &instruction, |it| references.add::<I>(&instruction, it));
+                I::references(&mut partial, &instruction, |it| {
+                    if let Reference::Offset(table) = it
+                        && references.input.fixed_address
+                        && (from..to).contains(&table)
+                    {
+                        let offset = (table - start) as usize;
+                        let changed = changed_label(&old[offset..], &new[offset..], from..to);
+                        faults.extend(changed.map(|at| Problem::ChangedByte.between(table + at, table + at)));
+                    }
+                    references.add::<I>(&instruction, it);
+                });
                 match instruction.control().direct_target() {
                     Some(target) if instruction.control().is_call() => {
                         references.reached.insert(target);
@@ -137,5 +149,13 @@ fn decode<I: Isa>(
             }
         }
     }
-    comparison.finish()
+    comparison.finish().join(Edits { faults, ..Edits::default() })
+}
+
+/// The offset of the first entry that has changed, in a table that lies among the `code` that it points to. The
+/// linear decode can take such an entry for a branch.
+fn changed_label(old: &[u8], new: &[u8], code: Range<u64>) -> Option<u64> {
+    let entries = old.as_chunks::<8>().0.iter().zip(new.as_chunks::<8>().0);
+    let mut labels = entries.take_while(|(old, _)| code.contains(&u64::from_le_bytes(**old)));
+    labels.position(|(old, new)| old != new).map(|index| 8 * index as u64)
 }

@@ -109,3 +109,14 @@ fn frames_in_glibcs_loader_keep_their_file() {
     let files = String::from_utf8(files).unwrap();
     assert!(files.contains("loader") && !files.contains("unknown"), "{files}");
 }
+
+#[test]
+fn a_table_entry_that_was_taken_for_a_call_is_refused() {
+    let flags = ["-fno-pie", "-no-pie", "-Wl,--section-start=.placed=0x500000"];
+    let input = compile("table_reads_as_call.c", &flags);
+    let binary = Binary::parse(&input).unwrap();
+    let mut program = Program::scan(&binary);
+    program.branches.iter_mut().for_each(|branch| branch.may_be_data = false);
+    let output = afterlink_rewrite::stress(&program, 1, &Default::default()).unwrap().bytes;
+    assert_refused(&input, &output, "a byte of the input changed at 0x500100");
+}
