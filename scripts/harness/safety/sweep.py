@@ -128,10 +128,15 @@ def sweep(afterlink: Path, wanted: list[tuple[Path, str]], jobs: int, timeout: f
     return [known[key] for key in wanted]
 
 
+def cause(run: Run) -> str:
+    """The message of a refusal without the file's name and the remedy, so that like refusals count as one."""
+    return run.message.removeprefix(f"{run.path} ").partition("; ")[0]
+
+
 def print_outcomes(runs: list[Run], commands: list[str]) -> None:
     """Print how many files met each fate."""
     fates = Counter(
-        (f"refused: {run.message}" if run.outcome == "refused" else run.outcome, run.command) for run in runs
+        (f"refused: {cause(run)}" if run.outcome == "refused" else run.outcome, run.command) for run in runs
     )
     refusals = sorted({fate for fate, _ in fates if fate.startswith("refused")})
     rows: list[list[object]] = [["tried", *[len(runs) // len(commands)] * len(commands)]]
