@@ -4,7 +4,7 @@
 //!
 //! 1. [`Program`] is what one pass over all code shows: where functions are, what refers to code, and
 //!    which functions must stay where they are ([`PinReason`]).
-//! 2. [`Function`] is one function in full: blocks, edges, jump tables and frame rules. It is recovered on
+//! 2. [`Function`] is one function in full: blocks, edges, jump tables and CFI rows. It is recovered on
 //!    demand, since most functions never run.
 
 pub mod function;

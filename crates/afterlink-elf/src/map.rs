@@ -7,12 +7,10 @@
 //! 2. The signed distance from its origin.
 //! 3. If inlined, the signed distance of the call from the piece's own origin.
 
-use std::num::NonZeroU64;
-
 use gimli::leb128::write::Leb128;
 use gimli::{EndianSlice, LittleEndian, Reader};
 
-use crate::Error;
+use crate::{Error, InputAddress, OutputAddress};
 
 /// The section that holds the map.
 pub const MAP_SECTION: &str = ".afterlink.map";
@@ -40,19 +38,54 @@ pub const RETIRED_PREFIX: &[u8] = b".afterlink.old";
 /// A run of new code, which lasts until the next piece starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Piece {
-    /// Where it starts in the output.
-    pub start: u64,
+    /// Where it starts.
+    pub start: OutputAddress,
     /// Arriving at `start` means the same as arriving here in the input.
-    pub origin: u64,
-    /// The input's call instruction in whose place this code of the callee runs. The return address of that
-    /// call is not on the stack.
-    pub inlined_at: Option<NonZeroU64>,
+    pub origin: InputAddress,
+    /// The call instruction in whose place this code of the callee runs. The return address of that call is not on
+    /// the stack.
+    pub inlined_at: Option<InputAddress>,
 }
 
 impl Piece {
     /// The original code whose stack frame this runs in.
-    pub fn frame(&self) -> u64 {
-        self.inlined_at.map_or(self.origin, NonZeroU64::get)
+    pub fn frame(&self) -> InputAddress {
+        self.inlined_at.unwrap_or(self.origin)
+    }
+}
+
+/// Pieces by rising start, in a tenth of the memory that a vector of them takes.
+#[derive(Clone, Default)]
+pub struct PieceList {
+    bytes: Box<[u8]>,
+    len: usize,
+}
+
+impl PieceList {
+    /// How many pieces it holds.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it holds none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The pieces.
+    pub fn iter(&self) -> impl Iterator<Item = Piece> {
+        let mut reader = EndianSlice::new(&self.bytes, LittleEndian);
+        let mut previous = Piece::default();
+        std::iter::from_fn(move || {
+            previous = read_piece(&mut reader, previous)?;
+            Some(previous)
+        })
+    }
+}
+
+impl From<Vec<Piece>> for PieceList {
+    fn from(pieces: Vec<Piece>) -> Self {
+        Self { len: pieces.len(), bytes: encode(pieces).into() }
     }
 }
 
@@ -61,13 +94,11 @@ pub fn encode(pieces: impl IntoIterator<Item = Piece>) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut previous = Piece::default();
     for piece in pieces {
-        bytes.extend(
-            Leb128::unsigned((piece.start - previous.start) << 1 | u64::from(piece.inlined_at.is_some()))
-                .bytes(),
-        );
-        bytes.extend(Leb128::signed(piece.origin.wrapping_sub(previous.origin) as i64).bytes());
+        let step = (piece.start.0 - previous.start.0) << 1 | u64::from(piece.inlined_at.is_some());
+        bytes.extend(Leb128::unsigned(step).bytes());
+        bytes.extend(Leb128::signed(previous.origin.distance_to(piece.origin)).bytes());
         if let Some(call) = piece.inlined_at {
-            bytes.extend(Leb128::signed(call.get().wrapping_sub(piece.origin) as i64).bytes());
+            bytes.extend(Leb128::signed(piece.origin.distance_to(call)).bytes());
         }
         previous = piece;
     }
@@ -80,19 +111,19 @@ pub fn decode(bytes: &[u8]) -> Result<Vec<Piece>, Error> {
     let mut pieces = Vec::new();
     let mut previous = Piece::default();
     while !reader.is_empty() {
-        previous =
-            read_piece(&mut reader, previous).ok_or_else(|| Error::damaged("unreadable address map"))?;
+        let piece = read_piece(&mut reader, previous).filter(|piece| piece.start > previous.start);
+        previous = piece.ok_or_else(|| Error::damaged("unreadable address map"))?;
         pieces.push(previous);
     }
     Ok(pieces)
 }
 
 fn read_piece(reader: &mut EndianSlice<LittleEndian>, previous: Piece) -> Option<Piece> {
-    let step = reader.read_uleb128().ok().filter(|&step| step > 1)?;
-    let origin = previous.origin.wrapping_add_signed(reader.read_sleb128().ok()?);
+    let step = reader.read_uleb128().ok()?;
+    let origin = previous.origin.shifted(reader.read_sleb128().ok()?);
     let inlined_at = match step & 1 {
         0 => None,
-        _ => Some(NonZeroU64::new(origin.wrapping_add_signed(reader.read_sleb128().ok()?))?),
+        _ => Some(origin.shifted(reader.read_sleb128().ok()?)),
     };
-    Some(Piece { start: previous.start.checked_add(step >> 1)?, origin, inlined_at })
+    Some(Piece { start: OutputAddress(previous.start.0.checked_add(step >> 1)?), origin, inlined_at })
 }

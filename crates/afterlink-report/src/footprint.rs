@@ -35,7 +35,10 @@ impl Footprint {
         let copied = copies.all_remarks.iter().flat_map(|remarks| {
             let rank = activity.rank_at(remarks.address).unwrap_or_default();
             remarks.pieces.iter().map(move |piece| {
-                (Run { address: copies.map[piece.in_map].start, size: piece.size, count: piece.count }, rank)
+                (
+                    Run { address: copies.map[piece.in_map].start.0, size: piece.size, count: piece.count },
+                    rank,
+                )
             })
         });
         let staying = original_runs(activity, |address| copies.of(address).is_none());

@@ -9,8 +9,6 @@ mod forecast;
 mod page;
 mod quality;
 
-use std::num::NonZeroU64;
-
 use afterlink_analysis::Program;
 use afterlink_elf::{Binary, map};
 use afterlink_profile::Profile;
@@ -96,9 +94,10 @@ impl Copies {
 
     /// An address in the function of the input whose code, or whose copy, lies at `address` in the output.
     fn origin(&self, address: u64) -> u64 {
-        let Some(piece) = self.map[..self.map.partition_point(|piece| piece.start <= address)].last() else {
+        let Some(piece) = self.map[..self.map.partition_point(|piece| piece.start.0 <= address)].last()
+        else {
             return address;
         };
-        piece.inlined_at.map_or(piece.origin, NonZeroU64::get)
+        piece.frame().0
     }
 }

@@ -1,10 +1,11 @@
 //! The address map and the claims, indexed for look-ups by output address.
 
+use std::num::NonZeroU64;
 use std::ops::Range;
 
 use afterlink_elf::Binary;
 use afterlink_elf::claims::{self, CLAIMS_SECTION, Record};
-use afterlink_elf::map::{self, CODE_SECTION, MAP_SECTION, Piece};
+use afterlink_elf::map::{self, CODE_SECTION, MAP_SECTION};
 use rustc_hash::FxHashMap;
 
 use crate::fault::{Fault, Problem, require};
@@ -18,6 +19,30 @@ struct Bucket {
     starts: u64,
     /// How many pieces start before it.
     before: usize,
+}
+
+/// A [`map::Piece`] in plain numbers, as the proofs take addresses: they run both files' code in one address space.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub start: u64,
+    pub origin: u64,
+    pub inlined_at: Option<NonZeroU64>,
+}
+
+impl Piece {
+    /// `None` if it is inlined at address zero, where there is no code.
+    fn new(piece: map::Piece) -> Option<Self> {
+        let inlined_at = match piece.inlined_at {
+            Some(call) => Some(NonZeroU64::new(call.0)?),
+            None => None,
+        };
+        Some(Self { start: piece.start.0, origin: piece.origin.0, inlined_at })
+    }
+
+    /// The original code whose stack frame this runs in.
+    pub fn frame(&self) -> u64 {
+        self.inlined_at.map_or(self.origin, NonZeroU64::get)
+    }
 }
 
 /// All pieces of new code.
@@ -34,6 +59,7 @@ impl Pieces {
     pub fn read(output: &Binary) -> Result<Self, Fault> {
         let section = output.section(MAP_SECTION).ok_or(Problem::Map.in_file())?;
         let list = map::decode(section.data).map_err(|_| Problem::Map.in_file())?;
+        let list = list.into_iter().map(Piece::new).collect::<Option<_>>().ok_or(Problem::Map.in_file())?;
         let code = output.section(CODE_SECTION).filter(|it| it.is_code()).map_or(0..0, |it| it.range());
         let claims = output.section(CLAIMS_SECTION).map_or(&[][..], |section| section.data);
         Self::new(code, list, claims::decode(claims).map_err(|_| Problem::Claim.in_file())?)

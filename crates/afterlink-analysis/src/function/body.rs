@@ -1,4 +1,4 @@
-//! Decodes a function's regions, with their frame rules and exception tables.
+//! Decodes a function's regions, with their CFI rows and exception tables.
 
 use std::ops::Range;
 
@@ -24,7 +24,7 @@ pub struct Part<'a> {
     pub instructions: Range<u32>,
     /// Its unwind entry.
     pub fde: Option<&'a Fde>,
-    /// Its frame rules; none without an unwind entry.
+    /// Its CFI rows; none without an unwind entry.
     pub rows: Vec<Row<'a>>,
     /// Its exception table.
     pub exceptions: Option<ExceptionTable<'a>>,
@@ -36,7 +36,7 @@ impl<'a> Part<'a> {
         self.rows.partition_point(|row| row.start <= address).saturating_sub(1)
     }
 
-    /// The frame rule at `address`.
+    /// The CFI row at `address`.
     pub fn rule_at(&self, address: u64) -> Option<&FrameRule<'a>> {
         self.rows.get(self.row_at(address)).map(|row| &row.rule)
     }

@@ -24,14 +24,14 @@ pub(crate) fn map_back(events: &Events, output: &Binary) -> Result<Events, Error
     let code = output.section(CODE_SECTION).map_or(0..0, |section| section.range());
     let piece_at = |address: u64| {
         pieces
-            .partition_point(|piece| piece.start <= address)
+            .partition_point(|piece| piece.start.0 <= address)
             .checked_sub(1)
             .filter(|_| code.contains(&address))
     };
     let mut mapped = Events::default();
 
     for (&address, &count) in &events.samples {
-        let origin = piece_at(address).map_or(address, |piece| pieces[piece].origin);
+        let origin = piece_at(address).map_or(address, |piece| pieces[piece].origin.0);
         accumulate(mapped.samples.entry(origin).or_default(), count, 1);
     }
 
@@ -51,7 +51,7 @@ pub(crate) fn map_back(events: &Events, output: &Binary) -> Result<Events, Error
     for ([piece, next], change) in pieces.array_windows().zip(falling) {
         count += change;
         if count > 0 && piece.origin != next.origin {
-            let sum = mapped.branches.entry((Some(piece.origin), Some(next.origin))).or_default();
+            let sum = mapped.branches.entry((Some(piece.origin.0), Some(next.origin.0))).or_default();
             accumulate(sum, count.try_into().unwrap_or(u64::MAX), 1);
         }
     }
@@ -60,17 +60,17 @@ pub(crate) fn map_back(events: &Events, output: &Binary) -> Result<Events, Error
         let (source, target) = (from.and_then(piece_at), to.and_then(piece_at));
         let origin = match target.map(|piece| pieces[piece]) {
             // Only a return arrives within a piece.
-            Some(piece) => Some((to == Some(piece.start)).then_some(piece.origin)?),
+            Some(piece) => Some((to == Some(piece.start.0)).then_some(piece.origin.0)?),
             None => to,
         };
         let Some(from) = from else { return Some((None, origin)) };
         let control = instructions_at(output, from).next()?.control();
         let site = match source.map(|piece| pieces[piece]) {
             _ if control == Control::Return => return None,
-            Some(piece) if control.is_call() => piece.origin.wrapping_add(from - piece.start),
+            Some(piece) if control.is_call() => piece.origin.0.wrapping_add(from - piece.start.0),
             // A jump between a block and its copy is no edge of the input.
-            Some(piece) if source != target && origin == Some(piece.origin) => return None,
-            Some(piece) => piece.origin,
+            Some(piece) if source != target && origin == Some(piece.origin.0) => return None,
+            Some(piece) => piece.origin.0,
             None if target.is_some()
                 && [0, abi_of(output).landing_marker_size].contains(&from.wrapping_sub(origin?)) =>
             {

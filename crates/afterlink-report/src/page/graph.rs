@@ -1,7 +1,5 @@
 //! The control flow of one function, and of its copy.
 
-use std::num::NonZeroU64;
-
 use afterlink_analysis::function::{BlockId, Terminator};
 use afterlink_flow::Cfg;
 use afterlink_flow::loops::LoopForest;
@@ -155,13 +153,13 @@ impl CopyGraph<'_, '_> {
     fn node(&self, piece: &PlacedPiece, lister: &mut Lister) -> Node {
         let copies = self.copies;
         let mapped = copies.map[piece.in_map];
-        let bytes = &copies.code[(mapped.start - copies.start) as usize..][..piece.size as usize];
+        let bytes = &copies.code[(mapped.start.0 - copies.start) as usize..][..piece.size as usize];
         Node {
-            address: mapped.start,
+            address: mapped.start.0,
             size: piece.size,
             count: piece.count,
-            origin: self.block_at(mapped.inlined_at.map_or(mapped.origin, NonZeroU64::get)),
-            callee: mapped.inlined_at.map(|_| self.names.callee(mapped.origin)),
+            origin: self.block_at(mapped.frame().0),
+            callee: mapped.inlined_at.map(|_| self.names.callee(mapped.origin.0)),
             tails: piece.tails.iter().map(|&tail| self.block_at(tail)).collect(),
             cold: piece.is_cold,
             code: self
@@ -169,7 +167,7 @@ impl CopyGraph<'_, '_> {
                 .study
                 .program
                 .arch
-                .decode(bytes, mapped.start)
+                .decode(bytes, mapped.start.0)
                 .map(|it| lister.line(&it))
                 .collect(),
             ..Node::default()

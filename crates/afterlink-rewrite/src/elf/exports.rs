@@ -78,16 +78,16 @@ fn name_runs(exports: &Exports, pieces: impl Iterator<Item = Piece>, end: u64) -
     let mut aliases: Vec<Symbol> = Vec::new();
     let mut pieces = pieces.peekable();
     while let Some(piece) = pieces.next() {
-        let Some(original) = exports.covering(piece.frame()) else { continue };
-        let (name, end) = (original.st_name.get(LE), pieces.peek().map_or(end, |next| next.start));
+        let Some(original) = exports.covering(piece.frame().0) else { continue };
+        let (name, end) = (original.st_name.get(LE), pieces.peek().map_or(end, |next| next.start.0));
         match aliases.last_mut() {
             Some(last)
                 if last.st_name.get(LE) == name
-                    && last.st_value.get(LE) + last.st_size.get(LE) == piece.start =>
+                    && last.st_value.get(LE) + last.st_size.get(LE) == piece.start.0 =>
             {
                 last.st_size.set(LE, end - last.st_value.get(LE));
             }
-            _ => aliases.push(alias(name, piece.start, end - piece.start)),
+            _ => aliases.push(alias(name, piece.start.0, end - piece.start.0)),
         }
     }
     aliases

@@ -47,7 +47,7 @@ pub(crate) struct Fragment {
     pub bytes: Vec<u8>,
     pub fixups: Vec<Fixup>,
     /// Its part of the address map: each block that has any bytes.
-    pub pieces: Vec<map::Piece>,
+    pub pieces: map::PieceList,
     /// The origin of every instruction, if that was asked for.
     pub origins: Vec<OriginRange>,
     /// The offset and the original of each static probe.

@@ -1,10 +1,8 @@
 //! Writes the code of one fragment, and notes what each byte needs and stands for.
 
-use std::num::NonZeroU64;
-
 use afterlink_analysis::PinReason;
 use afterlink_arch::{Code, Referent, Unencodable};
-use afterlink_elf::{InputAddress, map};
+use afterlink_elf::{InputAddress, OutputAddress, map};
 
 use super::cfi::{self, Span};
 use super::origins::Origins;
@@ -51,12 +49,10 @@ pub(super) fn write(
             origins.add_omitted_jump(writer.code.offset(), block.exit.origin);
         }
         if writer.code.offset() > places[id].offset {
-            let call =
-                block.origin.inlined.and_then(|site| NonZeroU64::new(body.inlines[site].call.address.0));
             pieces.push(map::Piece {
-                start: places[id].offset.into(),
-                origin: block.origin.address.0,
-                inlined_at: call,
+                start: OutputAddress(places[id].offset.into()),
+                origin: block.origin.address,
+                inlined_at: block.origin.inlined.map(|site| body.inlines[site].call.address),
             });
         }
     }
@@ -68,7 +64,7 @@ pub(super) fn write(
         alignment: sequence.alignment,
         bytes: code.bytes,
         fixups,
-        pieces,
+        pieces: pieces.into(),
         origins,
         static_probes,
         frames,

@@ -42,7 +42,7 @@ impl Placement {
                 (Some(from), _) => frequencies[from as usize] * probabilities.get(index).unwrap_or(&1.0),
                 (None, to) => f64::from(to == Some(0)),
             };
-            // A block of its own needs the frame rule of the edge's target, and so one in this function.
+            // A block of its own needs the CFI row of the edge's target, and so one in this function.
             let Some(place) = host(edge).or(edge.to.filter(is_code)) else { return f64::INFINITY };
             let keeps_flags = flags.at_start(place) & function.program.abi.counter_flags != 0;
             frequency

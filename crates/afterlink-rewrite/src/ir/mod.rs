@@ -48,7 +48,7 @@ id! {
     InlineId "inline"
 }
 id! {
-    /// One of a body's frame rules.
+    /// One of a body's CFI rows.
     RuleId "rule"
 }
 

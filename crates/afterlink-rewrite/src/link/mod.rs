@@ -124,7 +124,10 @@ impl Link<'_> {
     /// The address map.
     fn pieces<'s>(&'s self, addresses: &'s Addresses) -> impl Iterator<Item = map::Piece> {
         self.fragments(addresses).flat_map(|(_, fragment, address)| {
-            fragment.pieces.iter().map(move |&piece| map::Piece { start: address.0 + piece.start, ..piece })
+            fragment
+                .pieces
+                .iter()
+                .map(move |piece| map::Piece { start: address + piece.start.0 as u32, ..piece })
         })
     }
 

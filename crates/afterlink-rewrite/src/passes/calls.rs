@@ -19,7 +19,7 @@ pub(super) fn known_callee(function: &Function, node: &Node) -> Option<u64> {
     }
 }
 
-/// Whether other code may stand in for the call `node`. That needs a frame rule, and an instruction to return to.
+/// Whether other code may stand in for the call `node`. That needs a CFI row, and an instruction to return to.
 pub(super) fn is_replaceable(function: &Function, node: &Node) -> bool {
     let never_returns = |block| {
         let block = function.block(block);

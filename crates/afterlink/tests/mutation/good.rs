@@ -29,7 +29,7 @@ impl<'a> Good<'a> {
         let mut code = decode_section(output, CODE_SECTION);
         code.retain(|it| !is_idle(it) && it.mnemonic() != Mnemonic::Int3);
         let old_code = decode_section(input, ".text");
-        let origins: BTreeMap<_, _> = pieces.iter().map(|piece| (piece.start, piece.origin)).collect();
+        let origins: BTreeMap<_, _> = pieces.iter().map(|piece| (piece.start.0, piece.origin.0)).collect();
         let (mut patches, mut retargeted) = (Vec::<Instruction>::new(), Vec::new());
         for new in old_code.iter().map(|old| decode(output, old.ip())) {
             let is_covered = patches.last().is_some_and(|patch| patch.next_ip() > new.ip());
@@ -37,7 +37,7 @@ impl<'a> Good<'a> {
                 if new.is_jmp_near() { &mut patches } else { &mut retargeted }.push(new);
             }
         }
-        let inlined = pieces.iter().filter(|it| it.inlined_at.is_some()).map(|it| it.start).collect();
+        let inlined = pieces.iter().filter(|it| it.inlined_at.is_some()).map(|it| it.start.0).collect();
         Self { input, output, origins, inlined, code, patches, retargeted, old_code }
     }
 

@@ -19,7 +19,7 @@ pub const KINDS: &[(&str, Draw)] = &[
     ("dropped instruction", dropped_instruction),
     ("misplaced counter", misplaced_counter),
     ("table entry", table_entry),
-    ("frame rule", frame_rule),
+    ("CFI row", frame_rule),
     ("exception table", exception_table),
     ("patch target", |good, random| retarget(good, *random.pick(&good.patches)?, random)),
     ("patch place", patch_place),

@@ -16,7 +16,7 @@ pub const KINDS: &[(&str, Draw)] = &[
     ("guard bound", |good, random| added_constant(good, random, false)),
     ("endless test", endless_test),
     ("wrong twin", wrong_twin),
-    ("twin's frame rule", twin_with_other_rule),
+    ("twin's CFI row", twin_with_other_rule),
     ("invented decision", invented_decision),
 ];
 
@@ -106,7 +106,7 @@ fn wrong_twin(good: &Good, random: &mut Random) -> Option<Mutant> {
     aim_at_any_copy(good, random, branch, wrong)
 }
 
-/// Sends a call or a patch to a function with the same instructions, but another frame rule.
+/// Sends a call or a patch to a function with the same instructions, but another CFI row.
 fn twin_with_other_rule(good: &Good, random: &mut Random) -> Option<Mutant> {
     let [first, second] = ["framed_twin", "reframed_twin"].map(|name| good.symbol(name));
     let (right, wrong) = random.pick([(first, second), (second, first)])?;

@@ -1,4 +1,4 @@
-//! Writes the program of an FDE: the instructions that lead from each frame rule to the next.
+//! Writes the program of an FDE: the instructions that lead from each CFI row to the next.
 
 use gimli::constants::*;
 use gimli::leb128::write::Leb128;

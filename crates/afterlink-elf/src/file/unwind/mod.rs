@@ -1,4 +1,4 @@
-//! Unwind tables: the records of `.eh_frame`, the frame rules that they give, and exception tables.
+//! Unwind tables: the records of `.eh_frame`, the CFI rows that they give, and exception tables.
 
 mod call_sites;
 mod cfi_writer;

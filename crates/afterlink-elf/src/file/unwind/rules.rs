@@ -1,4 +1,4 @@
-//! Frame rules: how to find the caller's registers from one instruction.
+//! CFI rows: how to find the caller's registers from one instruction.
 
 use std::cell::RefCell;
 

@@ -15,14 +15,14 @@ use std::process::Command;
 
 use afterlink_elf::Binary;
 use afterlink_elf::claims::{self, Claim, PendingCall, Place, Record, Value};
-use afterlink_elf::map::{CODE_SECTION, Piece};
+use afterlink_elf::map::CODE_SECTION;
 
 use super::X86_64;
 use super::processor::Interpreter;
 use crate::analysis::{CallSites, Callers};
 use crate::context::Context;
 use crate::original_code::Scan;
-use crate::pieces::Pieces;
+use crate::pieces::{Piece, Pieces};
 use crate::proof::{self, Constants};
 
 const PRELUDE: &str = r#"
