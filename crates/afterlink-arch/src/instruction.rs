@@ -2,131 +2,134 @@
 
 use std::fmt;
 
+use crate::dispatch::{dispatched, on_form};
 use crate::{Condition, Instruction, Mask, Register};
 
-/// What every instruction can tell. It prints as assembly.
-pub trait Decoded: fmt::Display {
-    /// Where it starts.
-    fn address(&self) -> u64;
+dispatched! {
+    /// What every instruction can tell. It prints as assembly.
+    pub trait Decoded: fmt::Display {
+        /// Where it starts.
+        fn address(&self) -> u64;
 
-    /// Its size in bytes.
-    fn size(&self) -> usize;
+        /// Its size in bytes.
+        fn size(&self) -> usize;
 
-    /// Where the next one starts.
-    #[inline]
-    fn end(&self) -> u64 {
-        self.address().wrapping_add(self.size() as u64)
-    }
-
-    /// Where control goes after it.
-    fn control(&self) -> Control;
-
-    /// The target that a direct branch of any kind names, [`Control::Unusual`] ones included.
-    fn branch_target(&self) -> Option<u64>;
-
-    /// What a conditional jump tests.
-    fn condition(&self) -> Option<Condition>;
-
-    /// What it computes.
-    fn operation(&self) -> Operation;
-
-    /// The memory that an operand names, even if it is not accessed.
-    fn memory(&self) -> Option<Memory>;
-
-    /// The address that it names by a distance from itself, other than as the target of a branch.
-    fn relative_address(&self) -> Option<u64>;
-
-    /// Its second operand, if that is a constant.
-    fn constant(&self) -> Option<u64>;
-
-    /// A constant operand that is wide enough to be an address.
-    fn wide_constant(&self) -> Option<u64>;
-
-    /// Its effect on the general registers.
-    fn effect(&self) -> Effect;
-
-    /// Like [`Self::effect`], without the reads of a register that it sets whatever that held.
-    fn effect_on_values(&self) -> Effect;
-
-    /// Whether it always leaves nothing of the old value of `register`.
-    fn overwrites(&self, register: Register) -> bool;
-
-    /// Its effect on the status flags.
-    fn effect_on_flags(&self) -> Effect;
-
-    /// The registers through which it reaches memory although no operand says so.
-    fn implicit_pointers(&self) -> Mask;
-
-    /// Whether it does its work and goes on to the next, with no other code running, not even the kernel's.
-    fn is_plain(&self) -> bool;
-
-    /// Whether the kernel runs, and keeps the flags: a system call or a software interrupt.
-    fn enters_kernel(&self) -> bool;
-
-    /// Whether it makes a system call.
-    fn is_system_call(&self) -> bool;
-
-    /// Whether it does nothing.
-    fn is_nop(&self) -> bool;
-
-    /// Whether it marks a legal target of indirect branches.
-    fn is_landing_marker(&self) -> bool;
-
-    /// Whether it is what assemblers and linkers put between functions.
-    fn is_filler(&self) -> bool;
-
-    /// Whether its bytes work at another address, once a distance in them is corrected.
-    fn is_movable(&self) -> bool;
-
-    /// Whether it is an indirect call whose target can be tested beforehand, at no cost but the flags.
-    fn has_testable_target(&self) -> bool;
-
-    /// What is special about it. `region` holds the bytes of its function, and it starts at `offset` in them.
-    fn idiom(&self, region: &[u8], offset: usize) -> Option<Idiom>;
-
-    /// What identifies it in another build.
-    fn fingerprint(&self) -> Fingerprint;
-
-    /// Its mnemonic as a listing shows it, with any prefix.
-    fn mnemonic(&self) -> String;
-
-    /// The same instruction with `source` in place of its second operand, if that is `register` and the processor has
-    /// such a form.
-    fn with_source(&self, register: Register, source: Operand) -> Option<Instruction>;
-
-    /// The slot of a call or jump through a word at a fixed place.
-    fn branch_slot(&self) -> Option<u64>;
-
-    /// What a call or jump names: its target, or the slot that it goes through.
-    #[inline]
-    fn named_callee(&self) -> Option<u64> {
-        match self.control() {
-            Control::Call(target) | Control::Jump(target) => Some(target),
-            _ => self.branch_slot(),
+        /// Where the next one starts.
+        #[inline]
+        fn end(&self) -> u64 {
+            self.address().wrapping_add(self.size() as u64)
         }
-    }
 
-    /// Whether it is an indirect jump that could stay in its function, unlike one through a slot.
-    #[inline]
-    fn may_dispatch(&self) -> bool {
-        self.control() == Control::IndirectJump && self.branch_slot().is_none()
-    }
+        /// Where control goes after it.
+        fn control(&self) -> Control;
 
-    /// The memory that an operand reads or writes.
-    #[inline]
-    fn accessed_memory(&self) -> Option<Memory> {
-        self.memory().filter(|memory| memory.is_accessed)
-    }
+        /// The target that a direct branch of any kind names, [`Control::Unusual`] ones included.
+        fn branch_target(&self) -> Option<u64>;
 
-    /// The register that it sets to a value that may be an address, and that value. Only in a file with a
-    /// `fixed_address` can a constant be one.
-    fn loaded_address(&self, fixed_address: bool) -> Option<(Register, u64)> {
-        match self.operation() {
-            Operation::LoadAddress(register) => Some((register, self.relative_address()?)),
-            Operation::Move(Operand::Register(register, 4..), Operand::Constant(_)) if fixed_address => {
-                Some((register, self.wide_constant()?))
+        /// What a conditional jump tests.
+        fn condition(&self) -> Option<Condition>;
+
+        /// What it computes.
+        fn operation(&self) -> Operation;
+
+        /// The memory that an operand names, even if it is not accessed.
+        fn memory(&self) -> Option<Memory>;
+
+        /// The address that it names by a distance from itself, other than as the target of a branch.
+        fn relative_address(&self) -> Option<u64>;
+
+        /// Its second operand, if that is a constant.
+        fn constant(&self) -> Option<u64>;
+
+        /// A constant operand that is wide enough to be an address.
+        fn wide_constant(&self) -> Option<u64>;
+
+        /// Its effect on the general registers.
+        fn effect(&self) -> Effect;
+
+        /// Like [`Self::effect`], without the reads of a register that it sets whatever that held.
+        fn effect_on_values(&self) -> Effect;
+
+        /// Whether it always leaves nothing of the old value of `register`.
+        fn overwrites(&self, register: Register) -> bool;
+
+        /// Its effect on the status flags.
+        fn effect_on_flags(&self) -> Effect;
+
+        /// The registers through which it reaches memory although no operand says so.
+        fn implicit_pointers(&self) -> Mask;
+
+        /// Whether it does its work and goes on to the next, with no other code running, not even the kernel's.
+        fn is_plain(&self) -> bool;
+
+        /// Whether the kernel runs, and keeps the flags: a system call or a software interrupt.
+        fn enters_kernel(&self) -> bool;
+
+        /// Whether it makes a system call.
+        fn is_system_call(&self) -> bool;
+
+        /// Whether it does nothing.
+        fn is_nop(&self) -> bool;
+
+        /// Whether it marks a legal target of indirect branches.
+        fn is_landing_marker(&self) -> bool;
+
+        /// Whether it is what assemblers and linkers put between functions.
+        fn is_filler(&self) -> bool;
+
+        /// Whether its bytes work at another address, once a distance in them is corrected.
+        fn is_movable(&self) -> bool;
+
+        /// Whether it is an indirect call whose target can be tested beforehand, at no cost but the flags.
+        fn has_testable_target(&self) -> bool;
+
+        /// What is special about it. `region` holds the bytes of its function, and it starts at `offset` in them.
+        fn idiom(&self, region: &[u8], offset: usize) -> Option<Idiom>;
+
+        /// What identifies it in another build.
+        fn fingerprint(&self) -> Fingerprint;
+
+        /// Its mnemonic as a listing shows it, with any prefix.
+        fn mnemonic(&self) -> String;
+
+        /// The same instruction with `source` in place of its second operand, if that is `register` and the processor has
+        /// such a form.
+        fn with_source(&self, register: Register, source: Operand) -> Option<Instruction>;
+
+        /// The slot of a call or jump through a word at a fixed place.
+        fn branch_slot(&self) -> Option<u64>;
+
+        /// What a call or jump names: its target, or the slot that it goes through.
+        #[inline]
+        fn named_callee(&self) -> Option<u64> {
+            match self.control() {
+                Control::Call(target) | Control::Jump(target) => Some(target),
+                _ => self.branch_slot(),
             }
-            _ => None,
+        }
+
+        /// Whether it is an indirect jump that could stay in its function, unlike one through a slot.
+        #[inline]
+        fn may_dispatch(&self) -> bool {
+            self.control() == Control::IndirectJump && self.branch_slot().is_none()
+        }
+
+        /// The memory that an operand reads or writes.
+        #[inline]
+        fn accessed_memory(&self) -> Option<Memory> {
+            self.memory().filter(|memory| memory.is_accessed)
+        }
+
+        /// The register that it sets to a value that may be an address, and that value. Only in a file with a
+        /// `fixed_address` can a constant be one.
+        fn loaded_address(&self, fixed_address: bool) -> Option<(Register, u64)> {
+            match self.operation() {
+                Operation::LoadAddress(register) => Some((register, self.relative_address()?)),
+                Operation::Move(Operand::Register(register, 4..), Operand::Constant(_)) if fixed_address => {
+                    Some((register, self.wide_constant()?))
+                }
+                _ => None,
+            }
         }
     }
 }

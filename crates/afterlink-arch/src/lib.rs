@@ -11,6 +11,7 @@
 mod abi;
 mod code;
 mod condition;
+mod dispatch;
 mod instruction;
 mod table;
 mod x86_64;
@@ -21,7 +22,7 @@ use afterlink_elf::Binary;
 
 pub use self::abi::{Abi, Mask, Register};
 pub use self::code::{Code, Encode, Encoding, JumpForm, OutOfReach, Reference, Referent, Unencodable};
-pub use self::condition::Condition;
+pub use self::condition::{Bits, Condition};
 pub use self::instruction::{Control, Decoded, Effect, Fingerprint, Idiom, Memory, Operand, Operation};
 pub use self::table::{TableKind, TableLoad};
 
@@ -64,9 +65,7 @@ impl Deref for Instruction {
     // Once this is inlined the compiler sees the type, and calls its methods directly.
     #[inline(always)]
     fn deref(&self) -> &Self::Target {
-        match &self.0 {
-            Form::X86_64(instruction) => instruction,
-        }
+        &self.0
     }
 }
 

@@ -48,8 +48,8 @@ impl Encode for X86_64 {
         match (condition, form) {
             (None, 0) => put_with_target(&[0xeb], NEAR, code),
             (None, _) => put_with_target(&[0xe9], FAR, code),
-            (Some(condition), 0) => put_with_target(&[0x70 | condition as u8], NEAR, code),
-            (Some(condition), _) => put_with_target(&[0x0f, 0x80 | condition as u8], FAR, code),
+            (Some(condition), 0) => put_with_target(&[0x70 | condition.number()], NEAR, code),
+            (Some(condition), _) => put_with_target(&[0x0f, 0x80 | condition.number()], FAR, code),
         }
     }
 

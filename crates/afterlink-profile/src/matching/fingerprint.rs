@@ -109,7 +109,7 @@ fn describe(function: &Function, block: &Block, references: &mut Vec<Reference>)
         references.extend(referent.map(|to| Reference { site: instruction.address(), to }));
 
         if let Some(tested) = instruction.condition() {
-            condition = tested as u32;
+            condition = tested.number().into();
         } else if !matches!(control, Control::Jump(_)) {
             // Jumps follow the compiler's layout.
             let fingerprint = instruction.fingerprint();

@@ -26,7 +26,10 @@ pub(super) fn decide<'n>(condition: Condition, nodes: impl Iterator<Item = &'n N
             (_, None) => (values, outcome) = (Values::default(), None),
         }
     }
-    outcome
+    match condition.register() {
+        Some(register) => Some(condition.holds(values.number(Operand::Register(register, 8))?, 0, 8)),
+        None => outcome,
+    }
 }
 
 /// Whether `condition` holds after `instruction`, if that tests a known register.
