@@ -13,7 +13,7 @@ use proc_macro::{TokenStream, TokenTree};
 /// fn capabilities_are_kept() {}
 /// ```
 ///
-/// A need is `root`, `namespaces`, `sampling` (which takes `perf`), `avx2`, or a string that names a program on `PATH` or an absolute
+/// A need is `root`, `namespaces`, `cgroups`, `sampling` (which takes `perf`), `avx2`, or a string that names a program on `PATH` or an absolute
 /// path. The harness cannot ignore a test once it runs, so this is decided when the test is compiled. After
 /// installing what was missing, pass `--include-ignored`.
 #[proc_macro_attribute]
@@ -33,6 +33,7 @@ fn is_met(need: &str) -> bool {
     let probe = match need {
         "root" => "test $(id -u) = 0",
         "namespaces" => "unshare --map-root-user --mount --pid --fork true",
+        "cgroups" => "test $(id -u) = 0 && grep -q ' cgroup2 rw' /proc/mounts",
         "sampling" => "perf stat -e cpu-clock:u true",
         "avx2" => "grep -qw avx2 /proc/cpuinfo && grep -qw bmi2 /proc/cpuinfo",
         tool if tool.starts_with('"') => &format!("command -v {tool} || test -e {tool}"),

@@ -29,6 +29,12 @@ pub enum Error {
     /// The process to attach to does not exist.
     #[error("there is no process {0}; give the id of a running one")]
     NoSuchProcess(u32),
+    /// The cgroup to sample does not exist.
+    #[error("there is no cgroup {0}; give its directory, or its path as /proc/PID/cgroup shows it")]
+    NoSuchCgroup(PathBuf),
+    /// A cgroup can be sampled only through its processes, and has none.
+    #[error("the cgroup {0} has no processes; start them first, or grant CAP_PERFMON to wait for them")]
+    EmptyCgroup(PathBuf),
     /// Hardware branch records were asked for.
     #[error("this machine gives no hardware branch records ({0}); use the method `traces`")]
     NoBranchRecords(io::Error),

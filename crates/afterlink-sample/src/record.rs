@@ -5,6 +5,8 @@ use perf_event_open_sys::bindings as abi;
 /// The size of the header of every record.
 pub const HEADER_SIZE: usize = 8;
 const BRANCH_SIZE: usize = 24;
+/// The place of the two bits in a branch's flags that tell whether it was only speculated.
+const SPECULATION_SHIFT: u32 = 24;
 
 /// Reads little-endian fields in turn. Each method gives `None` if too few bytes are left.
 #[derive(Clone, Copy)]
@@ -59,6 +61,25 @@ impl<'a> Record<'a> {
         Some(Self { kind, misc, body })
     }
 
+    /// Whether this sample interrupted something other than user code.
+    pub fn is_in_kernel(&self) -> bool {
+        u32::from(self.misc) & abi::PERF_RECORD_MISC_CPUMODE_MASK != abi::PERF_RECORD_MISC_USER
+    }
+
+    /// How many records this one says were dropped.
+    pub fn lost(&self) -> u64 {
+        let after_id = self.body.get(8..).filter(|_| self.kind == abi::PERF_RECORD_LOST);
+        after_id.and_then(|rest| Fields(rest).u64()).unwrap_or(0)
+    }
+
+    /// The thread whose start or end this announces, and the time.
+    pub fn task(&self) -> Option<(u32, u64)> {
+        matches!(self.kind, abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT).then_some(())?;
+        let mut fields = Fields(self.body);
+        let (_processes, tid, _parent) = (fields.u64()?, fields.u32()?, fields.u32()?);
+        Some((tid, fields.u64()?))
+    }
+
     fn has(&self, flag: u32) -> bool {
         u32::from(self.misc) & flag != 0
     }
@@ -93,7 +114,12 @@ impl Sample<'_> {
     /// The source and target of the last branches taken, oldest first.
     pub fn branches(&self) -> impl Iterator<Item = (u64, u64)> {
         let entries = self.branches.chunks_exact(BRANCH_SIZE).rev().map(Fields);
-        entries.filter_map(|mut entry| Some((entry.u64()?, entry.u64()?))).filter(|&pair| pair != (0, 0))
+        entries.filter_map(|mut entry| {
+            let (pair, flags) = ((entry.u64()?, entry.u64()?), entry.u64()?);
+            // AMD's processors also record branches on a path that they guessed, and then gave up.
+            let was_taken = flags >> SPECULATION_SHIFT & 3 != abi::PERF_BR_SPEC_WRONG_PATH.into();
+            (was_taken && pair != (0, 0)).then_some(pair)
+        })
     }
 }
 
@@ -124,8 +150,12 @@ impl Mapped<'_> {
 /// A change to the address space of a process.
 pub enum Change<'a> {
     Map(Mapped<'a>),
-    Fork { parent: u32 },
+    Fork {
+        parent: u32,
+    },
     Exec,
+    /// The first thread has ended, and most likely the process.
+    Exit,
 }
 
 /// When and where a [`Change`] happened.
@@ -202,13 +232,15 @@ impl Layout {
         }
         if self.has(abi::PERF_SAMPLE_BRANCH_STACK) {
             let count = fields.u64()?;
-            fields.words(self.has_branch(abi::PERF_SAMPLE_BRANCH_HW_INDEX).into())?;
+            fields.words((count > 0 && self.has_branch(abi::PERF_SAMPLE_BRANCH_HW_INDEX)).into())?;
             let branches = fields.bytes(count.checked_mul(BRANCH_SIZE as u64)?)?;
-            fields.words(if self.has_branch(abi::PERF_SAMPLE_BRANCH_COUNTERS) { count } else { 0 })?;
             // In this mode the hardware keeps the open calls, which is no history.
             if !self.has_branch(abi::PERF_SAMPLE_BRANCH_CALL_STACK) {
                 sample.branches = branches;
             }
+            // Nothing tells where the next field starts: an empty stack has its index only if the driver gave a
+            // stack at all, and counters follow only if it gave them. Only traces need those fields.
+            return Some(sample);
         }
         if self.has(abi::PERF_SAMPLE_REGS_USER) {
             let kind = fields.u64()?;
@@ -250,6 +282,7 @@ impl Layout {
             abi::PERF_RECORD_FORK if pid != other && !record.has(abi::PERF_RECORD_MISC_FORK_EXEC) => {
                 Change::Fork { parent: other }
             }
+            abi::PERF_RECORD_EXIT if record.task()?.0 == pid => Change::Exit,
             _ => return None,
         };
         Some(Notice { pid, time: self.trailing_time(record.body).unwrap_or(0), change })

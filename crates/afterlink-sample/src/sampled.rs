@@ -15,6 +15,8 @@ pub struct Sampled {
     pub total: u64,
     /// The number of those that fell in the binary, or whose branch records reach into it.
     pub matched: u64,
+    /// The number of records that the kernel dropped because they were not read in time.
+    pub lost: u64,
 }
 
 impl Sampled {
@@ -49,5 +51,6 @@ impl Sampled {
         self.events.merge(other.events);
         self.total += other.total;
         self.matched += other.matched;
+        self.lost += other.lost;
     }
 }

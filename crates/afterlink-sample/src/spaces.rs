@@ -1,49 +1,54 @@
-//! Where one file lies in each process, at each time.
+//! Where code lies in each process, at each time.
 //!
 //! Every processor has its own stream of records, so a sample may be read long after a later `exec`. Each
 //! process therefore keeps its history, and a look-up names a time.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use afterlink_elf::Binary;
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use crate::record::{Change, Mapped, Notice};
 
-const PF_X: u32 = 1;
 /// In a damaged file, processes may be each other's parents.
 const MAX_GENERATIONS: usize = 1024;
 
-/// A stretch of the file's code in a process.
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Window {
-    range: Range<u64>,
-    /// The run-time address less the link-time address.
-    bias: u64,
+/// A stretch of executable memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Window {
+    pub range: Range<u64>,
+    /// The run-time address less the address that evidence is kept under; `None` for code of no interest.
+    pub bias: Option<u64>,
 }
 
-/// The file's code in one process at one time.
+/// The executable memory of one process at one time, by rising address.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Placement(SmallVec<[Window; 2]>);
+pub struct Placement(Vec<Window>);
 
 impl Placement {
-    /// The link-time address of a run-time address, if that is in the file.
-    #[inline]
+    pub fn window(&self, address: u64) -> Option<&Window> {
+        let window = self.0.get(self.0.partition_point(|it| it.range.end <= address))?;
+        window.range.contains(&address).then_some(window)
+    }
+
+    /// The address under which evidence about a run-time address is kept.
     pub fn translate(&self, address: u64) -> Option<u64> {
-        self.0.iter().find(|it| it.range.contains(&address)).map(|it| address.wrapping_sub(it.bias))
+        Some(address.wrapping_sub(self.window(address)?.bias?))
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    fn cover(&mut self, covered: &Range<u64>) {
-        let remains = |Window { range, bias }| {
-            [range.start..range.end.min(covered.start), range.start.max(covered.end)..range.end]
-                .map(|range| Window { range, bias })
-        };
-        self.0 = self.0.drain(..).flat_map(remains).filter(|it| !it.range.is_empty()).collect();
+    /// Adds `window` over whatever lay there.
+    fn map(&mut self, window: &Window) {
+        let Range { start, end } = window.range;
+        if start >= end {
+            return;
+        }
+        let covered = self.0.partition_point(|it| it.range.end <= start)
+            ..self.0.partition_point(|it| it.range.start < end);
+        let old = &self.0[covered.clone()];
+        let before = old.first().map(|it| Window { range: it.range.start..start, bias: it.bias });
+        let after = old.last().map(|it| Window { range: end..it.range.end, bias: it.bias });
+        let pieces = [before, Some(window.clone()), after].into_iter().flatten();
+        self.0.splice(covered, pieces.filter(|it| !it.range.is_empty()));
     }
 }
 
@@ -55,41 +60,29 @@ pub struct Step {
 }
 
 enum Effect {
-    /// The bias is `None` for anything but the file.
-    Map {
-        range: Range<u64>,
-        bias: Option<u64>,
-    },
+    Map(Window),
+    Exit,
     Fork {
         parent: u32,
     },
-    Exec,
+    /// All earlier steps no longer count, as after `exec`.
+    Reset(Arc<Placement>),
 }
 
 impl Step {
-    /// `is_binary` tells whether a mapping is of `binary`.
-    pub fn new(notice: &Notice, binary: &Binary, is_binary: impl FnOnce(&Mapped) -> bool) -> Self {
+    /// `bias` gives the [`Window::bias`] of a mapping.
+    pub fn new(notice: &Notice, bias: impl FnOnce(&Mapped) -> Option<u64>) -> Self {
         let effect = match &notice.change {
-            Change::Map(mapped) => Effect::Map {
+            Change::Map(mapped) => Effect::Map(Window {
                 range: mapped.start..mapped.start.saturating_add(mapped.size),
-                bias: is_binary(mapped).then(|| bias(binary, mapped)).flatten(),
-            },
+                bias: bias(mapped),
+            }),
             &Change::Fork { parent } => Effect::Fork { parent },
-            Change::Exec => Effect::Exec,
+            Change::Exec => Effect::Reset(Arc::default()),
+            Change::Exit => Effect::Exit,
         };
         Self { pid: notice.pid, time: notice.time, effect }
     }
-}
-
-/// Segments may share a page of the file, so a mapping belongs to the one that it overlaps most.
-fn bias(binary: &Binary, mapped: &Mapped) -> Option<u64> {
-    let end = mapped.offset.saturating_add(mapped.size);
-    let code = binary.loads().iter().filter(|load| load.p_flags.0 & PF_X != 0);
-    let overlaps = code.map(|load| {
-        (end.min(load.p_offset + load.p_filesz).saturating_sub(mapped.offset.max(load.p_offset)), load)
-    });
-    let (_, load) = overlaps.filter(|&(size, _)| size > 0).max_by_key(|&(size, _)| size)?;
-    Some(mapped.start.wrapping_sub(mapped.offset).wrapping_add(load.p_offset).wrapping_sub(load.p_vaddr))
 }
 
 /// The histories of all processes.
@@ -98,7 +91,7 @@ pub struct Spaces {
     /// Each process's steps, by rising time.
     histories: FxHashMap<u32, Vec<Step>>,
     /// The last answer for each process, and the times for which it holds.
-    answers: FxHashMap<u32, (Range<u64>, Placement)>,
+    answers: FxHashMap<u32, (Range<u64>, Arc<Placement>)>,
 }
 
 impl Spaces {
@@ -111,8 +104,8 @@ impl Spaces {
         history.insert(history.partition_point(|it| it.time <= step.time), step);
     }
 
-    /// Where the file lay in process `pid` at `time`.
-    pub fn placement(&mut self, pid: u32, time: u64) -> &Placement {
+    /// What lay where in process `pid` at `time`.
+    pub fn placement(&mut self, pid: u32, time: u64) -> &Arc<Placement> {
         let history = |pid| self.histories.get(&pid).map_or(&[][..], Vec::as_slice);
         let (valid, placement) = self.answers.entry(pid).or_default();
         if !valid.contains(&time) {
@@ -121,27 +114,45 @@ impl Spaces {
             // With time going forward, only the steps since the last answer are new.
             let resumes = valid.end <= time && valid.start < valid.end;
             let known = if resumes { past.partition_point(|it| it.time < valid.end) } else { 0 };
-            let before = if resumes { std::mem::take(placement) } else { Placement::default() };
+            let before = if resumes { std::mem::take(placement) } else { Arc::default() };
             *placement = replay(before, &past[known..], history);
             *valid = past.last().map_or(0, |it| it.time)..future.first().map_or(u64::MAX, |it| it.time);
         }
         placement
     }
+
+    /// Forgets the past up to `time`, which no later look-up may precede. A build starts processes without end.
+    pub fn forget_until(&mut self, time: u64) {
+        let mut living = Vec::new();
+        for (&pid, history) in &self.histories {
+            if !history.last().is_some_and(|it| it.time <= time && matches!(it.effect, Effect::Exit)) {
+                living.push(pid);
+            }
+        }
+        let placements: Vec<_> = living.iter().map(|&pid| self.placement(pid, time).clone()).collect();
+        let mut old = std::mem::take(self).histories;
+        for (pid, placement) in living.into_iter().zip(placements) {
+            let mut history = old.remove(&pid).unwrap_or_default();
+            history.retain(|it| it.time > time);
+            history.insert(0, Step { pid, time: 0, effect: Effect::Reset(placement) });
+            self.histories.insert(pid, history);
+        }
+    }
 }
 
 /// What `steps` make of `placement`.
 fn replay<'a>(
-    mut placement: Placement,
+    mut placement: Arc<Placement>,
     mut steps: &'a [Step],
     history: impl Fn(u32) -> &'a [Step],
-) -> Placement {
+) -> Arc<Placement> {
     // The mappings that count: those since the last `exec`, in this process and in those it was forked from.
     let mut generations = Vec::new();
     loop {
-        let start = steps.iter().rposition(|it| !matches!(it.effect, Effect::Map { .. }));
+        let start = steps.iter().rposition(|it| matches!(it.effect, Effect::Fork { .. } | Effect::Reset(_)));
         generations.push(&steps[start.map_or(0, |index| index + 1)..]);
         let Some(Step { time, effect, .. }) = start.map(|index| &steps[index]) else { break };
-        placement = Placement::default();
+        placement = if let Effect::Reset(first) = effect { first.clone() } else { Arc::default() };
         match *effect {
             Effect::Fork { parent } if generations.len() < MAX_GENERATIONS => {
                 steps = history(parent);
@@ -151,10 +162,36 @@ fn replay<'a>(
         }
     }
     for step in generations.into_iter().rev().flatten() {
-        if let Effect::Map { range, bias } = &step.effect {
-            placement.cover(range);
-            placement.0.extend(bias.map(|bias| Window { range: range.clone(), bias }));
+        if let Effect::Map(window) = &step.effect {
+            Arc::make_mut(&mut placement).map(window);
         }
     }
     placement
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_keeps_the_mappings_of_a_parent_that_is_forgotten() {
+        let mut spaces = Spaces::default();
+        let map = |range| Effect::Map(Window { range, bias: Some(0x100) });
+        let steps = [
+            (1, map(0x1000..0x2000)),
+            (2, Effect::Fork { parent: 1 }),
+            (1, Effect::Exit),
+            (2, map(0x3000..0x4000)),
+        ];
+        for (time, (pid, effect)) in (1..).zip(steps) {
+            spaces.add(Step { pid, time, effect });
+        }
+        spaces.forget_until(3);
+        assert_eq!(Vec::from_iter(spaces.histories.keys()), [&2]);
+        assert_eq!(spaces.placement(2, 3).translate(0x3000), None);
+        assert_eq!(
+            [0x1000, 0x3000].map(|it| spaces.placement(2, 4).translate(it)),
+            [Some(0xf00), Some(0x2f00)]
+        );
+    }
 }

@@ -52,7 +52,9 @@ pub use commands::profile::{
     MatchOptions, MergeOptions, ProfileFormat, diff_profiles, merge_profiles, reset_profile, save_profile,
     show_profile,
 };
-pub use commands::record::{RecordOptions, Recorded, Subject, record};
+pub use commands::record::{
+    Gaps, RecordOptions, Recorded, RecordedFile, RecordedTogether, Subject, record, record_together,
+};
 pub use commands::stress::{StressOptions, stress};
 pub use commands::tune::{TuneOptions, tune};
 pub use commands::tune_many::{TunedFile, tune_together};

@@ -7,6 +7,7 @@ mod file;
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,7 @@ use afterlink_elf::snapshot::Snapshot;
 use perf_event_open_sys::bindings as abi;
 
 use self::file::PerfFile;
+use crate::files::code_segments;
 use crate::record::{FileId, Mapped};
 use crate::spaces::{Spaces, Step};
 use crate::{Error, Sampled};
@@ -50,7 +52,8 @@ fn parse(bytes: &[u8], binary: &Binary, binary_path: &Path) -> Result<Sampled, S
     let mut steps = Vec::new();
     file.for_each(|record, layout| {
         if let Some(notice) = layout.notice(record) {
-            steps.push((notice.time, Step::new(&notice, binary, |mapped| wanted.is(mapped, &file))));
+            let bias = |mapped: &Mapped| wanted.is(mapped, &file).then(|| bias(binary, mapped)).flatten();
+            steps.push((notice.time, Step::new(&notice, bias)));
         }
         Some(())
     })?;
@@ -60,6 +63,7 @@ fn parse(bytes: &[u8], binary: &Binary, binary_path: &Path) -> Result<Sampled, S
 
     let mut sampled = Sampled::default();
     file.for_each(|record, layout| {
+        sampled.lost = sampled.lost.saturating_add(record.lost());
         if record.kind == abi::PERF_RECORD_SAMPLE {
             let sample = layout.sample(record.body)?;
             sampled.add(&sample, layout, spaces.placement(sample.pid, sample.time));
@@ -75,6 +79,17 @@ fn parse(bytes: &[u8], binary: &Binary, binary_path: &Path) -> Result<Sampled, S
         )),
         None => Err(format!("none of its {total} samples is in {name}; record a run of that file")),
     }
+}
+
+/// The run-time address less the link-time address. Segments may share a page of the file, so a mapping belongs to
+/// the one that it overlaps most.
+fn bias(binary: &Binary, mapped: &Mapped) -> Option<u64> {
+    let end = mapped.offset.saturating_add(mapped.size);
+    let overlap =
+        |offsets: &Range<u64>| end.min(offsets.end).saturating_sub(mapped.offset.max(offsets.start));
+    let overlapping = code_segments(binary).filter(|(offsets, _)| overlap(offsets) > 0);
+    let (offsets, address) = overlapping.max_by_key(|(offsets, _)| overlap(offsets))?;
+    Some(mapped.start.wrapping_sub(mapped.offset).wrapping_add(offsets.start).wrapping_sub(address))
 }
 
 /// Recognises the binary among the mapped files.

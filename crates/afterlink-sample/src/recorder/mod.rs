@@ -2,74 +2,62 @@
 //!
 //! Each processor has one ring, and one thread of ours that reads it: see [`worker`].
 
+mod cgroup;
 mod event;
+mod journal;
 mod options;
 mod refusal;
 mod ring;
+mod single;
 mod system;
+mod target;
 mod worker;
+mod young;
 
-use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use std::{io, thread};
 
-use afterlink_elf::Binary;
-
 use self::event::Attributes;
 pub use self::options::{Method, RecordOptions};
-use self::ring::Ring;
-use self::system::FileOnDisk;
-use self::worker::{Shared, Source};
-use crate::record::{Change, Notice};
-use crate::spaces::Spaces;
-use crate::{Error, Sampled, trace};
+pub use self::single::Recorder;
+use self::target::Coverage;
+pub use self::target::Target;
+use self::worker::Shared;
+use crate::{Error, Sampled, Survey, survey};
 
-/// How often [`Recorder::run`] asks whether to stop.
+/// How often [`Sampler::run`] asks whether to stop.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// Hardly a process ends sooner than this, so a shorter period reaches the young ones by itself.
+const SHORT_PERIOD: Duration = Duration::from_millis(1);
 
-/// Samples processes, with their threads and children, for what they run of one binary.
+/// Samples processes, with their threads and children, in all the files that they run.
 ///
 /// It sends no signals, changes nothing in the processes, and needs no privileges for the user's own.
-pub struct Recorder<'a> {
-    shared: Shared<'a>,
-    sources: Vec<Source>,
+///
+/// ```no_run
+/// use afterlink_sample::{RecordOptions, Sampler, Target};
+///
+/// let sampler = Sampler::open(&Target::Children, &RecordOptions::survey())?;
+/// let (survey, status) = sampler.during(|| std::process::Command::new("make").status())?;
+/// for file in &survey.files {
+///     println!("{:.1}% {}", 100.0 * survey.share(file.samples), file.path.display());
+/// }
+/// # Ok::<(), afterlink_sample::Error>(())
+/// ```
+pub struct Sampler {
+    coverage: Coverage,
+    period: Duration,
+    overhead: f64,
 }
 
-impl<'a> Recorder<'a> {
-    /// Prepares to sample every process that the calling thread starts from now on.
-    pub fn for_children(
-        binary: &'a Binary<'a>,
-        binary_path: &Path,
-        options: &RecordOptions,
-    ) -> Result<Self, Error> {
-        Self::open(None, binary, binary_path, options)
-    }
-
-    /// Starts to sample the threads of process `pid`, and the threads and processes that they start.
-    pub fn attach(
-        pid: u32,
-        binary: &'a Binary<'a>,
-        binary_path: &Path,
-        options: &RecordOptions,
-    ) -> Result<Self, Error> {
-        let recorder = Self::open(Some(pid), binary, binary_path, options)?;
-        if recorder.method() == Method::Traces && !trace::may_read(pid) {
-            return Err(refusal::of_memory());
-        }
-        system::for_each_mapping(pid, |mapped| {
-            recorder.shared.note(&Notice { pid, time: 0, change: Change::Map(mapped) });
-        })?;
-        Ok(recorder)
-    }
-
-    fn open(
-        pid: Option<u32>,
-        binary: &'a Binary<'a>,
-        binary_path: &Path,
-        options: &RecordOptions,
-    ) -> Result<Self, Error> {
+impl Sampler {
+    /// Starts to sample `target`.
+    ///
+    /// # Errors
+    /// [`Error::Forbidden`] if the system does not allow it, as containers by default do not.
+    pub fn open(target: &Target, options: &RecordOptions) -> Result<Self, Error> {
         let max_frequency = refusal::max_frequency();
         match options.frequency {
             Some(0) => return Err(Error::Options("the frequency must be at least 1")),
@@ -77,10 +65,10 @@ impl<'a> Recorder<'a> {
             _ if options.overhead > 0.0 && options.overhead <= 1.0 => {}
             _ => return Err(Error::Options("the overhead must be above 0 and at most 100%")),
         }
-        let file = FileOnDisk::new(binary_path)?;
-        let (threads, processors) = (pid.map_or(Ok(vec![0]), system::threads)?, system::processors());
+        let processors = system::processors();
         let frequency = |it: Method| options.frequency.unwrap_or(it.default_frequency().min(max_frequency));
-        let attributes = |method| Attributes::new(method, frequency(method), pid.is_none());
+        let attributes =
+            |method| Attributes::new(method, frequency(method), matches!(target, Target::Children));
         // The cores of a hybrid processor differ in what they can record.
         let branches = attributes(Method::Branches);
         let probe = || processors.iter().try_for_each(|&processor| branches.open(0, processor).map(drop));
@@ -94,90 +82,88 @@ impl<'a> Recorder<'a> {
             },
             Some(method) => method,
         };
-
-        let attributes = attributes(method);
-        let mut sources = Vec::new();
-        for &processor in &processors {
-            sources.extend(open_source(&attributes, &threads, processor)?);
-        }
-        if let Some(pid) = pid.filter(|_| sources.is_empty()) {
-            return Err(Error::NoSuchProcess(pid));
-        }
-        let shared = Shared {
-            binary,
-            file,
-            method,
-            layout: attributes.layout(),
-            allowance: Duration::from_secs_f64(options.overhead / f64::from(frequency(method))),
-            spaces: Mutex::new(Spaces::default()),
-            active: AtomicUsize::new(sources.len()),
-        };
-        Ok(Self { shared, sources })
+        let attributes = attributes(method).with_all_that_is_offered(processors[0]);
+        let coverage = Coverage::open(target, attributes, processors)?;
+        Ok(Self { coverage, period: Duration::from_secs(1) / frequency(method), overhead: options.overhead })
     }
 
     /// The method in use.
     pub fn method(&self) -> Method {
-        self.shared.method
+        self.coverage.attributes.method
     }
 
     /// Records until `until` returns true, or all sampled processes have ended.
-    pub fn run(self, mut until: impl FnMut() -> bool) -> Result<Sampled, Error> {
+    pub fn run(self, mut until: impl FnMut() -> bool) -> Result<Survey, Error> {
+        let (cgroup, mut was_populated) = (self.coverage.cgroup.clone(), false);
+        let mut has_emptied = || {
+            let is_populated = cgroup.as_deref().is_some_and(|it| !cgroup::members(it).is_empty());
+            std::mem::replace(&mut was_populated, is_populated) && !is_populated
+        };
         let wait = |shared: &Shared| {
-            while shared.active.load(Ordering::Relaxed) > 0 && !until() {
+            while shared.active.load(Ordering::Relaxed) > 0 && !has_emptied() && !until() {
                 thread::sleep(POLL_INTERVAL);
             }
         };
-        self.record(wait).map(|(sampled, ())| sampled)
+        self.record(wait).map(|(survey, ())| survey)
     }
 
     /// Records while `work` runs on this thread, and also returns its result.
-    pub fn during<T>(self, work: impl FnOnce() -> T) -> Result<(Sampled, T), Error> {
+    pub fn during<T>(self, work: impl FnOnce() -> T) -> Result<(Survey, T), Error> {
         self.record(|_| work())
     }
 
-    fn record<T>(self, work: impl FnOnce(&Shared) -> T) -> Result<(Sampled, T), Error> {
-        let Self { shared, sources } = self;
+    fn record<T>(self, work: impl FnOnce(&Shared) -> T) -> Result<(Survey, T), Error> {
+        let Self { coverage, period, overhead } = self;
+        let Coverage { attributes, journal, sources, cgroup, processes_refused, .. } = coverage;
+        let misses_young = cgroup.is_none() && attributes.method != Method::Branches && period > SHORT_PERIOD;
+        let shared = Shared {
+            attributes,
+            allowance: period.mul_f64(overhead),
+            journal: Mutex::new(journal),
+            active: AtomicUsize::new(sources.len()),
+        };
         let failed = |cause| Error::System { action: "start the recorder's threads", cause };
         let (stopped, stop) = io::pipe().map_err(failed)?;
-        thread::scope(|scope| {
+        let (outcomes, result) = thread::scope(|scope| {
             // Closing the pipe stops the workers, however this closure ends.
-            let stop = stop;
-            let spawn = |source: Source| {
-                thread::Builder::new().spawn_scoped(scope, || worker::run(source, &shared, &stopped))
+            let (stop, shared, stopped) = (stop, &shared, &stopped);
+            let spawn = |source| {
+                thread::Builder::new().spawn_scoped(scope, move || worker::run(source, shared, stopped))
             };
-            let workers: Vec<_> = sources.into_iter().map(spawn).collect::<Result<_, _>>().map_err(failed)?;
-            let result = work(&shared);
+            let workers = sources.iter().map(spawn).collect::<Result<Vec<_>, _>>().map_err(failed)?;
+            if misses_young {
+                let watch = || worker::watch_young(&sources, period, shared, stopped);
+                thread::Builder::new().spawn_scoped(scope, watch).map_err(failed)?;
+            }
+            let result = work(shared);
             drop(stop);
-            let (mut sampled, mut was_refused) = (Sampled::default(), false);
-            for worker in workers {
-                let outcome = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-                sampled.merge(outcome.sampled);
-                was_refused |= outcome.was_refused;
-            }
-            if was_refused && sampled.events.ranges.is_empty() {
-                return Err(refusal::of_memory());
-            }
-            Ok((sampled, result))
-        })
-    }
-}
+            let joined = workers.into_iter().map(|worker| worker.join());
+            let outcomes = joined.map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            Ok((outcomes.collect::<Vec<_>>(), result))
+        })?;
 
-/// Opens the events of one processor; `None` if all of `threads` have ended.
-fn open_source(attributes: &Attributes, threads: &[u32], processor: usize) -> Result<Option<Source>, Error> {
-    let mut source: Option<Source> = None;
-    for &thread in threads {
-        let event = match attributes.open(thread, processor) {
-            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => continue,
-            result => result.map_err(refusal::of_open)?,
-        };
-        if let Some(source) = &mut source {
-            event::share_ring(&event, &source.events[0])
-                .map_err(|cause| Error::System { action: "share a buffer for samples", cause })?;
-            source.events.push(event);
-        } else {
-            let ring = Ring::map(&event).map_err(refusal::of_ring)?;
-            source = Some(Source { processor, ring, events: vec![event] });
+        let (mut sampled, mut kernel_samples, mut was_refused) = (Sampled::default(), 0, false);
+        for outcome in outcomes {
+            sampled.merge(outcome.sampled);
+            kernel_samples += outcome.kernel_samples;
+            was_refused |= outcome.was_refused;
         }
+        if was_refused && sampled.events.ranges.is_empty() {
+            return Err(refusal::of_memory());
+        }
+        let totals = event::totals(sources.iter().flat_map(|source| &source.events));
+        if !shared.attributes.samples_kernel() {
+            kernel_samples = (totals.running.div_duration_f64(period) as u64).saturating_sub(sampled.total);
+        }
+        let mut journal = shared.journal();
+        let survey = Survey {
+            files: survey::by_file(sampled.events, std::mem::take(&mut journal.files)),
+            samples: sampled.total,
+            kernel_samples,
+            lost: journal.lost.max(totals.lost),
+            processes_refused,
+            period,
+        };
+        Ok((survey, result))
     }
-    Ok(source)
 }

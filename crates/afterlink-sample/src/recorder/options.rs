@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+const SURVEY_FREQUENCY: u32 = 1999;
+
 /// How control flow is observed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -49,7 +51,7 @@ impl FromStr for Method {
     }
 }
 
-/// Settings of a [`Recorder`](crate::Recorder).
+/// Settings of a [`Sampler`](crate::Sampler).
 #[derive(Clone, Debug)]
 pub struct RecordOptions {
     /// `None` takes hardware branch records where they exist, and traces elsewhere.
@@ -58,6 +60,14 @@ pub struct RecordOptions {
     pub frequency: Option<u32>,
     /// The time spent on traces, as a share of the program's own: above 0, and at most 1.
     pub overhead: f64,
+}
+
+impl RecordOptions {
+    /// Settings that only find where the time goes.
+    pub fn survey() -> Self {
+        let frequency = SURVEY_FREQUENCY.min(super::refusal::max_frequency());
+        Self { method: Some(Method::Samples), frequency: Some(frequency), ..Self::default() }
+    }
 }
 
 impl Default for RecordOptions {

@@ -1,10 +1,9 @@
 //! What `/proc` and `/sys` say about processors and about a process that is already running.
 
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Error;
 use crate::record::{FileId, Mapped};
@@ -26,6 +25,40 @@ pub fn processors() -> Vec<usize> {
 pub fn threads(pid: u32) -> Result<Vec<u32>, Error> {
     let entries = fs::read_dir(format!("/proc/{pid}/task")).map_err(|_| Error::NoSuchProcess(pid))?;
     Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+}
+
+/// The fields of `/proc/ID/stat` from the state on. They follow the name, which may hold any byte.
+fn status(id: u32) -> Option<String> {
+    // The file of a thread's own directory does not add up the whole process.
+    let line = fs::read(format!("/proc/{id}/task/{id}/stat")).ok()?;
+    Some(str::from_utf8(line.rsplit(|&byte| byte == b')').next()?).ok()?.into())
+}
+
+/// The processor that thread `tid` runs on or waits for, unless it sleeps.
+pub fn processor_of_runnable(tid: u32) -> Option<usize> {
+    let status = status(tid)?;
+    let mut fields = status.split_whitespace();
+    (fields.next()? == "R").then_some(())?;
+    fields.nth(35)?.parse().ok()
+}
+
+/// `roots` and their descendants, parents first, but for this process.
+pub fn with_descendants(roots: &[u32]) -> Vec<u32> {
+    let mut children = FxHashMap::<u32, Vec<u32>>::default();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
+        if let Some(parent) = status(pid).and_then(|it| it.split_whitespace().nth(1)?.parse().ok()) {
+            children.entry(parent).or_default().push(pid);
+        }
+    }
+    let (mut family, mut visited) = (roots.to_vec(), 0);
+    while let Some(member) = family.get(visited) {
+        family.extend(children.remove(member).unwrap_or_default());
+        visited += 1;
+    }
+    let mut seen = FxHashSet::from_iter([std::process::id()]);
+    family.retain(|&pid| seen.insert(pid));
+    family
 }
 
 /// Calls `visit` with each executable mapping of `pid`.
@@ -53,28 +86,4 @@ fn mapping(line: &[u8]) -> Option<Mapped<'_>> {
         },
         path: columns.next()?.trim_ascii_start(),
     })
-}
-
-/// Recognises the binary among the files that running processes map.
-pub struct FileOnDisk {
-    path: PathBuf,
-    device: u64,
-    inode: u64,
-}
-
-impl FileOnDisk {
-    pub fn new(path: &Path) -> Result<Self, Error> {
-        let found = path.canonicalize().and_then(|path| Ok((path.metadata()?, path)));
-        let (metadata, path) = found.map_err(|cause| Error::Read { path: path.into(), cause })?;
-        Ok(Self { path, device: metadata.dev(), inode: metadata.ino() })
-    }
-
-    /// A process in a container has another path for the file, and under overlayfs or btrfs the kernel
-    /// reports another device than `stat` does.
-    pub fn is(&self, mapped: &Mapped) -> bool {
-        let path = Path::new(OsStr::from_bytes(mapped.path));
-        path == self.path
-            || matches!(mapped.id, FileId::Inode { major, minor, inode } if inode == self.inode
-                && (rustix::fs::makedev(major, minor) == self.device || path.file_name() == self.path.file_name()))
-    }
 }

@@ -5,107 +5,128 @@
 //! sampled thread, which then stands still, without a signal or `ptrace`, until the trace is done.
 
 use std::io::PipeReader;
-use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use afterlink_elf::Binary;
-use perf_event_open_sys::bindings as abi;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use super::Method;
-use super::ring::Ring;
-use super::system::FileOnDisk;
+use super::event::Attributes;
+use super::journal::{self, Journal};
+use super::target::Source;
+use super::{Method, system};
 use crate::Sampled;
-use crate::record::{Layout, Notice, Record};
-use crate::spaces::{Spaces, Step};
+use crate::record::Record;
 use crate::trace::Tracer;
 
 /// Time that short traces leave over goes to later ones, up to this many allowances.
 const MAX_SAVINGS: u32 = 3;
 /// The least time slice that the scheduler grants, in nanoseconds.
 const SHORT_SLICE: u64 = 100_000;
-
-/// The events of one processor, which share a ring.
-pub struct Source {
-    pub processor: usize,
-    pub ring: Ring,
-    pub events: Vec<OwnedFd>,
-}
+/// A ring that is slow to fill is still read this often, so that the journal can forget.
+const READ_INTERVAL: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+/// How many young threads are looked at in each period, for each processor.
+const YOUNG_PER_PROCESSOR: usize = 8;
 
 /// What all workers use.
-pub struct Shared<'a> {
-    pub binary: &'a Binary<'a>,
-    pub file: FileOnDisk,
-    pub method: Method,
-    pub layout: Layout,
+pub struct Shared {
+    pub attributes: Attributes,
     /// The time for tracing that each sample earns.
     pub allowance: Duration,
-    pub spaces: Mutex<Spaces>,
+    pub journal: Mutex<Journal>,
     /// The number of workers that still have threads to sample.
     pub active: AtomicUsize,
 }
 
-impl Shared<'_> {
-    fn spaces(&self) -> MutexGuard<'_, Spaces> {
-        self.spaces.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn note(&self, notice: &Notice) {
-        self.spaces().add(Step::new(notice, self.binary, |mapped| self.file.is(mapped)));
+impl Shared {
+    pub fn journal(&self) -> MutexGuard<'_, Journal> {
+        self.journal.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
+#[derive(Default)]
 pub struct Outcome {
+    /// In the addresses that [all files share](crate::files).
     pub sampled: Sampled,
+    pub kernel_samples: u64,
     /// Whether the kernel forbade reading the memory of some process.
     pub was_refused: bool,
 }
 
 /// Reads `source` until its threads have ended or the other end of `stopped` is closed.
-pub fn run(mut source: Source, shared: &Shared, stopped: &PipeReader) -> Outcome {
-    let mut tracer = (shared.method == Method::Traces).then(|| Tracer::new(shared.binary));
+pub fn run(source: &Source, shared: &Shared, stopped: &PipeReader) -> Outcome {
+    let mut tracer = (shared.attributes.method == Method::Traces).then(Tracer::new);
     if tracer.is_some() {
         take_precedence_on(source.processor);
     }
-    let (mut sampled, mut records, mut savings) = (Sampled::default(), Vec::new(), Duration::ZERO);
+    let (layout, own_pid) = (shared.attributes.layout(), std::process::id());
+    let (mut outcome, mut records, mut savings) = (Outcome::default(), Vec::new(), Duration::ZERO);
     // Any event of a ring reports its data, but one whose threads have ended reports only that.
     let mut living = &source.events[..];
     while let [event, others @ ..] = living {
         let mut waits = [PollFd::new(event, PollFlags::IN), PollFd::new(stopped, PollFlags::IN)];
-        if poll(&mut waits, None).is_ok() {
+        if poll(&mut waits, Some(&READ_INTERVAL)).is_ok() {
             if !waits[1].revents().is_empty() {
                 living = &[];
             } else if waits[0].revents().intersects(PollFlags::HUP | PollFlags::ERR) {
                 living = others;
             }
         }
-        source.ring.drain(&mut records);
-        let (mut rest, mut latest) = (&records[..], None);
+        let woken = Instant::now();
+        let mut journal = shared.journal();
+        journal.take_samples(source.ring, &mut records);
+        let (mut rest, mut samples) = (&records[..], Vec::new());
         while let Some(record) = Record::take(&mut rest) {
-            if let Some(notice) = shared.layout.notice(&record) {
-                shared.note(&notice);
-            } else if record.kind == abi::PERF_RECORD_SAMPLE
-                && let Some(sample) = shared.layout.sample(record.body)
-            {
-                let placement = shared.spaces().placement(sample.pid, sample.time).clone();
-                sampled.add(&sample, &shared.layout, &placement);
-                latest = (!placement.is_empty()).then_some((sample, placement));
+            // We may be in the cgroup ourselves.
+            let Some(sample) = layout.sample(record.body).filter(|it| it.pid != own_pid) else { continue };
+            journal.young.remove(sample.tid);
+            if record.is_in_kernel() {
+                outcome.kernel_samples += 1;
+            } else {
+                samples.push((journal.placement(&sample), sample));
             }
         }
+        drop(journal);
+        for (placement, sample) in &samples {
+            outcome.sampled.add(sample, &layout, placement);
+        }
         // The memory has moved on from all earlier samples.
-        if let Some((tracer, (sample, placement))) = tracer.as_mut().zip(latest) {
-            let deadline = Instant::now() + (savings + shared.allowance).min(shared.allowance * MAX_SAVINGS);
-            tracer.follow(&sample, &placement, deadline);
+        if let Some((tracer, (placement, sample))) = tracer.as_mut().zip(samples.last()) {
+            let deadline = woken + (savings + shared.allowance).min(shared.allowance * MAX_SAVINGS);
+            tracer.follow(sample, placement, deadline);
             savings = deadline.saturating_duration_since(Instant::now());
         }
     }
+    shared.journal().close_ring(source.ring);
     shared.active.fetch_sub(1, Ordering::Relaxed);
-    let was_refused = tracer.as_ref().is_some_and(Tracer::was_refused);
-    tracer.into_iter().for_each(|tracer| tracer.report(&mut sampled.events));
-    Outcome { sampled, was_refused }
+    if let Some(tracer) = tracer {
+        outcome.was_refused = tracer.was_refused();
+        tracer.report(&mut outcome.sampled.events);
+    }
+    outcome
+}
+
+/// Has the [young](super::young) threads that are running sampled once in each `period`, until `stopped` is closed.
+pub fn watch_young(sources: &[Source], period: Duration, shared: &Shared, stopped: &PipeReader) {
+    let Ok(period) = Timespec::try_from(period) else { return };
+    let mut single_events = Vec::new();
+    while !matches!(poll(&mut [PollFd::new(stopped, PollFlags::IN)], Some(&period)), Ok(1..)) {
+        single_events.clear();
+        let mut journal = shared.journal();
+        journal.catch_up();
+        let threads = journal.young.youngest(YOUNG_PER_PROCESSOR * sources.len(), journal::now());
+        drop(journal);
+        let mut free: Vec<_> = sources.iter().collect();
+        for tid in threads {
+            let Some(processor) = system::processor_of_runnable(tid) else { continue };
+            // Of those that wait for one processor, only one runs.
+            if let Some(index) = free.iter().position(|source| source.processor == processor) {
+                let owner = &free.swap_remove(index).events[0];
+                single_events.extend(shared.attributes.open_single(tid, processor, owner));
+            }
+        }
+    }
 }
 
 /// Moves this thread to `processor`, and asks to run there as soon as it wakes. If either is refused,

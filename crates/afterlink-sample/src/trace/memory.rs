@@ -134,6 +134,19 @@ impl Memory {
         known | self.read(address.wrapping_add(first.len() as u64), rest) << first.len()
     }
 
+    /// Fills `buffer` as far as the bytes are known, and returns how far that is.
+    pub fn read_known(&mut self, address: u64, buffer: &mut [u8]) -> usize {
+        let mut size = 0;
+        for part in buffer.chunks_mut(WIDEST) {
+            let known = self.read(address.wrapping_add(size as u64), part).trailing_ones() as usize;
+            size += known;
+            if known < part.len() {
+                break;
+            }
+        }
+        size
+    }
+
     /// Writes at most [`WIDEST`] bytes.
     pub fn write(&mut self, address: u64, bytes: &[u8], known: Known) {
         let (place, offset) = (self.place(address), address as usize % CHUNK);

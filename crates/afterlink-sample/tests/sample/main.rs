@@ -2,5 +2,6 @@
 
 mod perf;
 mod recorder;
+mod service;
 mod subject;
 mod writer;

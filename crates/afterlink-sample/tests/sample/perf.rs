@@ -145,6 +145,31 @@ fn filtered_branch_stacks_give_only_samples() {
 }
 
 #[test]
+fn wrong_paths_empty_stacks_and_losses_are_understood() {
+    let (subject, start) = (pie(), BASES[0] + CODE);
+    let mut writer = Writer::new(ANY_BRANCH | abi::PERF_SAMPLE_BRANCH_HW_INDEX);
+    writer.map(1, [start, 0x1000, CODE], subject.path.to_str().unwrap(), &[]);
+    let entry = |offset: u64, speculation| {
+        let mut entry = abi::perf_branch_entry::default();
+        entry.set_spec(u64::from(speculation));
+        [start + offset, start + offset + 8, entry._bitfield_1.get(0, 64)]
+    };
+    let entries = [
+        entry(0x50, abi::PERF_BR_SPEC_CORRECT_PATH),
+        entry(0x30, abi::PERF_BR_SPEC_WRONG_PATH),
+        entry(0x10, abi::PERF_BR_NON_SPEC_CORRECT_PATH),
+    ];
+    writer.sample_with_stack(1, start, &[&[3, 31], entries.as_flattened()].concat());
+    // The kernel writes the index for a stack of no entries, and none if the driver gave no stack.
+    writer.sample_with_stack(1, start, &[0, 31]);
+    writer.sample_with_stack(1, start, &[0]);
+    writer.lost(7);
+    let sampled = read(&subject, &writer.finish()).unwrap();
+    assert_eq!((sampled.matched, sampled.lost, sampled.events.branches.len()), (3, 7, 2));
+    assert_eq!(Vec::from_iter(sampled.events.ranges), [((CODE + 0x18, CODE + 0x50), 1)]);
+}
+
+#[test]
 fn each_sample_sees_its_process_as_it_was_then() {
     let (subject, mut writer, start) = (pie(), Writer::new(ANY_BRANCH), BASES[0] + CODE);
     writer.map(1, [start, 0x1000, CODE], "/moved/away", subject.binary().build_id().unwrap());

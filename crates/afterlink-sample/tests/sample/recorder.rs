@@ -9,7 +9,7 @@ use afterlink_sample::{Error, Method, RecordOptions, Recorder, Sampled};
 
 use crate::subject::{ROUNDS, Subject, output};
 
-fn options(method: Method) -> RecordOptions {
+pub fn options(method: Method) -> RecordOptions {
     RecordOptions { method: Some(method), frequency: Some(1000), overhead: 0.2 }
 }
 
@@ -20,7 +20,7 @@ fn record(subject: &Subject, method: Method, command: &mut Command) -> Sampled {
 }
 
 /// Checks that the calls of `walk` are in their true proportion.
-fn assert_true_paths(subject: &Subject, sampled: &Sampled) {
+pub fn assert_true_paths(subject: &Subject, sampled: &Sampled) {
     let [often, seldom, never] = ["often", "seldom", "never"].map(|name| {
         let target = Some(subject.address(name));
         sampled

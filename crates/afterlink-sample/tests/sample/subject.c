@@ -1,5 +1,7 @@
 // Runs `walk` for a given number of rounds, or forever for 0: directly, in a thread or in a child.
+#define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,6 +43,19 @@ int main(int count, char **arguments) {
         fflush(stdout);
         pthread_join(thread, NULL);
     } else if (strcmp(arguments[1], "late") == 0) {
+        getchar();
+        work(NULL);
+    } else if (strcmp(arguments[1], "elsewhere") == 0) {
+        // Leaves the processor on which it was loaded for any other.
+        cpu_set_t others;
+        memset(&others, 0xff, sizeof others);
+        CPU_CLR(sched_getcpu(), &others);
+        sched_setaffinity(0, sizeof others, &others);
+        work(NULL);
+    } else if (strcmp(arguments[1], "worker") == 0) {
+        if (fork() != 0) return wait(NULL) < 0;
+        puts("started");
+        fflush(stdout);
         getchar();
         work(NULL);
     } else if (strcmp(arguments[1], "child") == 0 && fork() != 0) {

@@ -62,14 +62,24 @@ impl Writer {
         self.notice(abi::PERF_RECORD_FORK, 0, child, &words(&[ids, ids, self.time]));
     }
 
-    /// `branches` are oldest first. A counter's value and a call chain stand before them.
+    pub fn lost(&mut self, count: u64) {
+        self.notice(abi::PERF_RECORD_LOST, 0, 0, &words(&[EVENT_ID, count]));
+    }
+
+    /// `branches` are oldest first.
     pub fn sample(&mut self, pid: u32, address: u64, branches: &[(u64, u64)]) {
+        let mut stack = vec![branches.len() as u64];
+        stack.extend((self.branch_type & abi::PERF_SAMPLE_BRANCH_HW_INDEX != 0).then_some(31));
+        stack.extend(branches.iter().rev().flat_map(|&(from, to)| [from, to, 2]));
+        self.sample_with_stack(pid, address, &stack);
+    }
+
+    /// A counter's value and a call chain stand before the words of the branch `stack`.
+    pub fn sample_with_stack(&mut self, pid: u32, address: u64, stack: &[u64]) {
         let mut body = vec![EVENT_ID, address, pair(pid, pid), self.time, 1];
         body.extend([self.time, 5, EVENT_ID]);
         body.extend([2, abi::PERF_CONTEXT_USER, address]);
-        body.push(branches.len() as u64);
-        body.extend((self.branch_type & abi::PERF_SAMPLE_BRANCH_HW_INDEX != 0).then_some(31));
-        body.extend(branches.iter().rev().flat_map(|&(from, to)| [from, to, 2]));
+        body.extend(stack);
         self.record(abi::PERF_RECORD_SAMPLE, 0, &words(&body));
     }
 

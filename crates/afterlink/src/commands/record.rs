@@ -1,20 +1,22 @@
 //! Profiles from samples of untouched programs.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use afterlink_profile::samples::is_output;
 use afterlink_profile::{Aggregated, Recording};
-use afterlink_sample::Recorder;
+use afterlink_sample::{Sampler, Survey, Target};
 
+use crate::fs::atomic_dir::OutputDirectory;
 use crate::fs::atomic_file::Destination;
 use crate::fs::input::Input;
 use crate::pipeline::sampling::infer;
 use crate::pipeline::scan;
 use crate::process::signals::Interruptible;
 use crate::process::training;
-use crate::{Error, SampleMethod, SampleOptions, Stage};
+use crate::{Error, SampleMethod, SampleOptions, Skip, Stage};
 
 /// The arguments of [`record`].
 #[derive(Clone, Debug, Default)]
@@ -31,6 +33,7 @@ pub struct RecordOptions {
 
 /// The processes to sample. Their threads and children are included.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Subject {
     /// A command, which is started and waited for.
     Command {
@@ -44,6 +47,20 @@ pub enum Subject {
         /// Its id.
         pid: u32,
         /// When to stop, if it has not ended by then.
+        duration: Option<Duration>,
+    },
+    /// Several processes that are running already, and are left running.
+    Processes {
+        /// Their ids.
+        pids: Vec<u32>,
+        /// When to stop, if they have not ended by then.
+        duration: Option<Duration>,
+    },
+    /// The processes of a cgroup and of those below it.
+    Cgroup {
+        /// Its directory, or its path as `/proc/PID/cgroup` shows it.
+        path: PathBuf,
+        /// When to stop, if it has not become empty by then.
         duration: Option<Duration>,
     },
 }
@@ -66,6 +83,44 @@ pub struct Recorded {
     pub samples_matched: u64,
     /// Whether the binary is an optimized file, so that the profile is of the file that it was made from.
     pub is_mapped_back: bool,
+    /// What the recording lacks.
+    pub gaps: Gaps,
+}
+
+/// What a recording lacks.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Gaps {
+    /// The records that the kernel dropped because they were not read in time.
+    pub records_lost: u64,
+    /// The running processes that may not be sampled, such as another user's.
+    pub processes_refused: usize,
+}
+
+/// What [`record_together`] saw.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RecordedTogether {
+    /// How it sampled.
+    pub method: SampleMethod,
+    /// How many samples it took.
+    pub samples: u64,
+    /// What the recording lacks.
+    pub gaps: Gaps,
+    /// What became of each file.
+    pub files: Vec<RecordedFile>,
+}
+
+/// What became of one file of [`record_together`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RecordedFile {
+    /// The file.
+    pub input: PathBuf,
+    /// The place of its profile. Nothing was written there if it was skipped.
+    pub output: PathBuf,
+    /// What was seen of it, or why it has no profile.
+    pub result: Result<Recorded, Skip>,
 }
 
 /// Samples processes that run a binary, and writes a profile for [`optimize`](crate::optimize).
@@ -83,42 +138,117 @@ pub struct Recorded {
 /// # Ok::<(), afterlink::Error>(())
 /// ```
 pub fn record(options: &RecordOptions, progress: impl Fn(Stage)) -> Result<Recorded, Error> {
-    let RecordOptions { binary: path, sampling, .. } = options;
-    let input = Input::open(path)?;
-    let destination = Destination::check(&options.output, &[("input", path)])?;
-    let binary = input.parse()?;
-    let interrupt = Interruptible::begin();
-    progress(Stage::Recording);
-    let (method, sampled) = match &options.subject {
-        Subject::Command { words, output_to_stderr } => {
-            let recorder = Recorder::for_children(&binary, path, sampling)?;
-            let method = recorder.method();
-            let (sampled, ended) =
-                recorder.during(|| training::run_untouched(path, words, *output_to_stderr))?;
-            // The signal has ended the command too.
-            if !interrupt.has_come() {
-                ended?;
-            }
-            (method, sampled)
-        }
-        &Subject::Process { pid, duration } => {
-            let (recorder, start) = (Recorder::attach(pid, &binary, path, sampling)?, Instant::now());
-            let is_over =
-                || interrupt.has_come() || duration.is_some_and(|duration| start.elapsed() >= duration);
-            (recorder.method(), recorder.run(is_over)?)
-        }
-    };
-    drop(interrupt);
-    input.require_unchanged()?;
+    let input = open(&options.binary)?;
+    let destination = Destination::check(&options.output, &[("input", &options.binary)])?;
+    Run::sample(options, &progress)?.write_profile(&input, &destination, &progress)
+}
 
-    let is_mapped_back = is_output(&binary);
-    let recorded =
-        Recorded { method, samples: sampled.total, samples_matched: sampled.matched, is_mapped_back };
-    let recording = if is_mapped_back && sampled.matched > 0 {
-        Recording::Aggregated(Aggregated::mapped_back(&sampled.events, &binary)?)
-    } else {
-        Recording::Shaped(infer(sampled, &input, &scan(&binary, &progress))?)
-    };
-    destination.write(|out| recording.write(out))?;
-    Ok(recorded)
+/// Like [`record`], for `options.binary` and `others` in one run.
+///
+/// `options.output` names a directory, which is created if need be. It gets `NAME.profile` for each file, or
+/// `NAME.2.profile` and so on where names are alike. A file with too few samples is skipped unless that is true of all.
+pub fn record_together(
+    options: &RecordOptions,
+    others: &[PathBuf],
+    progress: impl Fn(Stage),
+) -> Result<RecordedTogether, Error> {
+    let paths = std::iter::once(&options.binary).chain(others);
+    let inputs = paths.map(|path| open(path)).collect::<Result<Vec<_>, _>>()?;
+    let directory = OutputDirectory::check(&options.output)?;
+    let run = Run::sample(options, &progress)?;
+
+    let protected: Vec<_> = inputs.iter().map(|input| ("input", input.path.as_path())).collect();
+    let (mut files, mut names) = (Vec::new(), BTreeSet::new());
+    for input in &inputs {
+        let name = unused_name(&input.path, &mut names);
+        let result = match run.write_profile(input, &directory.destination(&name, &protected)?, &progress) {
+            Err(error @ (Error::NeverSampled { .. } | Error::TooFewSamples)) => {
+                Err(Skip::TooFewSamples(error.into()))
+            }
+            result => Ok(result?),
+        };
+        files.push(RecordedFile { input: input.path.clone(), output: directory.path_of(&name), result });
+    }
+    if files.iter().all(|file| file.result.is_err()) {
+        let skips = files.into_iter().filter_map(|file| Some((file.input, file.result.err()?)));
+        return Err(Error::NoneRecorded(skips.collect()));
+    }
+    directory.publish()?;
+    Ok(RecordedTogether { method: run.method, samples: run.survey.samples, gaps: run.gaps(), files })
+}
+
+/// Finds a file that cannot be used before the recording, which may be long.
+fn open(path: &Path) -> Result<Input, Error> {
+    let input = Input::open(path)?;
+    input.parse()?;
+    Ok(input)
+}
+
+/// A name for the profile of `file` that is not yet among `names`, and is added to them.
+fn unused_name(file: &Path, names: &mut BTreeSet<OsString>) -> OsString {
+    let own = Path::new(file.file_name().unwrap_or_default());
+    let (mut name, mut number) = (own.with_added_extension("profile"), 1);
+    while !names.insert(name.clone().into()) {
+        number += 1;
+        name = own.with_added_extension(format!("{number}.profile"));
+    }
+    name.into()
+}
+
+/// A finished recording.
+struct Run {
+    method: SampleMethod,
+    survey: Survey,
+}
+
+impl Run {
+    fn sample(options: &RecordOptions, progress: &impl Fn(Stage)) -> Result<Self, Error> {
+        let (target, duration) = match &options.subject {
+            Subject::Command { .. } => (Target::Children, None),
+            Subject::Process { pid, duration } => (Target::Processes(vec![*pid]), *duration),
+            Subject::Processes { pids, duration } => (Target::Processes(pids.clone()), *duration),
+            Subject::Cgroup { path, duration } => (Target::Cgroup(path.clone()), *duration),
+        };
+        let interrupt = Interruptible::begin();
+        progress(Stage::Recording);
+        let sampler = Sampler::open(&target, &options.sampling)?;
+        let (method, start) = (sampler.method(), Instant::now());
+        let Subject::Command { words, output_to_stderr } = &options.subject else {
+            let is_over = || interrupt.has_come() || duration.is_some_and(|it| start.elapsed() >= it);
+            return Ok(Self { method, survey: sampler.run(is_over)? });
+        };
+        let (survey, ended) =
+            sampler.during(|| training::run_untouched(&options.binary, words, *output_to_stderr))?;
+        // The signal has ended the command too.
+        if !interrupt.has_come() {
+            ended?;
+        }
+        Ok(Self { method, survey })
+    }
+
+    fn gaps(&self) -> Gaps {
+        Gaps { records_lost: self.survey.lost, processes_refused: self.survey.processes_refused }
+    }
+
+    fn write_profile(
+        &self,
+        input: &Input,
+        destination: &Destination,
+        progress: &impl Fn(Stage),
+    ) -> Result<Recorded, Error> {
+        input.require_unchanged()?;
+        let binary = input.parse()?;
+        let (sampled, is_mapped_back) = (self.survey.sampled(&binary, &input.path), is_output(&binary));
+        let (samples, samples_matched) = (sampled.total, sampled.matched);
+        if samples_matched == 0 {
+            return Err(Error::NeverSampled { binary: input.path.clone(), samples });
+        }
+        let recording = if is_mapped_back {
+            Recording::Aggregated(Aggregated::mapped_back(&sampled.events, &binary)?)
+        } else {
+            Recording::Shaped(infer(sampled, input, &scan(&binary, progress))?)
+        };
+        destination.write(|out| recording.write(out))?;
+        Ok(Recorded { method: self.method, samples, samples_matched, is_mapped_back, gaps: self.gaps() })
+    }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use afterlink_analysis::Program;
 use afterlink_elf::Binary;
 use afterlink_profile::Profile;
-use afterlink_sample::Recorder;
+use afterlink_sample::{Sampler, Target};
 
 use super::profile;
 use crate::fs::atomic_file::Destination;
@@ -107,21 +107,21 @@ fn by_samples(
     sampling: &SampleOptions,
     progress: &dyn Fn(Stage),
 ) -> Result<Vec<Result<Outcome, Skip>>, Error> {
-    let recorders =
-        files.iter().map(|file| Recorder::for_children(file.job.binary, &file.job.input.path, sampling));
-    let recorders = recorders.collect::<Result<_, _>>()?;
+    let sampler = Sampler::open(&Target::Children, sampling)?;
     progress(Stage::Recording);
     let train =
         || training::run_untouched(&options.binary, &options.command, options.command_output_to_stderr);
-    let (samples, processes_stopped) = sampling::during(recorders, train)?;
-    let results = files.iter().zip(samples).map(|(file, sampled)| {
+    let (survey, ended) = sampler.during(train)?;
+    let processes_stopped = ended?;
+    let results = files.iter().map(|file| {
+        let sampled = survey.sampled(file.job.binary, &file.job.input.path);
         progress(Stage::ReadingProfile);
         file.job.input.require_unchanged()?;
         let share = sampled.matched as f64 / sampled.total as f64;
         let outcome = file.optimize(&sampling::infer(sampled, file.job.input, file.rewriter.program)?)?;
         Ok(Outcome {
             processes_stopped,
-            matches: vec![Match { path: None, format: "samples", share }],
+            matches: vec![Match { path: None, format: "samples", share, records_lost: survey.lost }],
             ..outcome
         })
     });

@@ -197,6 +197,9 @@ pub enum Error {
         list_skips(.0)
     )]
     AllSkipped(Vec<(PathBuf, Skip)>),
+    /// Every one of several files had too few samples.
+    #[error("none of the files has a profile{}", list_skips(.0))]
+    NoneRecorded(Vec<(PathBuf, Skip)>),
     /// A file's control flow could not be shown.
     #[error(transparent)]
     Cfg(#[from] cfg::Error),

@@ -26,6 +26,8 @@ pub struct Match {
     pub format: &'static str,
     /// The share of its counts, from 0 to 1, that found their place in the binary.
     pub share: f64,
+    /// The records that the kernel dropped while it was sampled.
+    pub records_lost: u64,
 }
 
 /// What one file holds, before it is matched to the binary.
@@ -83,7 +85,7 @@ impl<'a> Profiles<'a> {
         // Inference does better on all samples at once. Each pool also lists its entries in `matches`.
         let mut pools = BTreeMap::<u64, (Events, Vec<usize>)>::new();
         for &(file, weight) in files {
-            let head = head(file)?;
+            let (head, mut records_lost) = (head(file)?, 0);
             let (format, share) = if perf::is_perf_data(&head) {
                 let sampled =
                     perf::read(file, profiled, recorded_on.unwrap_or(path)).map_err(Error::PerfData)?;
@@ -91,6 +93,7 @@ impl<'a> Profiles<'a> {
                 let (events, members) = pools.entry(weight).or_default();
                 events.merge(sampled.events);
                 members.push(matches.len());
+                records_lost = sampled.lost;
                 ("perf.data", sampled.matched as f64 / sampled.total as f64)
             } else {
                 let (format, fitted) = if Bundle::starts(&head) {
@@ -108,7 +111,7 @@ impl<'a> Profiles<'a> {
                 add(profile, weight)?;
                 (format, matched)
             };
-            matches.push(Match { path: Some(file.into()), format, share });
+            matches.push(Match { path: Some(file.into()), format, share, records_lost });
         }
         for (weight, (events, members)) in pools {
             let Fitted { profile, matched } =

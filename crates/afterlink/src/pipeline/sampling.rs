@@ -1,8 +1,8 @@
-//! Sampling several files in one run, and making profiles of the samples.
+//! Making a profile of samples.
 
 use afterlink_analysis::Program;
 use afterlink_profile::Profile;
-use afterlink_sample::{Recorder, Sampled};
+use afterlink_sample::Sampled;
 
 use crate::Error;
 use crate::fs::input::Input;
@@ -16,16 +16,4 @@ pub(crate) fn infer(sampled: Sampled, input: &Input, program: &Program<'_>) -> R
     Some(sampled.events.into_profile(program))
         .filter(|profile| !profile.is_empty())
         .ok_or(Error::TooFewSamples)
-}
-
-/// Runs `work` under all `recorders`, and returns what each saw.
-pub(crate) fn during<T>(
-    mut recorders: Vec<Recorder<'_>>,
-    work: impl FnOnce() -> Result<T, Error>,
-) -> Result<(Vec<Sampled>, T), Error> {
-    let Some(last) = recorders.pop() else { return Ok((Vec::new(), work()?)) };
-    let (sampled, others) = last.during(|| during(recorders, work))?;
-    let (mut all, result) = others?;
-    all.push(sampled);
-    Ok((all, result))
 }

@@ -25,6 +25,23 @@ fn a_recording_resembles_the_exact_profile() {
 
 #[test]
 #[needs(sampling)]
+fn several_files_are_recorded_in_one_run() {
+    let sandbox = trained();
+    sandbox.run("mkdir other; cp machine other");
+    let command = format!("sh -c '{RUN}; other/machine 40000000'");
+    let recorded = report(&sandbox, &format!("record machine other/machine subject -o all -- {command}"));
+    assert_eq!(recorded["files"][1]["input"], "other/machine");
+    assert_eq!(recorded["files"][1]["profile"], "all/machine.2.profile");
+    assert_eq!((&recorded["skipped"][0]["input"], &recorded["records_lost"]), (&"subject".into(), &0.into()));
+    for profile in ["machine", "machine.2"] {
+        assert_overlap(&sandbox, &format!("all/{profile}.profile exact"), 0.8);
+    }
+    sandbox.refuses("afterlink record machine subject -o none -- true", "none of the files has a profile");
+    sandbox.refuses("afterlink record machine -o none --cgroup no-such-group", "there is no cgroup");
+}
+
+#[test]
+#[needs(sampling)]
 fn tune_samples_instead_of_instrumenting() {
     let sandbox = trained();
     let tuned = report(&sandbox, &format!("tune machine -o fast --sample --save-profile saved -- {RUN}"));

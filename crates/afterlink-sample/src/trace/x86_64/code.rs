@@ -21,6 +21,8 @@ pub struct Run {
     pub exits: [u64; 2],
     /// The runs that came next, the last time that each exit was used. They are only hints.
     pub successors: [RunId; 2],
+    /// Whether the targets of its last instruction are counted apart, since they do not follow from its bytes.
+    pub is_noted: bool,
 }
 
 #[derive(Default)]
@@ -33,25 +35,33 @@ pub struct Code {
 impl Code {
     /// The run at `start`, which may be `hint`. `read` fills a buffer with its bytes and returns their number.
     #[inline]
-    pub fn run_at(&mut self, start: u64, hint: RunId, read: impl FnOnce(&mut [u8]) -> usize) -> RunId {
+    pub fn run_at(
+        &mut self,
+        start: u64,
+        hint: RunId,
+        read: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Option<RunId> {
         if self.runs.get(hint as usize).is_some_and(|run| run.start == start) {
-            return hint;
+            return Some(hint);
         }
-        *self.by_start.entry(start).or_insert_with(|| {
-            let mut bytes = [0; WINDOW];
-            let size = read(&mut bytes);
-            let (mut decoder, first) = (decoder(&bytes[..size], start), self.instructions.len() as u32);
-            loop {
-                let instruction = decoder.decode();
-                self.instructions.push(instruction);
-                if !goes_on(&instruction) || decoder.position() + LONGEST_INSTRUCTION > WINDOW {
-                    break;
-                }
+        if let Some(&id) = self.by_start.get(&start) {
+            return Some(id);
+        }
+        let mut bytes = [0; WINDOW];
+        // The process may have gone, which says nothing about this code in others.
+        let size = Some(read(&mut bytes)).filter(|&size| size > 0)?;
+        let (mut decoder, first) = (decoder(&bytes[..size], start), self.instructions.len() as u32);
+        loop {
+            let instruction = decoder.decode();
+            self.instructions.push(instruction);
+            if !goes_on(&instruction) || decoder.position() + LONGEST_INSTRUCTION > WINDOW {
+                break;
             }
-            let instructions = first..self.instructions.len() as u32;
-            self.runs.push(Run { start, instructions, exits: [0; 2], successors: [0; 2] });
-            self.runs.len() as RunId - 1
-        })
+        }
+        let (id, instructions) = (self.runs.len() as RunId, first..self.instructions.len() as u32);
+        self.runs.push(Run { start, instructions, exits: [0; 2], successors: [0; 2], is_noted: false });
+        self.by_start.insert(start, id);
+        Some(id)
     }
 
     #[inline]

@@ -7,16 +7,16 @@ mod machine;
 mod tests;
 mod vector;
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use afterlink_elf::Binary;
 use afterlink_profile::samples::Events;
 use iced_x86::{Code as Opcode, FlowControl, Instruction, OpKind};
 use rustc_hash::FxHashMap;
 
 use self::code::{Code, goes_on};
 use self::machine::{Machine, RSP, Value};
-use super::memory::{self, may_read};
+use super::memory::may_read;
 use crate::record::{Fields, Sample};
 use crate::spaces::Placement;
 
@@ -31,34 +31,32 @@ const CLOCK_INTERVAL: u32 = 128;
 /// How far below its list of robust futexes a thread's control block may start.
 const CONTROL_BLOCK_REACH: u64 = 2048;
 
-/// Follows samples, and counts the paths through one binary.
-pub struct Tracer<'a> {
-    binary: &'a Binary<'a>,
+/// Follows samples, and counts the paths through the code of files.
+pub struct Tracer {
     machine: Machine,
-    /// The binary's code, at link-time addresses, so that all processes share it.
+    /// The code of files, at the addresses that evidence is kept under, so that all processes share it.
     own: Code,
     /// Other code of the process in `process`, at run-time addresses.
     foreign: Code,
     /// The process of the last trace.
-    process: (u32, Placement),
+    process: (u32, Arc<Placement>),
     is_readable: bool,
     was_refused: bool,
     /// The thread of the last trace, for which the machine has the thread pointer.
     thread: u32,
     /// For each open call of the trace: whether it is in `own`, its run and that run's exit.
     callers: Vec<(bool, usize, usize)>,
-    /// Indirect branches within or out of the binary, and all branches into it, but for returns.
+    /// Indirect branches but for returns, and direct ones to another segment.
     indirect: FxHashMap<(Option<u64>, Option<u64>), u64>,
 }
 
-impl<'a> Tracer<'a> {
-    pub fn new(binary: &'a Binary<'a>) -> Self {
+impl Tracer {
+    pub fn new() -> Self {
         Self {
-            binary,
             machine: Machine::new(),
             own: Code::default(),
             foreign: Code::default(),
-            process: (0, Placement::default()),
+            process: (0, Arc::default()),
             is_readable: false,
             was_refused: false,
             thread: 0,
@@ -73,7 +71,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Follows the thread of `sample` until `deadline`, or as far as possible.
-    pub fn follow(&mut self, sample: &Sample, placement: &Placement, deadline: Instant) -> Option<()> {
+    pub fn follow(&mut self, sample: &Sample, placement: &Arc<Placement>, deadline: Instant) -> Option<()> {
         let register = |place: usize| Fields(sample.registers.get(8 * place..)?).u64();
         let start = register(RIP_PLACE)?;
         if self.process.0 != sample.pid || self.process.1 != *placement {
@@ -107,22 +105,16 @@ impl<'a> Tracer<'a> {
     }
 
     fn interpret(&mut self, mut address: u64, placement: &Placement, deadline: Instant) -> Option<()> {
-        let (machine, pid) = (&mut self.machine, self.process.0);
+        let machine = &mut self.machine;
         // The run before this one, if it is of the same `Code`, and the exit that it took.
         let mut previous: Option<(usize, usize)> = None;
         let mut own_address = placement.translate(address);
         self.callers.clear();
         for step in 1u32.. {
             let hint = |code: &Code| previous.map_or(0, |(run, exit)| code.runs[run].successors[exit]);
-            let (id, code) = if let Some(start) = own_address {
-                let read = |buffer: &mut [u8]| {
-                    std::io::Read::read(&mut self.binary.bytes_from(start), buffer).unwrap_or(0)
-                };
-                (self.own.run_at(start, hint(&self.own), read), &mut self.own)
-            } else {
-                let read = |buffer: &mut [u8]| memory::fetch(pid, address, buffer).unwrap_or(0);
-                (self.foreign.run_at(address, hint(&self.foreign), read), &mut self.foreign)
-            };
+            let code = if own_address.is_some() { &mut self.own } else { &mut self.foreign };
+            let read = |buffer: &mut [u8]| machine.memory.read_known(address, buffer);
+            let id = code.run_at(own_address.unwrap_or(address), hint(code), read)?;
             if let Some((run, exit)) = previous {
                 code.runs[run].successors[exit] = id;
             }
@@ -138,8 +130,9 @@ impl<'a> Tracer<'a> {
             let is_noted = match flow {
                 FlowControl::IndirectBranch | FlowControl::IndirectCall => from.or(to).is_some(),
                 FlowControl::Return => false,
-                _ => from.is_none() && to.is_some(),
+                _ => exit == 1 && to.is_some() && (from.is_none() || to != Some(last.near_branch64())),
             };
+            code.runs[id as usize].is_noted |= is_noted;
             if is_noted {
                 *self.indirect.entry((from, to)).or_default() += 1;
             }
@@ -174,7 +167,7 @@ impl<'a> Tracer<'a> {
             if passed > 0 {
                 *events.ranges.entry((last.ip(), last.next_ip())).or_default() += passed;
             }
-            if left > 0 && last.op0_kind() == OpKind::NearBranch64 {
+            if left > 0 && !run.is_noted && last.op0_kind() == OpKind::NearBranch64 {
                 *events.branches.entry((Some(last.ip()), Some(last.near_branch64()))).or_default() += left;
             }
         }

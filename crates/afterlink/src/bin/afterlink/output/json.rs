@@ -9,7 +9,7 @@ pub fn error(message: &str) -> Value {
 
 pub fn add_matches(report: &mut Value, matches: &[Match]) {
     let each = matches.iter().map(|it| {
-        json!({ "path": it.path.as_ref().map(|path| path.to_string_lossy()), "format": it.format, "matched": it.share })
+        json!({ "path": it.path.as_ref().map(|path| path.to_string_lossy()), "format": it.format, "matched": it.share, "records_lost": it.records_lost })
     });
     report["profiles"] = each.collect();
     report["profile_matched"] = matches.iter().map(|it| it.share).reduce(f64::min).into();

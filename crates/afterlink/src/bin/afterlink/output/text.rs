@@ -20,7 +20,16 @@ pub fn matches(out: &mut impl Write, matches: &[Match]) -> io::Result<()> {
     } else {
         String::new()
     };
-    row(out, "Profile matched", format!("{} of {source}{others}", percent(worst.share)))
+    row(out, "Profile matched", format!("{} of {source}{others}", percent(worst.share)))?;
+    records_lost(out, matches.iter().fold(0, |sum, it| it.records_lost.saturating_add(sum)))
+}
+
+pub fn records_lost(out: &mut impl Write, lost: u64) -> io::Result<()> {
+    if lost == 0 {
+        return Ok(());
+    }
+    let advice = "which the kernel dropped before they were read; sample at a lower frequency";
+    row(out, "Records lost", format!("{}, {advice}", HumanCount(lost)))
 }
 
 /// Rounding down keeps "100%" for when it is true.
