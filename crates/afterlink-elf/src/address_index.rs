@@ -38,6 +38,12 @@ impl AddressIndex {
             _ => self.addresses.len(),
         }
     }
+
+    /// The highest of the addresses that is at most `address`.
+    #[inline]
+    pub fn last_up_to(&self, address: u64) -> Option<u64> {
+        self.addresses[..self.count_up_to(address)].last().copied()
+    }
 }
 
 #[cfg(test)]

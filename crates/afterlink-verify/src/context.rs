@@ -1,7 +1,6 @@
 //! The two files, and what all proofs of new code look up in them.
 
-use std::ops::Range;
-
+use afterlink_elf::file::Section;
 use afterlink_elf::{AddressSet, Binary};
 
 use crate::pieces::Pieces;
@@ -12,12 +11,11 @@ pub struct Context<'a> {
     pub pieces: Pieces,
     /// The pieces that old code, a call or a pointer leads to, where nothing is known of the registers.
     pub entries: AddressSet,
-    /// Where the input's FDEs start.
-    pub fde_starts: AddressSet,
+    /// The tables of labels that the program may write to, though they are read-only.
+    pub changeable_tables: Vec<u64>,
     /// Whether the loader writes to the input's code.
     pub has_text_relocations: bool,
     inside_patches: AddressSet,
-    old_code: Vec<Range<u64>>,
 }
 
 impl<'a> Context<'a> {
@@ -28,30 +26,25 @@ impl<'a> Context<'a> {
         pieces: Pieces,
         covered: impl Iterator<Item = u64>,
     ) -> Self {
-        let [fde_starts, inside_patches] = [(); 2].map(|()| AddressSet::new(input.contents()));
-        for fde in &input.unwind.fdes {
-            fde_starts.insert(fde.range.start);
-        }
+        let inside_patches = AddressSet::new(input.code.span.clone());
         for address in covered {
             inside_patches.insert(address);
         }
-        let old_code: Vec<_> = input.code_sections().iter().map(|section| section.range()).collect();
+        let is_relocated = |code: &&Section| !input.relocations_in(code.range()).is_empty();
         Self {
             input,
             output,
             entries: AddressSet::new(pieces.code.clone()),
             pieces,
-            fde_starts,
-            has_text_relocations: old_code.iter().any(|code| !input.relocations_in(code.clone()).is_empty()),
+            changeable_tables: Vec::new(),
+            has_text_relocations: input.code_sections().iter().any(is_relocated),
             inside_patches,
-            old_code,
         }
     }
 
     /// Whether `address` lies in a code section of the input.
     pub fn is_old_code(&self, address: u64) -> bool {
-        let index = self.old_code.partition_point(|range| range.end <= address);
-        self.old_code.get(index).is_some_and(|range| range.contains(&address))
+        self.input.code.contains(address)
     }
 
     /// The input's address that the output's `address` stands for, and the call that is pending there. `None` if

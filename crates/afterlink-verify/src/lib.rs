@@ -66,7 +66,10 @@ fn check<I: Isa>(input: &Binary, output: &Binary) -> Result<Report, Vec<Fault>> 
     );
     let (changes, pieces) = changes.and_then(|it| Ok((it, pieces?))).map_err(|fault| vec![fault])?;
 
-    let context = &Context::new(input, output, pieces, scan.edits.patches.iter().flat_map(Patch::interior));
+    let mut context =
+        Context::new(input, output, pieces, scan.edits.patches.iter().flat_map(Patch::interior));
+    context.changeable_tables = scan.changeable_tables::<I>();
+    let context = &context;
     let callers = Callers::find::<I::Processor<'_>>(context, calls, |address| scan.may_take(address));
     let patches = scan.edits.patches.len();
     let entrance = || {

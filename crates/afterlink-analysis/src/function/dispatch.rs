@@ -14,6 +14,7 @@ use afterlink_arch::{Control, Mask, Operation, Register, TableKind, TableLoad};
 use rustc_hash::FxHashMap;
 
 use super::bases::Bases;
+use super::table_writes::TableWrites;
 use super::tables::Labels;
 use super::{Block, BlockId, Function, Liveness, Table, Terminator};
 use crate::program::calls::{Search, Subject};
@@ -193,13 +194,15 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
     let holders = jumps.iter().fold(0, |set, jump| set | holders_of(function, jump));
     let mut search = Search::new(function.program, Subject::Registers, HELPER_LOOK_AHEAD);
     let mut passed_to_helpers = FxHashMap::default();
+    let is_written = written_tables(function);
     for (jump, table) in jumps.iter().zip(tables) {
         let (Some(index), Some(load)) = (*table, jump.load) else { continue };
         let table = &function.tables[index];
         let Terminator::Dispatch(dispatch) = &function.block(jump.block).terminator else { continue };
-        let bytes = table.address..table.address + load.kind.entry_size() * table.targets.len() as u64;
+        let bytes = table.bytes();
         let is_sound = !open[index]
             && binary.is_read_only(bytes.clone())
+            && !is_written[index]
             && match (load.kind, load.entry) {
                 // Hand-written code may go on to compute another label from the sum.
                 (TableKind::Relative, _) => {
@@ -237,6 +240,17 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
             dispatch.private = Some(PrivateDispatch { table: index as u32, load, is_bounded });
         }
     }
+}
+
+/// For each table, whether the program may lift its protection and write to it. No language lets a program name a
+/// table of offsets that the compiler has made.
+fn written_tables(function: &Function) -> Vec<bool> {
+    let mut writes = None;
+    let is_written = |table: &Table| {
+        table.kind == TableKind::Absolute
+            && writes.get_or_insert_with(|| TableWrites::new(function)).reach(table.bytes())
+    };
+    function.tables.iter().map(is_written).collect()
 }
 
 /// The registers that a private table leaves with other values: that of the jump, and that of the entry if

@@ -8,6 +8,7 @@ mod liveness;
 mod own_address;
 mod patch;
 mod return_addresses;
+mod table_writes;
 mod tables;
 
 use std::ops::Range;
@@ -164,6 +165,14 @@ impl<'a> Function<'a> {
     /// The block of code that starts at `address`.
     pub fn block_at(&self, address: u64) -> Option<BlockId> {
         self.block_containing(address).filter(|&block| self.block(block).address == address)
+    }
+
+    /// Whether it may count on a call through a pointer to keep registers that the function at `callee` changes.
+    ///
+    /// The base of a table is proven on that premise, so a copy that names such a callee would contradict it.
+    pub fn is_at_odds_with(&self, callee: u64) -> bool {
+        let program = self.program;
+        !self.tables.is_empty() && program.crossing_registers.unsaved_by(program, callee) != 0
     }
 
     /// The graph in the form that the flow algorithms take.

@@ -4,6 +4,8 @@
 //! Lengths are estimates. A table that is too short or too long costs speed only, since each dispatch
 //! through a private table checks its index.
 
+use std::ops::Range;
+
 use afterlink_arch::{Operation, TableKind};
 
 use super::Function;
@@ -23,6 +25,13 @@ pub struct Table {
     pub kind: TableKind,
     /// Where each entry leads. Entries that are never used may lead outside the function.
     pub targets: Vec<u64>,
+}
+
+impl Table {
+    /// The addresses of its entries.
+    pub(super) fn bytes(&self) -> Range<u64> {
+        self.address..self.address + self.kind.entry_size() * self.targets.len() as u64
+    }
 }
 
 /// Instructions that an indirect jump may reach, though no table is known to lead there.

@@ -1,7 +1,6 @@
 //! What one pass over the whole file shows: its functions, and all that refers to their code.
 
 pub(crate) mod calls;
-mod code_writes;
 mod escapes;
 mod functions;
 mod hazards;
@@ -12,11 +11,13 @@ mod loader;
 mod managed;
 mod pin;
 pub(crate) mod pointers;
+mod protection;
 mod reachability;
 mod redirection;
 mod regions;
 mod scan;
 mod self_reading;
+mod shared_labels;
 mod site_tables;
 mod sweep;
 
@@ -36,6 +37,7 @@ pub use self::pin::PinReason;
 pub use self::regions::Region;
 use self::scan::{Findings, Scanner};
 use self::site_tables::SiteTables;
+use afterlink_elf::file::CodeRanges;
 use afterlink_elf::{AddressSet, Binary};
 
 /// A direct call, or a direct jump that leaves its region.
@@ -51,34 +53,6 @@ pub struct DirectBranch {
     pub is_call: bool,
     /// Whether it lies past an address of its own region that the code names, and so may be part of a table.
     pub may_be_data: bool,
-}
-
-/// The addresses of the code sections.
-pub(crate) struct CodeRanges {
-    sections: Vec<Range<u64>>,
-    stubs: Vec<Range<u64>>,
-    span: Range<u64>,
-}
-
-impl CodeRanges {
-    fn new(binary: &Binary) -> Self {
-        let sections: Vec<_> = binary.code_sections().iter().map(|section| section.range()).collect();
-        let span = sections.first().zip(sections.last()).map_or(0..0, |(first, last)| first.start..last.end);
-        let stubs = binary.code_sections().into_iter().filter(|section| regions::holds_stubs(section));
-        Self { sections, stubs: stubs.map(|section| section.range()).collect(), span }
-    }
-
-    #[inline]
-    pub fn contains(&self, address: u64) -> bool {
-        self.span.contains(&address)
-            && self.sections[self.sections.partition_point(|section| section.end <= address)].start <= address
-    }
-
-    /// Whether `address` is in a code section or at the end of one.
-    #[inline]
-    pub fn touches(&self, address: u64) -> bool {
-        self.contains(address) || self.contains(address.wrapping_sub(1))
-    }
 }
 
 /// Addresses of code that something other than a function's own direct branches may lead to.
@@ -166,9 +140,14 @@ pub struct Program<'a> {
     pub(crate) targets: Targets,
     /// Data that instructions name. A table ends where the next such address is.
     pub(crate) data_references: AddressSet,
+    /// If the program can make its constants writable: the words that hold a label, and that data or another function
+    /// names.
+    pub(crate) shared_labels: Option<AddressSet>,
     pub(crate) probes: AddressSet,
     pub(crate) crossing_flags: CrossingFlags,
     pub(crate) crossing_registers: CrossingRegisters,
+    /// The sections of linker stubs.
+    stubs: Vec<Range<u64>>,
     owners: Vec<FunctionId>,
     behaviours: FxHashMap<u64, Behaviour>,
 }
@@ -177,7 +156,7 @@ impl<'a> Program<'a> {
     /// Scans every instruction and every pointer of `binary`.
     pub fn scan(binary: &'a Binary<'a>) -> Self {
         let _phase = tracing::info_span!("scan").entered();
-        let code = CodeRanges::new(binary);
+        let code = binary.code.clone();
         let ((mut regions, mut behaviours), (pointers, managed)) = rayon::join(
             || (regions::carve(binary), imports::find(binary)),
             || (pointers::find(binary, &code), Managed::detect(binary)),
@@ -226,7 +205,8 @@ impl<'a> Program<'a> {
             regions.iter_mut().filter(|region| region.fde.is_none()).for_each(|region| region.pin(reason));
         }
         let (mut targets, found) = scan(&regions);
-        targets.writes_code = code_writes::is_possible(binary, &regions, &found, &pointers, &behaviours);
+        let protections = protection::obtainable(binary, &regions, &found, &pointers, &behaviours);
+        targets.writes_code = protections & protection::EXECUTE != 0;
         hazards::pin_regions(binary, &mut regions, &found, &pointers, &behaviours);
 
         let note_word = |reader: u32, site| {
@@ -293,6 +273,7 @@ impl<'a> Program<'a> {
         let Findings { branches, uses_shard_base, uses_got_offsets, .. } = found;
         let imports = |(&slot, &behaviour)| behaviour == Behaviour::SetsSegment && !code.contains(slot);
         let uses_shard_base = uses_shard_base || behaviours.iter().any(imports);
+        let stubs = binary.code_sections().into_iter().filter(|section| regions::holds_stubs(section));
         let mut program = Self {
             binary,
             arch: afterlink_arch::of(binary),
@@ -305,12 +286,17 @@ impl<'a> Program<'a> {
             code,
             targets,
             data_references,
+            shared_labels: None,
             probes,
             crossing_flags: CrossingFlags::default(),
             crossing_registers: CrossingRegisters::default(),
+            stubs: stubs.map(|section| section.range()).collect(),
             owners,
             behaviours,
         };
+        if protections & protection::WRITE != 0 {
+            program.shared_labels = Some(shared_labels::find(&program, &pointers, &found.word_references));
+        }
         let in_code = found.code_addresses.iter().chain(&found.code_guesses).map(|it| it.target);
         let pointed_to = in_code.chain(pointers.iter().map(|it| it.target));
         program.crossing_flags = CrossingFlags::find(&program, &found.calls_before_flag_reads, pointed_to);
@@ -369,7 +355,7 @@ impl<'a> Program<'a> {
 
     /// Whether `address` is in a linker stub.
     pub fn is_stub(&self, address: u64) -> bool {
-        let stubs = &self.code.stubs;
+        let stubs = &self.stubs;
         stubs.get(stubs.partition_point(|it| it.end <= address)).is_some_and(|it| it.start <= address)
     }
 

@@ -12,7 +12,7 @@ use afterlink_elf::{AddressSet, Binary};
 /// For how many of the regions that name it a table is read. A jump table belongs to one function.
 const MAX_READERS: usize = 8;
 
-/// A word of data that holds an address of code.
+/// A word of data that holds an address.
 #[derive(Clone, Copy)]
 pub(super) struct Pointer {
     pub site: u64,
@@ -23,6 +23,13 @@ pub(super) struct Pointer {
 
 /// Every pointer to code, or to the end of a code section, by rising site.
 pub(super) fn find(binary: &Binary, code: &CodeRanges) -> Vec<Pointer> {
+    let mut pointers: Vec<_> = to_anything(binary).filter(|pointer| code.touches(pointer.target)).collect();
+    pointers.sort_by_key(|pointer| pointer.site);
+    pointers
+}
+
+/// Every word of data that may hold an address.
+pub(super) fn to_anything(binary: &Binary) -> impl Iterator<Item = Pointer> {
     let relocated = binary.relocations.iter().filter_map(|relocation| match relocation.value {
         Stored::Address(target) | Stored::Resolved(target) | Stored::Symbol { own: target, .. } => {
             Some(Pointer { site: relocation.site, target, is_certain: true })
@@ -43,10 +50,7 @@ pub(super) fn find(binary: &Binary, code: &CodeRanges) -> Vec<Pointer> {
         let words = aligned.as_chunks().0.iter().zip((first..).step_by(8));
         words.map(|(&word, site)| Pointer { site, target: u64::from_le_bytes(word), is_certain: false })
     });
-    let mut pointers: Vec<_> =
-        relocated.chain(words).filter(|pointer| code.touches(pointer.target)).collect();
-    pointers.sort_by_key(|pointer| pointer.site);
-    pointers
+    relocated.chain(words)
 }
 
 /// The addresses that the 32-bit words from `table` on give as offsets from `table`.

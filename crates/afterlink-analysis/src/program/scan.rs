@@ -56,6 +56,8 @@ pub(super) struct Findings {
     pub code_guesses: Vec<Reference>,
     /// Relative addresses of data that may be tables of offsets.
     pub table_guesses: Vec<Reference>,
+    /// Addresses of words that point to code, unless the word is only branched through.
+    pub word_references: Vec<Reference>,
     /// Code that the program treats as data.
     pub pinned_ranges: Vec<(Range<u64>, PinReason)>,
     /// The calls whose flags may be read.
@@ -99,6 +101,7 @@ impl Scanner<'_> {
             all.code_addresses.extend(found.code_addresses);
             all.code_guesses.extend(found.code_guesses);
             all.table_guesses.extend(found.table_guesses);
+            all.word_references.extend(found.word_references);
             all.pinned_ranges.extend(found.pinned_ranges);
             all.calls_before_flag_reads.extend(found.calls_before_flag_reads);
             all.escapes.extend(found.escapes);
@@ -135,11 +138,12 @@ impl Scanner<'_> {
             {
                 note_idiom(idiom, instruction, &mut facts, found);
             }
-            let names_code = self.note_operands(instruction, index, found);
-            if names_code {
-                data_start = named_inside(instruction, region).fold(data_start, u64::min);
+            let named = self.note_operands(instruction, index, found);
+            // A jump table can start at any address that its function names.
+            if let Some(inner) = named.filter(|&it| region.range.start < it && it != instruction.address()) {
+                data_start = data_start.min(if inner < region.range.end { inner } else { u64::MAX });
             }
-            if names_code || tracker.is_active() {
+            if named.is_some() || tracker.is_active() {
                 tracker.step(instruction, control, found);
             }
             previous = control;
@@ -224,62 +228,79 @@ impl Scanner<'_> {
         facts.pin = facts.pin.or(pin);
     }
 
-    /// Returns whether an operand may be an address of code.
+    /// Returns the operand that may be an address of code, or that of a word which holds one.
     #[inline]
-    fn note_operands(&self, instruction: &Instruction, region: u32, found: &mut Findings) -> bool {
-        let mut names_code = false;
-        if let Some(target) = instruction.relative_address() {
-            let is_address = instruction.accessed_memory().is_none() && !instruction.is_nop();
-            names_code = self.code.touches(target) || target == self.binary.image().start;
-            if !self.code.contains(target) {
-                self.data_references.insert(target);
-                if self.notable_words.contains(target) {
-                    names_code = true;
-                    if self.behaviours.get(&target) == Some(&Behaviour::Protects) {
-                        found.protection_changes.push(instruction.address());
-                    }
-                }
-                if is_address && target % 4 == 0 {
-                    found.table_guesses.push(Reference { region, target });
-                }
-            } else if !is_address {
-                let size = instruction.memory().map_or(0, |memory| u64::from(memory.size)).max(1);
-                found.pinned_ranges.push((target..target + size, PinReason::ReadAsData));
-            }
-            // The large code model finds the GOT from an instruction's own address. A copy keeps the value.
-            if is_address && target == instruction.address() {
-                found.code_guesses.push(Reference { region, target });
-            } else if is_address && self.code.touches(target) {
-                found.code_addresses.push(Reference { region, target });
-            }
-        } else if self.binary.fixed_address
-            && let Some(memory) = instruction.memory().filter(|it| it.may_be_address)
-        {
-            let target = memory.displacement as u64;
-            names_code = self.code.contains(target);
-            self.data_references.insert(target);
+    fn note_operands(&self, instruction: &Instruction, region: u32, found: &mut Findings) -> Option<u64> {
+        let named =
+            instruction.relative_address().filter(|&it| self.note_relative(instruction, it, region, found));
+        if !self.binary.fixed_address {
+            return named;
         }
-        if self.binary.fixed_address
-            && let Some(target) = instruction.wide_constant()
-        {
+        let absolute = instruction.memory().filter(|it| it.may_be_address).map(|it| it.displacement as u64);
+        let absolute = absolute.filter(|&target| {
+            self.data_references.insert(target);
+            self.note_word(instruction, target, region, found);
+            self.code.contains(target)
+        });
+        let constant = instruction.wide_constant().filter(|&target| {
             // A note that code names must stay where it is.
             if self.binary.first_notes().contains(&target) {
                 self.data_references.insert(target);
             }
             if self.code.touches(target) {
                 found.code_guesses.push(Reference { region, target });
+            } else if self.notable_words.contains(target) {
+                found.word_references.push(Reference { region, target });
             }
-            names_code |= self.code.touches(target) || target == self.binary.image().start;
+            self.code.touches(target) || target == self.binary.image().start
+        });
+        // Of two addresses, the one within the region matters more.
+        let range = &self.regions[region as usize].range;
+        [named, absolute, constant].into_iter().flatten().min_by_key(|it| it.wrapping_sub(range.start + 1))
+    }
+
+    /// Returns whether the relative address `target` is one of code, or that of a word which holds one.
+    fn note_relative(
+        &self,
+        instruction: &Instruction,
+        target: u64,
+        region: u32,
+        found: &mut Findings,
+    ) -> bool {
+        let is_address = instruction.accessed_memory().is_none() && !instruction.is_nop();
+        let mut names_code = self.code.touches(target) || target == self.binary.image().start;
+        if !self.code.contains(target) {
+            self.data_references.insert(target);
+            if self.note_word(instruction, target, region, found) {
+                names_code = true;
+                if self.behaviours.get(&target) == Some(&Behaviour::Protects) {
+                    found.protection_changes.push(instruction.address());
+                }
+            }
+            if is_address && target.is_multiple_of(4) {
+                found.table_guesses.push(Reference { region, target });
+            }
+        } else if !is_address {
+            let size = instruction.memory().map_or(0, |memory| u64::from(memory.size)).max(1);
+            found.pinned_ranges.push((target..target + size, PinReason::ReadAsData));
+        }
+        // The large code model finds the GOT from an instruction's own address. A copy keeps the value.
+        if is_address && target == instruction.address() {
+            found.code_guesses.push(Reference { region, target });
+        } else if is_address && self.code.touches(target) {
+            found.code_addresses.push(Reference { region, target });
         }
         names_code
     }
-}
 
-/// The addresses within `region` that the operands of `instruction` may name. A jump table can start at any of them.
-fn named_inside(instruction: &Instruction, region: &Region) -> impl Iterator<Item = u64> {
-    let absolute = instruction.memory().filter(|it| it.may_be_address).map(|it| it.displacement as u64);
-    let named = [instruction.relative_address(), absolute, instruction.wide_constant()].into_iter().flatten();
-    named.filter(|&it| region.range.start < it && it < region.range.end && it != instruction.address())
+    /// Returns whether the memory operand's `target` is one of the notable words.
+    fn note_word(&self, instruction: &Instruction, target: u64, region: u32, found: &mut Findings) -> bool {
+        let is_notable = self.notable_words.contains(target);
+        if is_notable && instruction.control() == Control::Next {
+            found.word_references.push(Reference { region, target });
+        }
+        is_notable
+    }
 }
 
 fn note_idiom(idiom: Idiom, instruction: &Instruction, facts: &mut Facts, found: &mut Findings) {

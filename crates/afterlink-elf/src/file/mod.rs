@@ -1,5 +1,6 @@
 //! An ELF file as a borrowed view: segments, sections, and the bytes at each link-time address.
 
+mod code_ranges;
 mod consistency;
 mod exports;
 mod notes;
@@ -18,6 +19,7 @@ use object::read::elf::{FileHeader as _, SectionHeader as _, SectionTable};
 pub use object::write::elf::{ProgramHeader, SectionHeader};
 use xxhash_rust::xxh3::Xxh3;
 
+pub use self::code_ranges::CodeRanges;
 pub use self::exports::{CHAIN_END, Exports};
 pub use self::notes::{Note, PROBE_SECTION};
 pub use self::relocations::{Relocation, Stored};
@@ -92,6 +94,8 @@ pub struct Binary<'a> {
     pub segments: Vec<ProgramHeader>,
     /// All sections by index, the null section included.
     pub sections: Vec<Section<'a>>,
+    /// The addresses of the sections that hold instructions.
+    pub code: CodeRanges,
     /// The load-time relocations, packed ones included, by rising site.
     pub relocations: Vec<Relocation<'a>>,
     /// The symbols of both symbol tables that lie in code, by rising address, best name first.
@@ -136,6 +140,7 @@ impl<'a> Binary<'a> {
             machine,
             fixed_address: header.e_type(LE) == elf::ET_EXEC,
             sections: sections.collect::<Result<_, Error>>()?,
+            code: CodeRanges::default(),
             relocations: Vec::new(),
             symbols: Vec::new(),
             unwind: UnwindTable::empty(machine),
@@ -147,6 +152,7 @@ impl<'a> Binary<'a> {
             segments,
         };
         binary.check_headers()?;
+        binary.code = CodeRanges::new(&binary);
         binary.first_notes = binary.find_first_notes();
         let (unwind, (relocations, symbols)) = rayon::join(
             || UnwindTable::read(&binary),

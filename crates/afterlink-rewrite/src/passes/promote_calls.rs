@@ -68,7 +68,10 @@ fn usual_callees(plan: &Plan, weighted: &Weighted, call: &Instruction, mut count
     records.sort_by_key(|record| std::cmp::Reverse(record.count));
     let usual = records.into_iter().take(MAX_CALLEES).map_while(|record| {
         let (target, hits) = (record.target?, record.count.min(count));
-        let index = plan.program.function_starting_at(target)?;
+        let index = plan
+            .program
+            .function_starting_at(target)
+            .filter(|_| !weighted.function.is_at_odds_with(target))?;
         let dominates = hits as f64 >= count as f64 * MIN_SHARE;
         count -= hits;
         (plan.moves[index] && !plan.program.takes_flags(target) && dominates && plan.is_hot(hits, HEAT))

@@ -5,12 +5,12 @@ use std::sync::OnceLock;
 use afterlink_elf::file::Stored;
 use afterlink_elf::{AddressSet, Binary};
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::callees::Callees;
 use super::original::{Destination, Original};
 use crate::context::Context;
-use crate::processor::{Control, Instruction, Processor, Target};
+use crate::processor::{Control, Instruction, Processor, RegisterSet, Target, members};
 
 /// The calls that a linear decode of the old code meets.
 pub struct CallSites {
@@ -56,8 +56,8 @@ pub struct Callers {
     answering: FxHashSet<u64>,
     /// Whether that is so after a call to a function that is not known.
     all_answer: bool,
-    /// Whether a function whose address is taken reads the flags of its caller.
-    pub(super) pointers_take_flags: bool,
+    /// The flags of its caller that a function whose address is taken may read.
+    pub(super) read_through_pointers: RegisterSet,
     /// The direct calls, as target and return address, in that order.
     by_target: OnceLock<Vec<(u64, u64)>>,
 }
@@ -72,7 +72,8 @@ impl Callers {
         let _phase = tracing::info_span!("verify calls").entered();
         let (input, contents) = (context.input, context.input.contents());
         let scratch = || (Original::<P>::new(context), Callees::default());
-        let uncalled = context.fde_starts.within(contents.clone()).filter(|&it| !sites.targets.contains(it));
+        let uncalled =
+            input.unwind.fdes.iter().map(|fde| fde.range.start).filter(|&it| !sites.targets.contains(it));
         let entries: Vec<u64> = sites.targets.within(contents.clone()).chain(uncalled).collect();
         let readers = entries
             .par_iter()
@@ -103,21 +104,26 @@ impl Callers {
             calls.extend(before.map_while(|&site| read_after(&mut original, &mut callees, site)));
             done = index + 1;
         }
-        let mut functions = FxHashSet::default();
+        let mut functions = FxHashMap::default();
         for (entry, summary) in readers {
             if summary.is_read && original.starts_function(entry) && original.function_at(entry).is_some() {
-                functions.insert(entry);
+                let read =
+                    members(P::FLAGS).filter(|flag| callees.at(&mut original, entry, 1 << flag).is_read);
+                functions.insert(entry, read.map(|flag| 1 << flag).sum::<RegisterSet>());
             }
         }
-        let is_stored = |value| match value {
-            Stored::Address(target) | Stored::Symbol { own: target, .. } => functions.contains(&target),
-            _ => false,
-        };
-        let pointers_take_flags = !functions.is_empty()
-            && (functions.iter().any(|&it| is_taken(it))
-                || input.relocations.iter().any(|it| is_stored(it.value)));
+        let mut read_through_pointers = 0;
+        if !functions.is_empty() {
+            let stored = input.relocations.iter().filter_map(|relocation| match relocation.value {
+                Stored::Address(target) | Stored::Symbol { own: target, .. } => Some(target),
+                _ => None,
+            });
+            for address in functions.keys().copied().filter(|&it| is_taken(it)).chain(stored) {
+                read_through_pointers |= functions.get(&address).unwrap_or(&0);
+            }
+        }
         let (answering, by_target) = Default::default();
-        let mut callers = Self { sites, answering, all_answer: false, pointers_take_flags, by_target };
+        let mut callers = Self { sites, answering, all_answer: false, read_through_pointers, by_target };
         callers.mark_returns(&mut original, &mut callees, calls);
         callers
     }

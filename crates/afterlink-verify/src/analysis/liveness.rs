@@ -113,7 +113,9 @@ impl<'a> Liveness<'a> {
                     control if control.enters_function() => {
                         let callee = self.callees.of_call(original, control, flags);
                         let is_unknown = || original.destination(control) == Destination::Unknown;
-                        if callee.is_seen() || (self.callers.pointers_take_flags && is_unknown()) {
+                        if callee.is_seen()
+                            || (self.callers.read_through_pointers & flags != 0 && is_unknown())
+                        {
                             return FlagVerdict::Live;
                         }
                         if callee.kept != 0

@@ -28,7 +28,7 @@ pub fn check_movable<'a, P: Processor<'a>>(
     match instruction.code_value(input) {
         Some(CodeValue::Compared(value)) => {
             let is_own = bytes.end.wrapping_sub(value) < MAX_DISTANCE
-                && context.fde_starts.first_in(value..bytes.end).is_none()
+                && !input.unwind.has_start_in(value..bytes.end)
                 && input.unwind.fde_at(value).is_some()
                 && callers.is_return_address(original, value);
             require(!is_own, Problem::OwnReturnAddress)

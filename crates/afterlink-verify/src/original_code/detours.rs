@@ -5,7 +5,7 @@ use afterlink_elf::file::Stored;
 use afterlink_elf::{AddressSet, Binary};
 
 use super::edits::Redirect;
-use super::fixed::straight_line;
+use super::protection;
 use super::references::References;
 use crate::fault::{Fault, Problem};
 use crate::isa::Isa;
@@ -18,7 +18,7 @@ pub fn check<I: Isa>(
     references: &References,
     redirects: &[Vec<Redirect>],
 ) -> Vec<Fault> {
-    if !makes_memory_executable::<I>(references) {
+    if !protection::is_requested::<I>(references, protection::EXECUTE) {
         return Vec::new();
     }
     let input = references.input;
@@ -28,7 +28,7 @@ pub fn check<I: Isa>(
         _ => None,
     });
     for address in references.taken.within(input.contents()).chain(pointers) {
-        if references.fde_starts.contains(address)
+        if input.unwind.has_start_at(address)
             && input
                 .unwind
                 .fde_at(address)
@@ -68,18 +68,4 @@ pub fn check<I: Isa>(
         }
     }
     faults
-}
-
-/// Whether the input calls `mprotect` with a constant that includes `PROT_EXEC`.
-fn makes_memory_executable<I: Isa>(references: &References) -> bool {
-    let input = references.input;
-    let mut code = I::Processor::new(input);
-    references.asks_execution.within(input.contents()).any(|site| {
-        let line = straight_line::<I>(&mut code, site);
-        let stub =
-            line[line.len() - 1].control().direct_target().map(|stub| straight_line::<I>(&mut code, stub));
-        let slot = I::branch_slot(&line).or_else(|| I::stub_slot(&stub?));
-        slot.is_some_and(|slot| input.imported_name(slot) == Some(b"mprotect"))
-            && !line[1..].iter().any(|it| code.usage(it).may_write & 1 << I::ARGUMENTS[2] != 0)
-    })
 }

@@ -100,6 +100,37 @@ impl<'a> Comparison<'a> {
         }
     }
 
+    /// Checks the tables that may start at the addresses `named`, among the `code` that they lead to. The linear decode
+    /// can take an entry for a branch, so one that was retargeted may have changed the table.
+    pub fn check_tables(&mut self, named: &mut Vec<u64>, code: Range<u64>, is_fixed: bool) {
+        named.sort_unstable();
+        named.dedup();
+        let mut labels_end = 0;
+        for &table in named.iter() {
+            let offset = (table - self.start) as usize;
+            let (old, new) = (&self.old[offset..], &self.new[offset..]);
+            if is_fixed && table >= labels_end {
+                let words = old.as_chunks().0.iter();
+                let size = 8 * words.take_while(|&&word| code.contains(&u64::from_le_bytes(word))).count();
+                labels_end = table + size as u64;
+                if let Some(distance) = first_difference(&old[..size], &new[..size]) {
+                    let entry = table + (distance - distance % 8) as u64;
+                    self.edits.faults.push(Problem::ChangedByte.between(entry, entry));
+                }
+            }
+            // Code often reads as a few offsets, so a patch at a label says nothing.
+            let later = &self.redirects[self.redirects.partition_point(|it| it.site <= table)..];
+            if let Some(branch) = later.iter().find(|it| it.site != it.old) {
+                let mut entries = old.as_chunks().0.iter().take((branch.site - table) as usize / 4 + 2);
+                let is_label =
+                    |&entry| code.contains(&table.wrapping_add_signed(i32::from_le_bytes(entry).into()));
+                if branch.site < code.end && entries.all(is_label) {
+                    self.edits.faults.push(Problem::ChangedByte.between(branch.site, branch.site));
+                }
+            }
+        }
+    }
+
     /// Whether a patch that was found so far reaches past `address`.
     pub fn has_patch_past(&self, address: u64) -> bool {
         self.edits.patches.last().is_some_and(|last| last.bytes.end > address)

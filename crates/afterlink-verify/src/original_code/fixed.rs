@@ -93,11 +93,11 @@ impl<I: Isa> Search<'_, I> {
         let references = self.references;
         for list in references.input.relocations.chunk_by(|a, b| a.site.wrapping_add(8) == b.site) {
             let targets = list.iter().filter_map(|relocation| match relocation.value {
-                Stored::Address(target) if references.is_code(target) => Some(target),
+                Stored::Address(target) if references.input.code.contains(target) => Some(target),
                 _ => None,
             });
             let inner = targets.filter(|&it| {
-                !references.fde_starts.contains(it) && references.input.unwind.fde_at(it).is_some()
+                !references.input.unwind.has_start_at(it) && references.input.unwind.fde_at(it).is_some()
             });
             let functions: Option<Vec<_>> =
                 inner.map(|target| self.instruction_before(target).filter(|before| before.1)).collect();
@@ -118,7 +118,9 @@ impl<I: Isa> Search<'_, I> {
             let words = section.data.as_chunks().0.iter().zip(section.range().step_by(4));
             let targets =
                 words.map(|(&word, site)| site.wrapping_add_signed(i32::from_le_bytes(word).into()));
-            let inner = targets.filter(|&it| references.is_code(it) && !references.fde_starts.contains(it));
+            let inner = targets.filter(|&it| {
+                references.input.code.contains(it) && !references.input.unwind.has_start_at(it)
+            });
             let functions: Option<Vec<_>> = inner.map(|target| self.instruction_before(target)).collect();
             let functions = functions.into_iter().flatten();
             self.fixed.extend(functions.map(|(range, _)| (range, "has an instruction that a table names")));

@@ -1,10 +1,12 @@
 //! The original code: what changed in it, and whether each change is safe.
 
 mod callers;
+mod changeable_tables;
 mod detours;
 mod edits;
 mod fixed;
 mod pointers;
+mod protection;
 mod references;
 mod scan;
 
@@ -81,7 +83,7 @@ fn check_patch<I: Isa>(
     is_absent(references.reached.first_in(patch.interior()), "an address that code or data refers to")?;
     is_absent(references.bases.first_in(bytes.clone()), "a label that offsets are added to")?;
     is_absent(references.probes.first_in(bytes.clone()), "a static probe")?;
-    require(references.fde_starts.first_in(patch.interior()).is_none(), Problem::PatchExtent)?;
+    require(!input.unwind.has_start_in(patch.interior()), Problem::PatchExtent)?;
     let pads_are_known =
         fde.is_none_or(|it| it.exceptions.is_none() || ExceptionTable::read(input, it).is_some());
     require(pads_are_known, Problem::PatchCovers("code whose landing pads are unknown"))?;

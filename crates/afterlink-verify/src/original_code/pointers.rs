@@ -88,8 +88,7 @@ fn fault(pointers: &Pointers, function: u64, why: &'static str) -> Fault {
 fn check_function(references: &References, old: u64, new: u64) -> Result<(), &'static str> {
     let input = references.input;
     require(!input.fixed_address, "lies in a file with a fixed address")?;
-    let is_function =
-        references.fde_starts.contains(old) || input.symbols_at(old).iter().any(|it| it.is_function);
+    let is_function = input.unwind.has_start_at(old) || input.symbols_at(old).iter().any(|it| it.is_function);
     require(is_function, "names no function")?;
     let alignment = 1 << (old | MAX_ALIGNMENT).trailing_zeros().max(1);
     require(new.is_multiple_of(alignment), "loses its alignment")?;

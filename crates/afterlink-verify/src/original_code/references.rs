@@ -12,8 +12,8 @@ use rayon::prelude::*;
 use crate::isa::{Isa, Reference};
 use crate::processor::Instruction;
 
-/// `PROT_READ | PROT_EXEC`, without and with `PROT_WRITE`.
-const EXECUTABLE: [u64; 2] = [5, 7];
+/// `PROT_READ` with `PROT_WRITE`, `PROT_EXEC` or both.
+const PROTECTIONS: [u64; 3] = [3, 5, 7];
 
 /// An instruction that makes an address of code an argument.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,8 +28,6 @@ pub struct PassedCode {
 /// Sets of input addresses.
 pub struct References<'a> {
     pub input: &'a Binary<'a>,
-    /// Where the FDEs start.
-    pub fde_starts: AddressSet,
     /// Where control may arrive: branch targets, taken addresses, symbols and landing pads. It is complete only
     /// within patches.
     pub reached: AddressSet,
@@ -47,28 +45,18 @@ pub struct References<'a> {
     pub bases: AddressSet,
     /// The targets of direct calls.
     pub called: AddressSet,
-    /// The instructions that make `PROT_READ | PROT_EXEC`, with or without `PROT_WRITE`, a third argument.
-    pub asks_execution: AddressSet,
+    /// The instructions that make one of [`PROTECTIONS`] a third argument.
+    pub asks_protection: AddressSet,
     passed_code: Mutex<Vec<PassedCode>>,
-    sections: Vec<Range<u64>>,
-    /// From the first byte of code to the last.
-    code: Range<u64>,
     /// The notes that the program headers may have displaced.
     notes: Range<u64>,
 }
 
 impl<'a> References<'a> {
     pub fn new(input: &'a Binary<'a>) -> Self {
-        let sections = input.code_sections();
-        let code =
-            sections.first().zip(sections.last()).map_or(0..0, |(a, z)| a.range().start..z.range().end);
-        let fde_starts = AddressSet::new(input.contents());
-        for fde in &input.unwind.fdes {
-            fde_starts.insert(fde.range.start);
-        }
+        let code = &input.code.span;
         Self {
             input,
-            fde_starts,
             reached: AddressSet::new(code.clone()),
             guessed: AddressSet::new(code.clone()),
             read: AddressSet::new(code.clone()),
@@ -76,19 +64,11 @@ impl<'a> References<'a> {
             bases: AddressSet::new(code.clone()),
             called: AddressSet::new(code.clone()),
             passed_code: Mutex::default(),
-            sections: sections.iter().map(|section| section.range()).collect(),
-            asks_execution: AddressSet::new(code.clone()),
+            asks_protection: AddressSet::new(code.clone()),
             named: AddressSet::new(input.contents()),
             taken: AddressSet::new(input.contents()),
-            code,
             notes: input.first_notes(),
         }
-    }
-
-    /// Whether `address` lies in a code section.
-    pub fn is_code(&self, address: u64) -> bool {
-        let index = self.sections.partition_point(|range| range.end <= address);
-        self.sections.get(index).is_some_and(|range| range.contains(&address))
     }
 
     /// By rising address.
@@ -106,7 +86,7 @@ impl<'a> References<'a> {
                 self.named.insert(address);
                 self.reached.insert(address);
                 self.taken.insert(address);
-                if self.code.contains(&address)
+                if self.input.code.span.contains(&address)
                     && let Some(argument) = I::ARGUMENTS.iter().position(|&it| Some(it) == into)
                 {
                     let passed = PassedCode { next: instruction.end(), argument, address };
@@ -115,15 +95,15 @@ impl<'a> References<'a> {
             }
             Reference::Accessed { address, size } => {
                 self.named.insert(address);
-                if self.code.contains(&address) {
+                if self.input.code.span.contains(&address) {
                     for byte in address..address + size {
                         self.read.insert(byte);
                     }
                 }
             }
             Reference::Constant { value, into } => {
-                if EXECUTABLE.contains(&value) && into == Some(I::ARGUMENTS[2]) {
-                    self.asks_execution.insert(instruction.address());
+                if PROTECTIONS.contains(&value) && into == Some(I::ARGUMENTS[2]) {
+                    self.asks_protection.insert(instruction.address());
                 }
                 if self.input.fixed_address {
                     self.guessed.insert(value);
@@ -185,13 +165,13 @@ impl<'a> References<'a> {
             let bytes = &section.data[(base - range.start) as usize..(end - range.start) as usize];
             (bytes.as_chunks().0.iter())
                 .map(|&entry| base.wrapping_add_signed(i32::from_le_bytes(entry).into()))
-                .take_while(|&target| self.is_code(target))
+                .take_while(|&target| self.input.code.contains(target))
                 .for_each(|target| self.guessed.insert(target));
         }
     }
 }
 
-fn may_hold_pointers(section: &Section) -> bool {
+pub fn may_hold_pointers(section: &Section) -> bool {
     let kinds = [elf::SHT_PROGBITS, elf::SHT_INIT_ARRAY, elf::SHT_FINI_ARRAY, elf::SHT_PREINIT_ARRAY];
     let is_unwind =
         [&b".eh_frame"[..], b".gcc_except_table", b".sframe"].iter().any(|it| section.name.starts_with(it));

@@ -6,6 +6,7 @@ use afterlink_elf::Binary;
 use afterlink_elf::file::Section;
 use rayon::prelude::*;
 
+use super::changeable_tables;
 use super::edits::{Comparison, Edits};
 use super::references::References;
 use crate::fault::Problem;
@@ -45,6 +46,11 @@ impl<'a> Scan<'a> {
         let edits = edits.reduce(Edits::default, Edits::join);
         references.add_data();
         Self { edits, references }
+    }
+
+    /// The read-only tables of labels that the program may write to, by rising address.
+    pub fn changeable_tables<I: Isa>(&self) -> Vec<u64> {
+        changeable_tables::find::<I>(&self.references)
     }
 
     /// Whether the input's instructions or plain data may hold `address`.
@@ -93,69 +99,104 @@ fn decode<I: Isa>(
         return Edits { faults: vec![Problem::ChangedByte.at(start)], ..Edits::default() };
     };
     let mut comparison = Comparison::new(start, old, new);
-    // Most branches stay within their function, and their targets matter only if that has a patch.
-    let (mut inner_targets, mut faults) = (Vec::new(), Vec::new());
-    let mut starts = vec![false; old.len()];
+    let mut stretch = Stretch::default();
     let mut instruction = I::Instruction::default();
     for &[from, to] in stops.array_windows() {
         let bytes = &old[(from - start) as usize..(to - start) as usize];
         let (mut decoder, mut partial) = (I::decoder(bytes, from), I::PartialAddresses::default());
+        stretch.begin(from..to);
         let mut address = from;
         while address < to {
             I::decode(&mut decoder, address, &mut instruction);
-            let mut next = instruction.end();
-            starts[(address - start) as usize] = true;
-            if !instruction.is_valid() {
-                next = to.min(address + I::ALIGNMENT);
+            stretch.starts[(address - from) as usize] = true;
+            let next = if instruction.is_valid() {
+                stretch.add::<I>(&instruction, &mut partial, references);
+                instruction.end()
             } else {
-                I::references(&mut partial, &instruction, |it| {
-                    if let Reference::Offset(table) = it
-                        && references.input.fixed_address
-                        && (from..to).contains(&table)
-                    {
-                        let offset = (table - start) as usize;
-                        let changed = changed_label(&old[offset..], &new[offset..], from..to);
-                        faults.extend(changed.map(|at| Problem::ChangedByte.between(table + at, table + at)));
-                    }
-                    references.add::<I>(&instruction, it);
-                });
-                match instruction.control().direct_target() {
-                    Some(target) if instruction.control().is_call() => {
-                        references.reached.insert(target);
-                        references.called.insert(target);
-                    }
-                    Some(target) if (from..to).contains(&target) => inner_targets.push(target),
-                    Some(target) => references.reached.insert(target),
-                    None => {}
-                }
-            }
+                to.min(address + I::ALIGNMENT)
+            };
             observe(&instruction);
             comparison.visit::<I>(&instruction, address..next);
             address = next;
         }
+        comparison.check_tables(&mut stretch.named, from..to, references.input.fixed_address);
+        // Most branches stay within their function, and their targets matter only if that has a patch.
         if comparison.has_patch_past(from) {
-            inner_targets.iter().for_each(|&target| references.reached.insert(target));
+            stretch.targets.iter().for_each(|&target| references.reached.insert(target));
         }
-        for target in inner_targets.drain(..) {
-            // A branch into an instruction shows code that data has hidden from the decode.
+        stretch.add_hidden::<I>(&mut decoder, references);
+    }
+    comparison.finish()
+}
+
+/// What the code between two restarts says about itself.
+#[derive(Default)]
+struct Stretch {
+    range: Range<u64>,
+    /// Whether an instruction starts at each byte.
+    starts: Vec<bool>,
+    /// The targets of its jumps within it.
+    targets: Vec<u64>,
+    /// The addresses within it that its operands name.
+    named: Vec<u64>,
+}
+
+impl Stretch {
+    /// Starts afresh, and keeps the memory.
+    fn begin(&mut self, range: Range<u64>) {
+        self.starts.clear();
+        self.starts.resize((range.end - range.start) as usize, false);
+        self.targets.clear();
+        self.named.clear();
+        self.range = range;
+    }
+
+    #[inline]
+    fn add<I: Isa>(
+        &mut self,
+        instruction: &I::Instruction,
+        partial: &mut I::PartialAddresses,
+        references: &References,
+    ) {
+        I::references(partial, instruction, |reference| {
+            let named = match reference {
+                Reference::Taken { address, .. } => address,
+                Reference::Offset(value) | Reference::Constant { value, .. }
+                    if references.input.fixed_address =>
+                {
+                    value
+                }
+                _ => 0,
+            };
+            if self.range.start < named && named < self.range.end && named != instruction.address() {
+                self.named.push(named);
+            }
+            references.add::<I>(instruction, reference);
+        });
+        let control = instruction.control();
+        match control.direct_target() {
+            Some(target) if control.is_call() => {
+                references.reached.insert(target);
+                references.called.insert(target);
+            }
+            Some(target) if self.range.contains(&target) => self.targets.push(target),
+            Some(target) => references.reached.insert(target),
+            None => {}
+        }
+    }
+
+    /// A branch into an instruction shows code that data has hidden from the decode. Adds where that may lead.
+    fn add_hidden<I: Isa>(&mut self, decoder: &mut I::Decoder<'_>, references: &References) {
+        let (Range { start, end }, mut hidden) = (self.range.clone(), I::Instruction::default());
+        for &target in &self.targets {
             let mut address = target;
-            while address < to && !std::mem::replace(&mut starts[(address - start) as usize], true) {
-                I::decode(&mut decoder, address, &mut instruction);
-                let hidden = &instruction;
-                if let Some(target) = hidden.control().direct_target().filter(|it| !(from..to).contains(it)) {
+            while address < end && !std::mem::replace(&mut self.starts[(address - start) as usize], true) {
+                I::decode(decoder, address, &mut hidden);
+                if let Some(target) = hidden.control().direct_target().filter(|it| !self.range.contains(it)) {
                     references.guessed.insert(target);
                 }
-                address = if !hidden.is_valid() || hidden.control().is_final() { to } else { hidden.end() };
+                address = if !hidden.is_valid() || hidden.control().is_final() { end } else { hidden.end() };
             }
         }
     }
-    comparison.finish().join(Edits { faults, ..Edits::default() })
-}
-
-/// The offset of the first entry that has changed, in a table that lies among the `code` that it points to. The
-/// linear decode can take such an entry for a branch.
-fn changed_label(old: &[u8], new: &[u8], code: Range<u64>) -> Option<u64> {
-    let entries = old.as_chunks::<8>().0.iter().zip(new.as_chunks::<8>().0);
-    let mut labels = entries.take_while(|(old, _)| code.contains(&u64::from_le_bytes(**old)));
-    labels.position(|(old, new)| old != new).map(|index| 8 * index as u64)
 }

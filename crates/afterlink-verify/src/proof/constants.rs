@@ -51,7 +51,8 @@ impl Image for Constants<'_> {
 
     fn is_read_only(&self, range: Range<u64>) -> bool {
         let is_private = self.tables.start <= range.start && range.end <= self.tables.end;
-        if is_private { self.context.output } else { self.context.input }.is_read_only(range)
+        self.context.changeable_tables.binary_search(&range.start).is_err()
+            && if is_private { self.context.output } else { self.context.input }.is_read_only(range)
     }
 
     fn is_linker_slot(&self, address: u64) -> bool {

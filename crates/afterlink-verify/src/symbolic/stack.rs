@@ -14,6 +14,8 @@ pub struct Slot {
     pub values: [Term; 2],
     /// Whether the original is done with it, and will write it before it reads it again.
     pub is_abandoned: bool,
+    /// Whether the original holds only what a callee has left there, which no right CFI of the caller names.
+    pub is_leftover: bool,
 }
 
 /// Every word that is not listed is equal on both sides, unless a signal may have overwritten the copy's.
@@ -41,7 +43,7 @@ impl Stack {
             // Where the original holds nothing of use, it may as well hold what the copy does.
             let is_abandoned = offset + WORD <= self.floors[0];
             let copy = if offset < self.floors[1] && !is_abandoned { terms.fresh() } else { original };
-            self.slots.push(Slot { offset, values: [original, copy], is_abandoned });
+            self.slots.push(Slot { offset, values: [original, copy], is_abandoned, is_leftover: false });
             self.slots.len() - 1
         });
         &mut self.slots[index]
@@ -70,6 +72,14 @@ impl Stack {
         }
     }
 
+    /// Notes that the original has returned, and that its stack pointer is at `top`.
+    pub fn return_above(&mut self, top: i64) {
+        self.abandon_below(top);
+        for slot in &mut self.slots {
+            slot.is_leftover |= slot.offset + WORD <= top;
+        }
+    }
+
     /// Reads up to a word, at any alignment.
     pub fn read(&mut self, terms: &mut Terms, side: usize, offset: i64, size: u8) -> Term {
         let (first, rest) = fields(offset, size);
@@ -95,6 +105,7 @@ impl Stack {
         let slot = self.slot(terms, offset);
         slot.values[side] = terms.insert(slot.values[side], value, field);
         slot.is_abandoned &= side != 0;
+        slot.is_leftover &= side != 0;
     }
 }
 

@@ -96,6 +96,14 @@ fn direct_calls_in_place_of_a_table_that_may_change_are_refused() {
 }
 
 #[test]
+fn a_private_table_in_place_of_labels_that_may_change_is_refused() {
+    for flags in [&[][..], &["-fno-pie", "-no-pie"]] {
+        let input = compile("changed_labels.c", flags);
+        assert_refused(&input, &shuffle_disguised(&input, b"mprotect", b"harmless"), "not equivalent");
+    }
+}
+
+#[test]
 fn frames_in_glibcs_loader_keep_their_file() {
     let input = fs::read("/lib64/ld-linux-x86-64.so.2").unwrap();
     assert_refused(&input, &shuffle(&input, Some(PinReason::LoaderFrame)), "glibc's loader");
@@ -112,11 +120,21 @@ fn frames_in_glibcs_loader_keep_their_file() {
 
 #[test]
 fn a_table_entry_that_was_taken_for_a_call_is_refused() {
-    let flags = ["-fno-pie", "-no-pie", "-Wl,--section-start=.placed=0x500000"];
-    let input = compile("table_reads_as_call.c", &flags);
-    let binary = Binary::parse(&input).unwrap();
-    let mut program = Program::scan(&binary);
-    program.branches.iter_mut().for_each(|branch| branch.may_be_data = false);
-    let output = afterlink_rewrite::stress(&program, 1, &Default::default()).unwrap().bytes;
-    assert_refused(&input, &output, "a byte of the input changed at 0x500100");
+    let fixed = ["-fno-pie", "-no-pie", "-Wl,--section-start=.placed=0x500000"];
+    let relative = ["-DOFFSETS", "-Wl,--section-start=.placed=0x500000"];
+    for (flags, entry) in [(&fixed[..], 0x50_0100), (&relative, 0x51_0101)] {
+        let input = compile("table_reads_as_call.c", flags);
+        let binary = Binary::parse(&input).unwrap();
+        let mut program = Program::scan(&binary);
+        program.branches.iter_mut().for_each(|branch| branch.may_be_data = false);
+        // The table's last bytes are no instruction.
+        program
+            .functions
+            .iter_mut()
+            .for_each(|extent| _ = extent.pin.take_if(|it| *it == PinReason::Undecodable));
+        let mut options = afterlink_rewrite::Options::default();
+        options.selection.skip.push(afterlink_rewrite::Selector::Address(0x50_0000));
+        let output = afterlink_rewrite::stress(&program, 1, &options).unwrap().bytes;
+        assert_refused(&input, &output, &format!("a byte of the input changed at {entry:#x}"));
+    }
 }

@@ -30,18 +30,19 @@ impl CrossingRegisters {
     ///
     /// Outlined code and helpers in assembly set callee-saved registers for their callers.
     pub fn changed_by(&self, program: &Program, call: &Instruction) -> Mask {
-        let Callee::Local(callee) = Callee::of(program.binary, call) else {
-            return !program.abi.callee_saved;
-        };
+        match Callee::of(program.binary, call) {
+            Callee::Local(callee) => !program.abi.callee_saved | self.unsaved_by(program, callee),
+            _ => !program.abi.callee_saved,
+        }
+    }
+
+    /// The callee-saved registers that the function at `callee` may change.
+    pub fn unsaved_by(&self, program: &Program, callee: u64) -> Mask {
         let index = program.regions.partition_point(|region| region.range.end <= callee);
-        let Some(start) = program.regions.get(index).map(|region| region.range.start) else {
-            return !program.abi.callee_saved;
-        };
+        let Some(start) = program.regions.get(index).map(|region| region.range.start) else { return 0 };
         let known = self.changed.get_or_init(|| program.regions.iter().map(|_| OnceLock::new()).collect());
         let from_start = *known[index].get_or_init(|| unsaved_writes(program, start, 0));
-        !program.abi.callee_saved
-            | from_start
-            | if callee == start { 0 } else { unsaved_writes(program, callee, 0) }
+        from_start | if callee == start { 0 } else { unsaved_writes(program, callee, 0) }
     }
 
     /// Those of `set` that a direct caller of the function at `address` may read after the return.

@@ -208,6 +208,22 @@ impl<'a> UnwindTable<'a> {
         self.fdes[..self.starts.count_up_to(address)].last().filter(|fde| fde.range.contains(&address))
     }
 
+    /// Whether an FDE starts within `range`.
+    #[inline]
+    pub fn has_start_in(&self, range: Range<u64>) -> bool {
+        range
+            .end
+            .checked_sub(1)
+            .and_then(|last| self.starts.last_up_to(last))
+            .is_some_and(|it| it >= range.start)
+    }
+
+    /// Whether an FDE starts at `address`.
+    #[inline]
+    pub fn has_start_at(&self, address: u64) -> bool {
+        self.starts.last_up_to(address) == Some(address)
+    }
+
     /// Every pointer in the records.
     pub fn pointers(&self) -> impl Iterator<Item = PointerField> {
         let in_fdes = self.fdes.iter().flat_map(|fde| {

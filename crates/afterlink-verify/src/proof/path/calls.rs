@@ -17,6 +17,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         if let Some(address) = address {
             self.context.entries.insert(address);
             self.arrive(address, true)?;
+            self.pair_calls();
             let (old, registers) = (&self.path.old, self.machine.registers[ORIGINAL]);
             if self.is_thorough {
                 at_return =

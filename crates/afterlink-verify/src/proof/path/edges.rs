@@ -92,6 +92,9 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
     }
 
     fn is_at(&mut self, goal: &Goal, settled: u64, is_call: bool) -> bool {
+        if is_call && !self.may_pair_calls() {
+            return false;
+        }
         let (old, original) = (&self.path.old, &mut self.original);
         let outer = usize::from(is_call);
         old.departure.is_none()

@@ -162,7 +162,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
 
     fn return_to(&mut self, target: Term) -> Result<(), Problem> {
         let top = self.stack_top(ORIGINAL)?;
-        self.machine.stack.abandon_below(top);
+        self.machine.stack.return_above(top);
         let Some(call) = self.path.old.calls.pop() else {
             self.path.old.departure = Some(Departure { target, is_return: true, depth: 0 });
             return Ok(());

@@ -9,6 +9,7 @@ mod edges;
 mod events;
 mod execution;
 mod lockstep;
+mod pairing;
 mod tables;
 mod unwinding;
 
@@ -120,6 +121,7 @@ pub struct Prover<'a, P> {
     /// The outcomes of the open branches on the current path.
     choices: Vec<bool>,
     path: Path,
+    pairing: pairing::Pairing,
     /// The caller states that the copy's CFI has given and the original's has not yet, each with an address.
     unmatched_views: Vec<(Term, u64)>,
     /// The end of the last instruction that is counted in the findings.
@@ -145,6 +147,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             is_thorough: false,
             choices: Vec::new(),
             path: Path::default(),
+            pairing: Default::default(),
             unmatched_views: Vec::new(),
             counted: 0,
             exits: None,
@@ -166,7 +169,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
     }
 
     fn prove_thoroughly(&mut self, piece: usize) {
-        if let Err(problem) = self.explore(piece, true) {
+        if let Err(problem) = self.explore_pairings(piece) {
             self.findings.retract(piece);
             let fault = problem.between(self.path.at, self.context.pieces.culprit(self.path.piece));
             self.findings.failures.push(Failure { piece, fault, unknown_base: self.machine.unknown_base });
@@ -185,6 +188,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         self.is_thorough = is_thorough;
         self.choices.clear();
         for _ in 0..MAX_PATHS {
+            self.pairing.made.clear();
             self.run_path(piece)?;
             while self.choices.pop_if(|&mut choice| choice).is_some() {}
             let Some(last) = self.choices.last_mut() else { return Ok(()) };

@@ -216,7 +216,16 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         };
         let machine = &mut self.machine;
         match machine.stack.offset_of(&machine.terms, address) {
-            Some(offset) => machine.stack.read(&mut machine.terms, side, offset, WORD as u8),
+            Some(offset) => {
+                // Where the input's CFI lags behind the stack pointer it gives garbage, and any garbage will do.
+                let is_garbage = machine.stack.slot(&mut machine.terms, offset).is_leftover;
+                machine.stack.read(
+                    &mut machine.terms,
+                    if is_garbage { COPY } else { side },
+                    offset,
+                    WORD as u8,
+                )
+            }
             // This may be any slot.
             None if self.path.has_slot_claims => machine.terms.fresh(),
             None => machine.terms.binary(Op::Apply, address, Term::LOAD_ADDRESS),

@@ -198,10 +198,12 @@ pairs!(
     inline_frame,
     invariant_slot,
     known_index,
+    lagging_cfi,
     memory,
     null_pointer,
     probes,
     promotion,
+    repeated_call,
     shrink_wrap,
     tables,
     termination

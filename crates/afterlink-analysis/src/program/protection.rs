@@ -1,13 +1,15 @@
-//! Whether a file shows that it can write to its own code.
+//! Whether a file shows that it can write to its own code, or to its constants.
 //!
-//! Such a program may put a detour over any function whose address it takes. All calls to those must then go on
-//! passing the old entry.
+//! The first kind of program may put a detour over any function whose address it takes. All calls to those must then go
+//! on passing the old entry. The second may change a table of labels.
 
 use afterlink_arch::{Control, Instruction, Register, abi_of, instructions_in};
 use memchr::memmem;
 use object::elf;
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::DirectBranch;
 use super::imports::Behaviour;
 use super::pointers::Pointer;
 use super::regions::{self, Region};
@@ -15,25 +17,30 @@ use super::scan::Findings;
 use crate::values::{Value, Values};
 use afterlink_elf::Binary;
 
-const PROT_EXEC: u64 = 4;
+/// `PROT_WRITE`, and `PROT_EXEC`. Code that was made writable must be made executable again, so a program that cannot
+/// ask for that leaves its code alone.
+pub(super) const WRITE: u64 = 2;
+pub(super) const EXECUTE: u64 = 4;
+const ANY: u64 = u64::MAX;
 
-pub(super) fn is_possible(
+/// The protections that the program may give to its own memory.
+pub(super) fn obtainable(
     binary: &Binary,
     regions: &[Region],
     found: &Findings,
     pointers: &[Pointer],
     behaviours: &FxHashMap<u64, Behaviour>,
-) -> bool {
+) -> u64 {
     let writable_code = elf::PF_W.0 | elf::PF_X.0;
     if binary.loads().iter().any(|load| load.p_flags.0 & writable_code == writable_code) {
-        return true;
+        return ANY;
     }
     // The kernel lets this file write through any protection. The terminator is added here, or this program would
     // match itself.
     let memory_file = [b"/proc/self/mem".as_slice(), &[0]].concat();
     let mut constants = binary.sections.iter().filter(|section| section.name.starts_with(b".rodata"));
     if constants.any(|section| memmem::find(section.data, &memory_file).is_some()) {
-        return true;
+        return ANY;
     }
 
     let protects = |address: u64| behaviours.get(&address) == Some(&Behaviour::Protects);
@@ -43,42 +50,45 @@ pub(super) fn is_possible(
     if behaviours.keys().any(|&it| protects(it) && binary.imported_name(it).is_some() && in_data(it))
         || pointers.iter().any(|pointer| protects(pointer.target) && in_data(pointer.site))
     {
-        return true;
+        return ANY;
     }
 
-    // Code that was made writable must be made executable again, so a call that cannot ask for that is harmless.
     let region_at = |site| regions::containing(regions, site).map(|index| &regions[index]);
     let abi = abi_of(binary);
-    let mut wrappers = Vec::new();
+    let (mut asked, mut wrappers) = (0, Vec::new());
     for &site in &found.protection_changes {
         let Some(region) = region_at(site).filter(|it| it.pin != Some(super::PinReason::LinkerStubs)) else {
             continue;
         };
         match argument(binary, region, site, abi.arguments[2]) {
-            Argument::Constant(protection) if protection & PROT_EXEC == 0 => {}
+            Argument::Constant(protection) => asked |= protection,
             Argument::Passed => wrappers.push(region.range.start),
-            _ => return true,
+            Argument::Unknown => return ANY,
         }
     }
     if wrappers.iter().any(|&it| found.code_addresses.iter().any(|taken| taken.target == it)) {
-        return true;
+        return ANY;
     }
-    found.branches.iter().any(|branch| {
-        let may_ask = |register| {
-            let asked = region_at(branch.site).map(|region| argument(binary, region, branch.site, register));
-            !matches!(asked, Some(Argument::Constant(protection)) if protection & PROT_EXEC == 0)
+    let in_branch = |branch: &DirectBranch| {
+        let constant =
+            |index: usize| match argument(binary, region_at(branch.site)?, branch.site, abi.arguments[index])
+            {
+                Argument::Constant(value) => Some(value),
+                _ => None,
+            };
+        let protection = match behaviours.get(&branch.target) {
+            Some(Behaviour::MakesSystemCall)
+                if constant(0).is_some_and(|it| abi.protecting_calls.contains(&it)) =>
+            {
+                3
+            }
+            Some(Behaviour::Protects) => 2,
+            _ if wrappers.contains(&branch.target) => 2,
+            _ => return 0,
         };
-        let names_call = || {
-            let number =
-                region_at(branch.site).map(|region| argument(binary, region, branch.site, abi.arguments[0]));
-            matches!(number, Some(Argument::Constant(number)) if abi.protecting_calls.contains(&number))
-        };
-        match behaviours.get(&branch.target) {
-            Some(Behaviour::Protects) => may_ask(abi.arguments[2]),
-            Some(Behaviour::MakesSystemCall) => names_call() && may_ask(abi.arguments[3]),
-            _ => wrappers.contains(&branch.target) && may_ask(abi.arguments[2]),
-        }
-    })
+        constant(protection).unwrap_or(ANY)
+    };
+    asked | found.branches.par_iter().map(in_branch).reduce(|| 0, |a, b| a | b)
 }
 
 /// What a register holds at a call.
