@@ -176,22 +176,15 @@ mod tests {
     #[test]
     fn a_child_keeps_the_mappings_of_a_parent_that_is_forgotten() {
         let mut spaces = Spaces::default();
-        let map = |range| Effect::Map(Window { range, bias: Some(0x100) });
-        let steps = [
-            (1, map(0x1000..0x2000)),
-            (2, Effect::Fork { parent: 1 }),
-            (1, Effect::Exit),
-            (2, map(0x3000..0x4000)),
-        ];
+        let map = |range| Effect::Map(Window { range, bias: Some(100) });
+        let steps =
+            [(1, map(1000..2000)), (2, Effect::Fork { parent: 1 }), (1, Effect::Exit), (2, map(3000..4000))];
         for (time, (pid, effect)) in (1..).zip(steps) {
             spaces.add(Step { pid, time, effect });
         }
         spaces.forget_until(3);
         assert_eq!(Vec::from_iter(spaces.histories.keys()), [&2]);
-        assert_eq!(spaces.placement(2, 3).translate(0x3000), None);
-        assert_eq!(
-            [0x1000, 0x3000].map(|it| spaces.placement(2, 4).translate(it)),
-            [Some(0xf00), Some(0x2f00)]
-        );
+        assert_eq!(spaces.placement(2, 3).translate(3000), None);
+        assert_eq!([1000, 3000].map(|it| spaces.placement(2, 4).translate(it)), [Some(900), Some(2900)]);
     }
 }

@@ -72,6 +72,6 @@ impl RecordOptions {
 
 impl Default for RecordOptions {
     fn default() -> Self {
-        Self { method: None, frequency: None, overhead: 0.02 }
+        Self { method: None, frequency: None, overhead: 0.035 }
     }
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::event::Attributes;
 use super::journal::{self, Journal};
@@ -18,10 +19,12 @@ use super::target::Source;
 use super::{Method, system};
 use crate::Sampled;
 use crate::record::Record;
-use crate::trace::Tracer;
+use crate::trace::{Deadlines, Tracer};
 
 /// Time that short traces leave over goes to later ones, up to this many allowances.
-const MAX_SAVINGS: u32 = 3;
+const MAX_SAVINGS: u32 = 4;
+/// This many of them are kept for traces that find new code.
+const RESERVE: u32 = 2;
 /// The least time slice that the scheduler grants, in nanoseconds.
 const SHORT_SLICE: u64 = 100_000;
 /// A ring that is slow to fill is still read this often, so that the journal can forget.
@@ -54,6 +57,26 @@ pub struct Outcome {
     pub was_refused: bool,
 }
 
+/// How much processor time a worker may use. All that it uses is taken from the sampled threads, waking up included.
+struct Budget {
+    allowance: Duration,
+    earned: Duration,
+}
+
+impl Budget {
+    /// Adds one allowance, and returns how much is left to spend.
+    fn earn(&mut self) -> Duration {
+        let used = processor_time();
+        // A debt is forgiven, or many records that are not samples would put an end to tracing.
+        self.earned = (self.earned.max(used) + self.allowance).min(used + self.allowance * MAX_SAVINGS);
+        self.earned - used
+    }
+}
+
+fn processor_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
 /// Reads `source` until its threads have ended or the other end of `stopped` is closed.
 pub fn run(source: &Source, shared: &Shared, stopped: &PipeReader) -> Outcome {
     let mut tracer = (shared.attributes.method == Method::Traces).then(Tracer::new);
@@ -61,7 +84,8 @@ pub fn run(source: &Source, shared: &Shared, stopped: &PipeReader) -> Outcome {
         take_precedence_on(source.processor);
     }
     let (layout, own_pid) = (shared.attributes.layout(), std::process::id());
-    let (mut outcome, mut records, mut savings) = (Outcome::default(), Vec::new(), Duration::ZERO);
+    let (mut outcome, mut records) = (Outcome::default(), Vec::new());
+    let mut budget = Budget { allowance: shared.allowance, earned: processor_time() };
     // Any event of a ring reports its data, but one whose threads have ended reports only that.
     let mut living = &source.events[..];
     while let [event, others @ ..] = living {
@@ -73,7 +97,6 @@ pub fn run(source: &Source, shared: &Shared, stopped: &PipeReader) -> Outcome {
                 living = others;
             }
         }
-        let woken = Instant::now();
         let mut journal = shared.journal();
         journal.take_samples(source.ring, &mut records);
         let (mut rest, mut samples) = (&records[..], Vec::new());
@@ -93,9 +116,9 @@ pub fn run(source: &Source, shared: &Shared, stopped: &PipeReader) -> Outcome {
         }
         // The memory has moved on from all earlier samples.
         if let Some((tracer, (placement, sample))) = tracer.as_mut().zip(samples.last()) {
-            let deadline = woken + (savings + shared.allowance).min(shared.allowance * MAX_SAVINGS);
-            tracer.follow(sample, placement, deadline);
-            savings = deadline.saturating_duration_since(Instant::now());
+            let (savings, now) = (budget.earn(), Instant::now());
+            let familiar = now + savings.saturating_sub(shared.allowance * RESERVE);
+            tracer.follow(sample, placement, Deadlines { familiar, last: now + savings });
         }
     }
     shared.journal().close_ring(source.ring);

@@ -5,7 +5,9 @@ use std::io;
 use rustc_hash::FxHashMap;
 
 /// How much is fetched at once. It divides a page, so a fetch succeeds or fails as a whole.
-const CHUNK: usize = 1024;
+const CHUNK: usize = 2048;
+/// The size of the table of recent chunks.
+const RECENT: usize = 256;
 /// The most bytes that one access may have: those of a vector register.
 pub const WIDEST: usize = 64;
 
@@ -42,6 +44,11 @@ struct Chunk {
 }
 
 impl Chunk {
+    #[inline(always)]
+    fn is_known(&self, offset: usize, size: usize) -> bool {
+        !self.has_unknown || self.known(offset, size) == all(size)
+    }
+
     fn known(&self, offset: usize, size: usize) -> Known {
         if !self.has_unknown {
             return all(size);
@@ -67,20 +74,26 @@ impl Chunk {
 }
 
 /// Reads come from the process when they are first needed. Writes stay here.
-#[derive(Default)]
 pub struct Memory {
     pid: u32,
     /// The place in `chunks` of each chunk of the process that has been touched.
     places: FxHashMap<u64, u32>,
+    /// The number and the place of the last chunk that was used, of those with the same remainder.
+    recent: [(u64, u32); RECENT],
     /// Kept between traces, so some may be unused.
     chunks: Vec<Chunk>,
 }
 
 impl Memory {
+    pub fn new() -> Self {
+        Self { pid: 0, places: FxHashMap::default(), recent: [(u64::MAX, 0); _], chunks: Vec::new() }
+    }
+
     /// Forgets everything, and turns to process `pid`.
     pub fn reset(&mut self, pid: u32) {
         self.pid = pid;
         self.places.clear();
+        self.recent.fill((u64::MAX, 0));
     }
 
     /// Takes `bytes` as the contents at `address`, and fetches only what they leave of a chunk.
@@ -106,10 +119,22 @@ impl Memory {
 
     #[inline]
     fn place(&mut self, address: u64) -> usize {
-        match self.places.get(&(address / CHUNK as u64)) {
+        let number = address / CHUNK as u64;
+        match self.recent[number as usize % RECENT] {
+            (recent, place) if recent == number => place as usize,
+            _ => self.look_up(address),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, address: u64) -> usize {
+        let number = address / CHUNK as u64;
+        let place = match self.places.get(&number) {
             Some(&place) => place as usize,
             None => self.fetch_chunk(address),
-        }
+        };
+        self.recent[number as usize % RECENT] = (number, place as u32);
+        place
     }
 
     #[cold]
@@ -159,31 +184,39 @@ impl Memory {
     }
 
     /// Reads an integer of 1 to 8 bytes.
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, address: u64, size: usize) -> Option<u64> {
         let (place, offset) = (self.place(address), address as usize % CHUNK);
         let chunk = &self.chunks[place];
-        if let Some(word) = chunk.bytes[offset..].first_chunk().filter(|_| !chunk.has_unknown) {
-            return Some(u64::from_le_bytes(*word) & bits(size));
+        match chunk.bytes[offset..].first_chunk() {
+            Some(word) if chunk.is_known(offset, size) => Some(u64::from_le_bytes(*word) & bits(size)),
+            _ => self.load_bytes(address, size),
         }
+    }
+
+    #[cold]
+    fn load_bytes(&mut self, address: u64, size: usize) -> Option<u64> {
         let mut word = [0; 8];
         (self.read(address, &mut word[..size]) == all(size)).then_some(u64::from_le_bytes(word))
     }
 
     /// Writes an integer of 1 to 8 bytes.
-    #[inline]
+    #[inline(always)]
     pub fn store(&mut self, address: u64, size: usize, value: Option<u64>) {
         let (place, offset) = (self.place(address), address as usize % CHUNK);
         let chunk = &mut self.chunks[place];
-        match (value, chunk.bytes[offset..].first_chunk_mut()) {
-            (Some(value), Some(word)) if !chunk.has_unknown => {
+        match (value.filter(|_| chunk.is_known(offset, size)), chunk.bytes[offset..].first_chunk_mut()) {
+            (Some(value), Some(word)) => {
                 *word = (u64::from_le_bytes(*word) & !bits(size) | value & bits(size)).to_le_bytes();
             }
-            _ => {
-                let known = if value.is_some() { all(size) } else { 0 };
-                self.write(address, &value.unwrap_or(0).to_le_bytes()[..size], known);
-            }
+            _ => self.store_bytes(address, size, value),
         }
+    }
+
+    #[cold]
+    fn store_bytes(&mut self, address: u64, size: usize, value: Option<u64>) {
+        let known = if value.is_some() { all(size) } else { 0 };
+        self.write(address, &value.unwrap_or(0).to_le_bytes()[..size], known);
     }
 }
 

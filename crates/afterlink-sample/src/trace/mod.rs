@@ -7,5 +7,15 @@
 mod memory;
 mod x86_64;
 
+use std::time::Instant;
+
 pub use self::memory::may_read;
 pub use self::x86_64::{SAMPLED_REGISTERS, Tracer};
+
+/// When a trace must end. Code that runs seldom comes in stretches, so time is best spent where some has just been found.
+#[derive(Clone, Copy)]
+pub struct Deadlines {
+    /// For a trace that has long met only what earlier ones did.
+    pub familiar: Instant,
+    pub last: Instant,
+}

@@ -17,13 +17,13 @@ const RDI: usize = 7;
 const MAX_STRING: u64 = 1 << 16;
 
 #[inline]
-fn signed(value: u64, size: usize) -> i64 {
+pub fn signed(value: u64, size: usize) -> i64 {
     (value << (64 - 8 * size)) as i64 >> (64 - 8 * size)
 }
 
 /// The result and flags of `left + right + carry`, or of `left - right - carry`.
 #[inline]
-fn add_or_subtract(subtracts: bool, left: u64, right: u64, carry: bool, size: usize) -> (u64, Flags) {
+pub fn add_or_subtract(subtracts: bool, left: u64, right: u64, carry: bool, size: usize) -> (u64, Flags) {
     let right = if subtracts { !right } else { right } & bits(size);
     let sum = u128::from(left) + u128::from(right) + u128::from(carry != subtracts);
     let result = sum as u64 & bits(size);
@@ -31,9 +31,22 @@ fn add_or_subtract(subtracts: bool, left: u64, right: u64, carry: bool, size: us
     (result, Flags::of_result(result, size, (sum > bits(size).into()) != subtracts, overflow))
 }
 
+/// The result and flags of a shift by a `count` that is not zero.
+#[inline]
+pub fn shifted(mnemonic: M, value: u64, count: u32, size: usize) -> (u64, Flags) {
+    let (result, carry) = match mnemonic {
+        M::Shr => (value >> count, value >> (count - 1)),
+        M::Sar => ((signed(value, size) >> count) as u64, (signed(value, size) >> (count - 1)) as u64),
+        _ => (value << count, (u128::from(value) << count >> (8 * size)) as u64),
+    };
+    let mut flags = Flags::of_result(result & bits(size), size, carry & 1 != 0, false);
+    flags.put(RflagsBits::OF, None);
+    (result, flags)
+}
+
 impl Machine {
     /// Runs an instruction that does not transfer control.
-    #[inline]
+    #[inline(never)]
     pub fn execute(&mut self, instruction: &Instruction) {
         if self.integer(instruction).is_none() {
             self.forget(instruction);
@@ -56,7 +69,6 @@ impl Machine {
                 return self.arithmetic(it);
             }
             M::Shl | M::Sal | M::Shr | M::Sar | M::Rol | M::Ror => Some(self.shift(it)?),
-            M::Nop | M::Endbr64 => return Some(()),
             _ => return self.rarer(it),
         };
         self.set(it, 0, result);
@@ -93,21 +105,16 @@ impl Machine {
         if count == 0 {
             return Some(value);
         }
-        let (result, carry) = match it.mnemonic() {
-            M::Shr => (value >> count, value >> (count - 1)),
-            M::Sar => ((signed(value, size) >> count) as u64, (signed(value, size) >> (count - 1)) as u64),
-            M::Rol | M::Ror => {
-                let is_left = it.mnemonic() == M::Rol;
-                let result = rotate_right(value, if is_left { width - count % width } else { count }, size);
-                let carry = if is_left { result } else { result >> (width - 1) };
-                self.flags.put(RflagsBits::CF, Some(carry & 1 != 0));
-                self.flags.put(RflagsBits::OF, None);
-                return Some(result);
-            }
-            _ => (value << count, (u128::from(value) << count >> width) as u64),
-        };
-        self.flags = Flags::of_result(result & bits(size), size, carry & 1 != 0, false);
-        self.flags.put(RflagsBits::OF, None);
+        if matches!(it.mnemonic(), M::Rol | M::Ror) {
+            let is_left = it.mnemonic() == M::Rol;
+            let result = rotate_right(value, if is_left { width - count % width } else { count }, size);
+            let carry = if is_left { result } else { result >> (width - 1) };
+            self.flags.put(RflagsBits::CF, Some(carry & 1 != 0));
+            self.flags.put(RflagsBits::OF, None);
+            return Some(result);
+        }
+        let (result, flags) = shifted(it.mnemonic(), value, count, size);
+        self.flags = flags;
         Some(result)
     }
 

@@ -1,5 +1,7 @@
 //! The state of an interpreted thread, in which any value may be unknown, and access to operands.
 
+use std::sync::LazyLock;
+
 use iced_x86::{
     ConditionCode, Instruction, InstructionInfoFactory, MemorySize, OpAccess, OpKind, Register, RflagsBits,
 };
@@ -10,6 +12,11 @@ use crate::trace::memory::{Known, Memory, WIDEST, bits};
 pub type Value = Option<u64>;
 
 pub const RSP: usize = 4;
+/// Two registers that the processor lacks: one holds zero, and one the run-time address of the present run.
+pub const ZERO: u8 = 16;
+pub const RUN_START: u8 = 17;
+/// A power of two, so that a remainder stands in for a bounds check.
+const REGISTERS: usize = 32;
 
 /// The status flags, as [`RflagsBits`]. The auxiliary carry decides no branch, and is left out.
 #[derive(Clone, Copy, Default)]
@@ -55,8 +62,22 @@ impl Flags {
         self.known = self.known & !flag | if value.is_some() { flag } else { 0 };
     }
 
+    /// Looks the answer up, since the processor could not predict a choice among the conditions.
     #[inline]
     pub fn satisfy(self, condition: ConditionCode) -> Option<bool> {
+        /// For each condition, a bit for each state of the flags.
+        static TRUTHS: LazyLock<Vec<u64>> = LazyLock::new(|| {
+            let holds = |condition, set| Flags { set, known: Flags::ALL }.test(condition) == Some(true);
+            let truths = |condition| (0..64).map(|set| u64::from(holds(condition, set)) << set).sum();
+            ConditionCode::values().map(truths).collect()
+        });
+        if self.known == Self::ALL {
+            return Some(TRUTHS[condition as usize] >> self.set & 1 != 0);
+        }
+        self.test(condition)
+    }
+
+    fn test(self, condition: ConditionCode) -> Option<bool> {
         use RflagsBits as Bit;
         let less = || Some(self.get(Bit::SF)? != self.get(Bit::OF)?);
         Some(match condition {
@@ -94,9 +115,9 @@ impl Vector {
 }
 
 pub struct Machine {
-    pub registers: [u64; 16],
+    pub registers: [u64; REGISTERS],
     /// How many of each general register's low bytes are known.
-    pub known_bytes: [u8; 16],
+    pub known_bytes: [u8; REGISTERS],
     pub flags: Flags,
     pub vectors: [Vector; 32],
     pub masks: [Value; 8],
@@ -118,14 +139,15 @@ impl Machine {
             masks: [None; _],
             thread_pointer: None,
             bias: 0,
-            memory: Memory::default(),
+            memory: Memory::new(),
             effects: InstructionInfoFactory::new(),
         }
     }
 
     /// Starts afresh from what a sample holds, which is no vector or mask register.
     pub fn start(&mut self, registers: [u64; 16], rflags: u64) {
-        (self.registers, self.known_bytes, self.flags) = (registers, [8; _], Flags::of_register(rflags));
+        self.registers[..16].copy_from_slice(&registers);
+        (self.known_bytes, self.flags) = ([8; _], Flags::of_register(rflags));
         self.vectors.iter_mut().for_each(|vector| vector.known = 0);
         self.masks = [None; _];
     }
@@ -133,13 +155,15 @@ impl Machine {
     /// The low `size` bytes of a general register.
     #[inline]
     pub fn general(&self, number: usize, size: usize) -> Value {
-        (usize::from(self.known_bytes[number % 16]) >= size).then(|| self.registers[number % 16] & bits(size))
+        (usize::from(self.known_bytes[number % REGISTERS]) >= size)
+            .then(|| self.registers[number % REGISTERS] & bits(size))
     }
 
     /// Writes the low `size` bytes of a general register, as instructions do.
     #[inline]
     pub fn set_general(&mut self, number: usize, size: usize, value: Value) {
-        let (register, known) = (&mut self.registers[number % 16], &mut self.known_bytes[number % 16]);
+        let (register, known) =
+            (&mut self.registers[number % REGISTERS], &mut self.known_bytes[number % REGISTERS]);
         match value {
             None => *known = 0,
             Some(value) if size >= 4 => (*register, *known) = (value & bits(size), 8),

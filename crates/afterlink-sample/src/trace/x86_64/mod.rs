@@ -3,6 +3,7 @@
 mod code;
 mod integer;
 mod machine;
+mod step;
 #[cfg(test)]
 mod tests;
 mod vector;
@@ -11,14 +12,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use afterlink_profile::samples::Events;
-use iced_x86::{Code as Opcode, FlowControl, Instruction, OpKind};
 use rustc_hash::FxHashMap;
 
-use self::code::{Code, goes_on};
+use self::code::{Code, Ending};
 use self::machine::{Machine, RSP, Value};
+use super::Deadlines;
 use super::memory::may_read;
 use crate::record::{Fields, Sample};
-use crate::spaces::Placement;
+use crate::spaces::{Placement, Window};
 
 /// The general registers, `rip` and the flags, in the kernel's numbering.
 pub const SAMPLED_REGISTERS: u64 = 0xff_03ff;
@@ -28,6 +29,9 @@ const RIP_PLACE: usize = 8;
 const FLAGS_PLACE: usize = 9;
 /// How many runs pass between looks at the clock.
 const CLOCK_INTERVAL: u32 = 128;
+/// After this many runs without a new one, a trace is several times less likely to find another.
+const FAMILIAR_RUNS: u32 = 768;
+const NOTED_BATCH: usize = 4096;
 /// How far below its list of robust futexes a thread's control block may start.
 const CONTROL_BLOCK_REACH: u64 = 2048;
 
@@ -48,6 +52,8 @@ pub struct Tracer {
     callers: Vec<(bool, usize, usize)>,
     /// Indirect branches but for returns, and direct ones to another segment.
     indirect: FxHashMap<(Option<u64>, Option<u64>), u64>,
+    /// Those that are yet to be counted. That is done in batches, during which the table stays in the cache.
+    noted: Vec<(Option<u64>, Option<u64>)>,
 }
 
 impl Tracer {
@@ -62,6 +68,7 @@ impl Tracer {
             thread: 0,
             callers: Vec::new(),
             indirect: FxHashMap::default(),
+            noted: Vec::new(),
         }
     }
 
@@ -70,8 +77,13 @@ impl Tracer {
         self.was_refused
     }
 
-    /// Follows the thread of `sample` until `deadline`, or as far as possible.
-    pub fn follow(&mut self, sample: &Sample, placement: &Arc<Placement>, deadline: Instant) -> Option<()> {
+    /// Follows the thread of `sample` until one of the `deadlines`, or as far as possible.
+    pub fn follow(
+        &mut self,
+        sample: &Sample,
+        placement: &Arc<Placement>,
+        deadlines: Deadlines,
+    ) -> Option<()> {
         let register = |place: usize| Fields(sample.registers.get(8 * place..)?).u64();
         let start = register(RIP_PLACE)?;
         if self.process.0 != sample.pid || self.process.1 != *placement {
@@ -81,13 +93,16 @@ impl Tracer {
             self.was_refused |= !self.is_readable;
         }
         self.is_readable.then_some(())?;
+        if self.noted.len() > NOTED_BATCH {
+            self.count_noted();
+        }
         self.machine.start(GENERAL_PLACES.map(|place| register(place).unwrap_or(0)), register(FLAGS_PLACE)?);
         self.machine.memory.reset(sample.pid);
         self.machine.memory.preload(self.machine.registers[RSP], sample.stack);
         if self.thread != sample.tid || self.machine.thread_pointer.is_none() {
             (self.thread, self.machine.thread_pointer) = (sample.tid, self.thread_pointer(sample.tid));
         }
-        self.interpret(start, placement, deadline)
+        self.interpret(start, placement, deadlines)
     }
 
     /// Finds the base of `fs`, which no sample holds. glibc registers a list inside each thread's control
@@ -104,101 +119,87 @@ impl Tracer {
             .find(|&at| [at, at + 16].iter().all(|&word| memory.load(word, 8) == Some(at)))
     }
 
-    fn interpret(&mut self, mut address: u64, placement: &Placement, deadline: Instant) -> Option<()> {
+    fn interpret(&mut self, mut address: u64, placement: &Placement, deadlines: Deadlines) -> Option<()> {
         let machine = &mut self.machine;
+        let mut window = Window::default();
+        let mut translate = |address: u64| {
+            if !window.range.contains(&address) {
+                window = placement.window(address)?.clone();
+            }
+            Some(address.wrapping_sub(window.bias?))
+        };
         // The run before this one, if it is of the same `Code`, and the exit that it took.
         let mut previous: Option<(usize, usize)> = None;
-        let mut own_address = placement.translate(address);
+        let mut own_address = translate(address);
+        let mut last_discovery = 0;
         self.callers.clear();
         for step in 1u32.. {
-            let hint = |code: &Code| previous.map_or(0, |(run, exit)| code.runs[run].successors[exit]);
             let code = if own_address.is_some() { &mut self.own } else { &mut self.foreign };
+            let hint = previous.map_or(0, |(run, exit)| code.runs[run].successors[exit].run);
             let read = |buffer: &mut [u8]| machine.memory.read_known(address, buffer);
-            let id = code.run_at(own_address.unwrap_or(address), hint(code), read)?;
-            if let Some((run, exit)) = previous {
-                code.runs[run].successors[exit] = id;
+            let id = code.run_at(own_address.unwrap_or(address), hint, read)?;
+            if let Some((run, exit)) = previous.filter(|_| id != hint) {
+                code.runs[run].successors[exit] = code.link(id);
             }
-            let run = &code.runs[id as usize];
-            machine.bias = address.wrapping_sub(run.start);
-            let (last, straight) = code.body(run).split_last()?;
-            straight.iter().for_each(|instruction| machine.execute(instruction));
-            let target = transfer(machine, last)?;
-            let exit = usize::from(target != last.next_ip().wrapping_add(machine.bias));
+            let target = code.execute(id, address, machine)?;
 
-            let (from, to) = (own_address.map(|_| last.ip()), placement.translate(target));
-            let flow = last.flow_control();
-            let is_noted = match flow {
-                FlowControl::IndirectBranch | FlowControl::IndirectCall => from.or(to).is_some(),
-                FlowControl::Return => false,
-                _ => exit == 1 && to.is_some() && (from.is_none() || to != Some(last.near_branch64())),
-            };
-            code.runs[id as usize].is_noted |= is_noted;
-            if is_noted {
-                *self.indirect.entry((from, to)).or_default() += 1;
+            let run = &mut code.runs[id as usize];
+            let exit = usize::from(target != run.end().wrapping_add(machine.bias));
+            if run.exits[exit] == 0 {
+                last_discovery = step;
             }
-            code.runs[id as usize].exits[exit] += 1;
+            run.exits[exit] += 1;
+            let (from, to) = (own_address.map(|_| run.last()), translate(target));
+            let is_noted = match run.ending {
+                Ending::IndirectJump | Ending::IndirectCall => from.or(to).is_some(),
+                Ending::Return => false,
+                _ => exit == 1 && to.is_some() && (from.is_none() || to != Some(run.target)),
+            };
+            if is_noted {
+                run.is_noted = true;
+                self.noted.push((from, to));
+            }
             let mut link = Some((from.is_some(), id as usize, exit));
-            match flow {
+            if run.calls() {
                 // A call's unused exit remembers what follows the return, which the callee cannot predict.
-                FlowControl::Call | FlowControl::IndirectCall => {
-                    self.callers.push((from.is_some(), id as usize, 0))
-                }
-                FlowControl::Return => link = self.callers.pop(),
-                _ => {}
+                self.callers.push((from.is_some(), id as usize, 0));
+            } else if run.ending == Ending::Return {
+                link = self.callers.pop();
             }
             previous = link.filter(|&(is_own, ..)| is_own == to.is_some()).map(|(_, run, exit)| (run, exit));
             (address, own_address) = (target, to);
-            if step % CLOCK_INTERVAL == 0 && Instant::now() >= deadline {
-                break;
+            if step % CLOCK_INTERVAL == 0 {
+                let is_familiar = step - last_discovery >= FAMILIAR_RUNS;
+                if Instant::now() >= if is_familiar { deadlines.familiar } else { deadlines.last } {
+                    break;
+                }
             }
         }
         Some(())
     }
 
+    fn count_noted(&mut self) {
+        for branch in self.noted.drain(..) {
+            *self.indirect.entry(branch).or_default() += 1;
+        }
+    }
+
     /// Adds the paths of all traces to `events`.
-    pub fn report(self, events: &mut Events) {
+    pub fn report(mut self, events: &mut Events) {
+        self.count_noted();
         events.merge(Events { branches: self.indirect, ..Events::default() });
         for run in self.own.runs.iter().filter(|run| run.exits != [0, 0]) {
-            let Some(last) = self.own.body(run).last() else { continue };
             let [went_on, left] = run.exits;
-            *events.ranges.entry((run.start, last.ip())).or_default() += went_on + left;
+            *events.ranges.entry((run.start, run.last())).or_default() += went_on + left;
             // Calls are taken to return, since that is how a function's graph sees them.
-            let passed = if is_call(last) { went_on + left } else { went_on };
+            let passed = if run.calls() { went_on + left } else { went_on };
             if passed > 0 {
-                *events.ranges.entry((last.ip(), last.next_ip())).or_default() += passed;
+                *events.ranges.entry((run.last(), run.end())).or_default() += passed;
             }
-            if left > 0 && !run.is_noted && last.op0_kind() == OpKind::NearBranch64 {
-                *events.branches.entry((Some(last.ip()), Some(last.near_branch64()))).or_default() += left;
+            let is_direct = matches!(run.ending, Ending::Jump | Ending::Branch(_) | Ending::Call);
+            if left > 0 && is_direct && !run.is_noted {
+                *events.branches.entry((Some(run.last()), Some(run.target))).or_default() += left;
             }
         }
     }
-}
-
-/// Runs the last instruction of a run, and returns the run-time address of the next.
-#[inline]
-fn transfer(machine: &mut Machine, instruction: &Instruction) -> Value {
-    let next = instruction.next_ip().wrapping_add(machine.bias);
-    let direct = instruction.near_branch64().wrapping_add(machine.bias);
-    let target =
-        match instruction.code() {
-            Opcode::Jmp_rel8_64 | Opcode::Jmp_rel32_64 | Opcode::Call_rel32_64 => direct,
-            Opcode::Jmp_rm64 | Opcode::Call_rm64 => machine.get(instruction, 0)?,
-            Opcode::Retnq | Opcode::Retnq_imm16 => machine.pop()?,
-            _ if instruction.is_jcc_short_or_near() => {
-                if machine.flags.satisfy(instruction.condition_code())? { direct } else { next }
-            }
-            _ if goes_on(instruction) => {
-                machine.execute(instruction);
-                next
-            }
-            _ => return None,
-        };
-    if is_call(instruction) {
-        machine.push(Some(next));
-    }
-    Some(target)
-}
-
-fn is_call(instruction: &Instruction) -> bool {
-    matches!(instruction.code(), Opcode::Call_rel32_64 | Opcode::Call_rm64)
 }

@@ -5,9 +5,8 @@ use std::arch::naked_asm;
 use afterlink_needs::needs;
 use fastrand::Rng;
 
-use super::code::decoder;
+use super::code::Code;
 use super::machine::{Machine, RSP, Value};
-use super::{memory, transfer};
 
 type Native = unsafe extern "C" fn(u64, u64, u64, u64) -> u64;
 
@@ -23,10 +22,10 @@ fn interpret(mut address: u64, arguments: [u64; 4]) -> Option<Machine> {
     machine.start(registers, 0);
     machine.memory.reset(std::process::id());
     machine.push(Some(RETURN_ADDRESS));
+    let mut code = Code::default();
     while address != RETURN_ADDRESS {
-        let mut bytes = [0; 15];
-        memory::fetch(std::process::id(), address, &mut bytes).unwrap();
-        address = transfer(&mut machine, &decoder(&bytes, address).decode())?;
+        let run = code.run_at(address, 0, |buffer| machine.memory.read_known(address, buffer))?;
+        address = code.execute(run, address, &mut machine)?;
     }
     Some(machine)
 }
@@ -103,6 +102,10 @@ fn integer_results_match_the_processor() {
         "bt esi, ecx; setc al" "bts rax, rcx" "btr eax, 5" "btc rax, rsi"
         "cmp rsi, rdx; setl al; setbe ah" "cmp esi, edx; setg al; seto ah" "cmp cl, dl; setle al; setp ah"
         "add si, dx; setge al; seta ah" "cmp rsi, rdx; cmovb eax, ecx" "test sil, 3; cmovne rax, rcx"
+        "mov al, sil" "mov eax, -5" "mov rax, -5" "mov ax, -5" "movzx eax, sil" "movsx ax, dl" "lea ax, [rsi+rcx*8]"
+        "mov [rsp-8], rsi; movsx eax, byte ptr [rsp-7]" "mov [rsp-8], rsi; mov ax, [rsp-5]"
+        "mov [rsp-8], rsi; mov dword ptr [rsp-7], -2; mov byte ptr [rsp-2], 200; mov rax, [rsp-8]"
+        "lea rax, [rip+2f]; 2: sub rax, rsi" "mov eax, [rip+2f]; 2: nop" "push rsp; pop rax; sub rax, rsp"
         "lea rdi, [rsp-64]; mov ecx, 5; rep stosq; mov rax, [rsp-32]"
         "mov [rsp-8], rsi; lea rsi, [rsp-8]; lea rdi, [rsp-40]; mov ecx, 8; rep movsb; mov rax, [rdi-8]"
     ]);
@@ -116,6 +119,9 @@ fn flags_match_the_processor() {
         "cmp rsi, rdx; inc al" "cmp rsi, rdx; dec rax" "cmp rsi, rdx; shl rax, cl" "cmp rsi, rdx; shr eax, cl"
         "sar ax, 3" "shl al, 1" "cmp rsi, rdx; sar rax, cl" "xadd rax, rsi; xor rax, rsi"
         "mov [rsp-8], rsi; cmpxchg [rsp-8], rdx; cmovz rax, [rsp-8]" "popcnt eax, esi"
+        "xor eax, eax" "sub al, al" "cmp al, 200" "cmp eax, -7" "test si, dx" "shr eax, 31" "sar rax, 9" "shl ax, 20"
+        "mov [rsp-8], rsi; cmp byte ptr [rsp-8], -1" "mov [rsp-8], rsi; sub eax, [rsp-6]" "mov [rsp-8], rsi; test [rsp-8], dl"
+        "mov [rsp-8], rsi; xor [rsp-8], edx; mov rax, [rsp-8]"
     ]);
 }
 
