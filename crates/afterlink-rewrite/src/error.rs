@@ -33,6 +33,9 @@ pub enum Error {
     /// A selector that matches nothing is more likely a typing error than a wish.
     #[error("no function matches `{0}`; give a symbol's exact name, or an address that --list prints")]
     NoSuchFunction(String),
+    /// An allocator was asked for, and the file would not use it.
+    #[error("it cannot load another allocator: {0}")]
+    NoAllocator(&'static str),
     /// The file's own tables contradict one another.
     #[error("damaged ELF file: {0}; copy or build it again")]
     Damaged(&'static str),

@@ -30,6 +30,7 @@ mod selection;
 mod stress;
 mod summary;
 
+pub use crate::elf::check_takes_allocator;
 use afterlink_elf::instruction_map::InstructionMap;
 pub use error::Error;
 pub use instrument::instrument;

@@ -101,6 +101,7 @@ pub(crate) fn run(
         redirected: &redirected,
         runtime: None,
         is_debuggable,
+        allocator: options.allocator.as_deref(),
     };
     let (bytes, origins) = link.run()?;
     Ok((Output { bytes, summary, origins }, all_remarks))

@@ -33,6 +33,8 @@ pub struct Options {
     pub marker_section: Option<&'static str>,
     /// Who can count into the live profile of an instrumented copy.
     pub profile_access: Access,
+    /// A library that the output loads before all others, so that its `malloc` is used.
+    pub allocator: Option<PathBuf>,
 }
 
 /// What becomes of the input's debug information.

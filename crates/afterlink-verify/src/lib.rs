@@ -42,6 +42,8 @@ pub struct Report {
     pub patches: usize,
     /// Dispatches through private jump tables.
     pub tables: usize,
+    /// Whether the output also loads a library before its input's, as `--allocator` makes it. That library is not checked.
+    pub adds_library: bool,
 }
 
 /// Checks that `output` behaves as `input` does.
@@ -86,7 +88,8 @@ fn check<I: Isa>(input: &Binary, output: &Binary) -> Result<Report, Vec<Fault>> 
 
     if faults.is_empty() {
         let (instructions, tables) = (proof.instructions, proof.tables);
-        return Ok(Report { pieces: context.pieces.len(), instructions, patches, tables });
+        let adds_library = file::added_library::name(input, output).is_some();
+        return Ok(Report { pieces: context.pieces.len(), instructions, patches, tables, adds_library });
     }
     faults.sort_unstable();
     faults.dedup();

@@ -3,6 +3,7 @@
 mod code_ranges;
 mod consistency;
 mod exports;
+mod libraries;
 mod notes;
 mod relocations;
 mod symbols;

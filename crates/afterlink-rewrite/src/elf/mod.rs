@@ -4,6 +4,7 @@
 //! new byte, and loaded sections keep their indices. Bytes that no header explains keep their offsets, and an appended
 //! payload is repeated at the new end of the file.
 
+mod allocator;
 mod exports;
 mod headers;
 mod interpreter;
@@ -23,6 +24,7 @@ use afterlink_elf::map::RETIRED_PREFIX;
 use afterlink_elf::{Binary, Machine};
 use object::elf;
 
+pub use self::allocator::check_takes_allocator;
 use self::room::{Place, Room};
 pub(crate) use self::symbols::Body;
 

@@ -47,6 +47,7 @@ pub fn instrument(program: &Program, profile: &Path, options: &Options) -> Resul
         redirected: &[],
         runtime: Some(&runtime),
         is_debuggable: options.is_debuggable,
+        allocator: options.allocator.as_deref(),
     }
     .run()?;
     Ok((Output { bytes, summary, origins }, layout))

@@ -11,6 +11,8 @@ mod names;
 mod origins;
 mod unwind;
 
+use std::path::Path;
+
 use afterlink_analysis::{PinReason, Program};
 use afterlink_arch::Encoding;
 use afterlink_elf::file::Symbol;
@@ -43,6 +45,8 @@ pub(crate) struct Link<'a> {
     pub runtime: Option<&'a Runtime>,
     /// Whether the output will get debug information.
     pub is_debuggable: bool,
+    /// The absolute path of a library that the output loads first.
+    pub allocator: Option<&'a Path>,
 }
 
 /// The first fragments of all `copies`, then the second ones, and so on. `ranking` orders the copies.
@@ -78,6 +82,9 @@ impl Link<'_> {
         image.add_aliases(self.pieces(&addresses), |entry| {
             !names.unavoidable.contains(&entry) && names.moved.contains(&entry)
         });
+        if let Some(library) = self.allocator {
+            image.load_first(library)?;
+        }
         let tables_size = addresses.place_tables(OutputAddress(image.next_address(8)));
         image.reserve(map::TABLE_SECTION, 8, tables_size);
         let (unwind, map) = rayon::join(

@@ -1,5 +1,6 @@
 //! The file as the loader sees it: headers, segments, and every byte that is not code.
 
+pub mod added_library;
 mod bytes;
 pub mod exports;
 mod headers;

@@ -9,7 +9,7 @@ use object::{LittleEndian as LE, elf, pod};
 use super::bytes::first_change;
 use super::headers::{reserved_range, table_range, table_size};
 use super::loads::{WRITE, new_segment_flags};
-use super::{exports, notes};
+use super::{added_library, exports, notes};
 use crate::fault::{Fault, Problem, require};
 
 /// The old range and the new address of each section that moved.
@@ -29,8 +29,8 @@ impl Moves {
                 continue;
             }
             let excused = |at| excused(at).or(build_id.contains(&at).then_some(build_id.end));
-            let same_bytes =
-                old.data.len() == new.data.len() && first_change(from, old.data, new.data, excused).is_none();
+            let same_bytes = old.data.len() + added_library::growth(input, output, new) == new.data.len()
+                && first_change(from, old.data, &new.data[..old.data.len()], excused).is_none();
             let intact = same_bytes
                 && new.is_loaded()
                 && old.name == new.name
@@ -95,6 +95,8 @@ pub fn check_dynamic(input: &Binary, output: &Binary, moves: &Moves) -> Result<R
     let old = input.bytes_in(range.clone()).and_then(entries);
     let new = output.bytes_in(range.clone()).and_then(entries);
     let (old, new) = old.zip(new).ok_or(Problem::DynamicEntry.at(range.start))?;
+    let old = added_library::expected_entries(input, output, old, new)
+        .ok_or(Problem::DynamicEntry.at(range.start))?;
     let tables = [elf::DT_HASH, elf::DT_STRTAB, elf::DT_SYMTAB, elf::DT_RELA, elf::DT_RELR, elf::DT_JMPREL];
     let versions = [elf::DT_GNU_HASH, elf::DT_VERSYM, elf::DT_VERDEF, elf::DT_VERNEED];
     for (address, (old, new)) in range.clone().step_by(size).zip(old.iter().zip(new)) {

@@ -4,6 +4,7 @@
 pub mod bolt;
 pub mod cfg;
 pub mod compare;
+pub mod deploy;
 pub mod instrument;
 pub mod optimize;
 pub mod profile;

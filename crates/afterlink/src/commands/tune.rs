@@ -14,7 +14,7 @@ use crate::fs::input::Input;
 use crate::pipeline::load_profiles::Profiles;
 use crate::pipeline::verified::Rewriter;
 use crate::pipeline::{sampling, scan};
-use crate::process::workspace::{StandIn, Workspace};
+use crate::process::workspace::{Route, StandIn, Workspace};
 use crate::process::{command, training};
 use crate::{
     DebugInfo, Error, Match, Outcome, RewriteOptions, SampleOptions, Selection, Selector, Skip, Stage,
@@ -36,6 +36,9 @@ pub struct TuneOptions {
     pub command_output_to_stderr: bool,
     /// With this, nothing is instrumented: the command runs the binary itself, and is sampled.
     pub sample: Option<SampleOptions>,
+    /// Whether the instrumented copies take the originals' places while the command runs, for every process of the
+    /// system. That needs no namespace, and reaches a program that something else starts.
+    pub in_place: bool,
     /// Where to keep the profile, for later calls of [`optimize`](crate::optimize).
     pub save_profile: Option<PathBuf>,
     /// What to optimize. Skipped functions are also left out of the instrumented copy.
@@ -60,8 +63,9 @@ pub fn tune(options: &TuneOptions, progress: impl Fn(Stage)) -> Result<Outcome, 
     let others = Profiles::unweighted(options.save_profile.as_slice(), None).protected(Some(&options.binary));
     let destination = Destination::check(&options.output, &others)?;
     let binary = input.parse()?;
-    let job = Job { input: &input, binary: &binary, output: destination, saved_profile: saved };
-    let result = run(&[job], options, &progress)?.remove(0);
+    let saved_profiles = Vec::from_iter(saved);
+    let job = Job { input: &input, binary: &binary, output: destination, saved_profiles, home: None };
+    let (result, _) = run(&[job], options, &progress)?.remove(0);
     result.map_err(|skip| skip.into_error(&options.binary))
 }
 
@@ -70,8 +74,13 @@ pub(super) struct Job<'a> {
     pub input: &'a Input,
     pub binary: &'a Binary<'a>,
     pub output: Destination,
-    pub saved_profile: Option<Destination>,
+    pub saved_profiles: Vec<Destination>,
+    /// The path that the output gives for its original, if not the input's as it was typed.
+    pub home: Option<&'a Path>,
 }
+
+/// What became of a job, and the options that applied to it.
+pub(super) type Done = (Result<Outcome, Skip>, RewriteOptions);
 
 /// Does all `jobs`, and returns their results in order. Only the training settings and the rewrite
 /// options are taken from `options`.
@@ -81,7 +90,7 @@ pub(super) fn run(
     jobs: &[Job<'_>],
     options: &TuneOptions,
     progress: &dyn Fn(Stage),
-) -> Result<Vec<Result<Outcome, Skip>>, Error> {
+) -> Result<Vec<Done>, Error> {
     let programs: Vec<Program> = jobs.iter().map(|job| scan(job.binary, progress)).collect();
     let mut files = Vec::new();
     for (job, program) in jobs.iter().zip(&programs) {
@@ -90,15 +99,25 @@ pub(super) fn run(
         if !files.is_empty() && rewrite.debug_info != DebugInfo::Drop {
             rewrite.debug_info = DebugInfo::Extend;
         }
+        // Only programs load the allocator. If there is none, the rewriter says why.
+        if !takes_allocator(job) && jobs.iter().any(takes_allocator) {
+            rewrite.allocator = None;
+        }
         // Trouble with debug files should not wait for the end of training.
-        let rewriter = Rewriter::new(job.input, program, &rewrite, progress)?;
+        let mut rewriter = Rewriter::new(job.input, program, &rewrite, progress)?;
+        rewriter.home = job.home;
         rewriter.debug.check_destination(&job.output)?;
         files.push(File { job, rewriter });
     }
-    match &options.sample {
+    let results = match &options.sample {
         Some(sampling) => by_samples(&files, options, sampling, progress),
         None => by_counters(&files, options, progress),
-    }
+    };
+    Ok(results?.into_iter().zip(files).map(|(result, file)| (result, file.rewriter.options)).collect())
+}
+
+fn takes_allocator(job: &Job<'_>) -> bool {
+    afterlink_rewrite::check_takes_allocator(job.binary).is_ok()
 }
 
 fn by_samples(
@@ -134,7 +153,8 @@ fn by_counters(
     progress: &dyn Fn(Stage),
 ) -> Result<Vec<Result<Outcome, Skip>>, Error> {
     let paths: Vec<&Path> = all.iter().map(|file| file.job.input.path.as_path()).collect();
-    let workspace = Workspace::prepare(&paths, &options.command)?;
+    let route = if options.in_place { Route::InPlace } else { Route::Private };
+    let workspace = Workspace::prepare(&paths, &options.command, route)?;
     let mut files = Vec::new();
     for (file, copy) in all.iter().zip(workspace.copies()) {
         let instrumented = skipping(file.instrument(&workspace, copy))?;
@@ -198,7 +218,7 @@ impl File<'_> {
     }
 
     fn optimize(&self, profile: &Profile) -> Result<Outcome, Error> {
-        if let Some(saved) = &self.job.saved_profile {
+        for saved in &self.job.saved_profiles {
             profile::store(profile, saved)?;
         }
         self.rewriter.optimize(profile, &self.job.output)

@@ -1,16 +1,14 @@
 //! Tuning a program together with its libraries, into a directory.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, OsStr};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-
-use afterlink_elf::Binary;
 
 use super::tune::{self, Job};
 use crate::fs::atomic_dir::OutputDirectory;
 use crate::fs::input::Input;
+use crate::tuned::manifest::below;
+use crate::tuned::writer::{Places, Writer};
 use crate::{Error, Outcome, Skip, Stage, TuneOptions};
 
 /// What became of one file of [`tune_together`].
@@ -28,7 +26,7 @@ pub struct TunedFile {
 /// Like [`tune`](crate::tune), for `options.binary` and `others` in one training run.
 ///
 /// `options.output` and `options.save_profile` name directories, which are created if need be. The first
-/// gets each tuned file under its own name, with a link from its soname, and the second gets `NAME.profile`.
+/// becomes a tuned directory, which can be [deployed](crate::deploy), and the second gets `NAME.profile`.
 /// `{}` in the command stands for `options.binary`. A file that never ran, or in which nothing can move,
 /// is skipped unless that is true of all. After any error, no tuned file has been written.
 ///
@@ -55,70 +53,54 @@ pub fn tune_together(
     let paths = || std::iter::once(&options.binary).chain(others);
     let inputs = paths().map(|path| Input::open(path)).collect::<Result<Vec<_>, _>>()?;
     let binaries = inputs.iter().map(Input::parse).collect::<Result<Vec<_>, _>>()?;
-    let names: Vec<Names> = inputs.iter().zip(&binaries).map(Names::of).collect();
-    require_distinct(&inputs, &names)?;
+    require_distinct(&inputs)?;
 
-    let protected: Vec<_> = paths().map(|path| ("input", path.as_path())).collect();
-    let directory = OutputDirectory::check(&options.output)?;
+    let mut writer = Writer::open(&options.output)?;
+    let places = writer.plan(&Vec::from_iter(inputs.iter().zip(&binaries)))?;
     let profiles = options.save_profile.as_deref().map(OutputDirectory::check).transpose()?;
-    let (mut jobs, mut links) = (Vec::new(), Vec::new());
-    for ((input, binary), names) in inputs.iter().zip(&binaries).zip(&names) {
-        let output = directory.destination(names.own, &protected)?;
-        let profile_name = Path::new(names.own).with_added_extension("profile");
-        let saved = profiles.as_ref().map(|it| it.destination(profile_name.as_os_str(), &protected));
-        jobs.push(Job { input, binary, output, saved_profile: saved.transpose()? });
-        links.push(names.soname.map(|soname| directory.destination(soname, &protected)).transpose()?);
+    let protected: Vec<_> = paths().map(|path| ("input", path.as_path())).collect();
+    let mut jobs = Vec::new();
+    for ((input, binary), places) in inputs.iter().zip(&binaries).zip(&places) {
+        let mut saved_profiles = vec![places.profile.clone()];
+        if let Some(directory) = &profiles {
+            saved_profiles.push(directory.destination(profile_name(input, places, &inputs), &protected)?);
+        }
+        let (output, home) = (places.tuned.clone(), Some(places.original.as_path()));
+        jobs.push(Job { input, binary, output, saved_profiles, home });
     }
 
-    let results = tune::run(&jobs, options, &progress)?;
     let mut files = Vec::new();
-    for (((path, names), link), result) in paths().zip(&names).zip(links).zip(results) {
-        if let Some(link) = link.filter(|_| result.is_ok()) {
-            directory.link(&link, names.own)?;
+    for ((input, places), (result, applied)) in
+        inputs.iter().zip(&places).zip(tune::run(&jobs, options, &progress)?)
+    {
+        if result.is_ok() {
+            writer.add(input, places, &applied, None)?;
         }
-        files.push(TunedFile { input: path.clone(), output: directory.path_of(names.own), result });
+        files.push(TunedFile { input: input.path.clone(), output: writer.path_of(places), result });
     }
     if files.iter().all(|file| file.result.is_err()) {
         let skips = files.into_iter().filter_map(|file| Some((file.input, file.result.err()?)));
         return Err(Error::AllSkipped(skips.collect()));
     }
     profiles.map(OutputDirectory::publish).transpose()?;
-    directory.publish()?;
+    writer.publish()?;
     Ok(files)
 }
 
-/// The entries that one file gets in the output directory.
-struct Names<'a> {
-    own: &'a OsStr,
-    /// The name that the loader searches for, if it is another.
-    soname: Option<&'a OsStr>,
-}
-
-impl<'a> Names<'a> {
-    fn of((input, binary): (&'a Input, &Binary<'a>)) -> Self {
-        let own = input.path.file_name().unwrap_or_default();
-        // The loader does not search for a soname that is a path, and a link there could lie anywhere.
-        let is_searched = |name: &&OsStr| Path::new(name).file_name() == Some(name);
-        Self { own, soname: soname(binary).filter(is_searched).filter(|&name| name != own) }
+/// `NAME.profile`, below the original's directories if another of `all` has that name.
+fn profile_name(input: &Input, places: &Places, all: &[Input]) -> PathBuf {
+    let name = input.path.file_name();
+    if all.iter().filter(|other| other.path.file_name() == name).count() > 1 {
+        return below("", &places.original).with_added_extension("profile");
     }
+    Path::new(name.unwrap_or_default()).with_added_extension("profile")
 }
 
-fn soname<'a>(binary: &Binary<'a>) -> Option<&'a OsStr> {
-    let (.., offset) = binary.dynamic_entries().find(|&(_, tag, _)| tag == object::elf::DT_SONAME)?;
-    let name = CStr::from_bytes_until_nul(binary.section(".dynstr")?.data.get(offset as usize..)?).ok()?;
-    Some(OsStr::from_bytes(name.to_bytes()))
-}
-
-fn require_distinct(inputs: &[Input], names: &[Names<'_>]) -> Result<(), Error> {
-    let (mut by_inode, mut by_name) = (BTreeMap::new(), BTreeMap::new());
-    for (Input { path, metadata, .. }, names) in inputs.iter().zip(names) {
+fn require_distinct(inputs: &[Input]) -> Result<(), Error> {
+    let mut by_inode = BTreeMap::new();
+    for Input { path, metadata, .. } in inputs {
         if let Some(earlier) = by_inode.insert((metadata.dev(), metadata.ino()), path) {
             return Err(Error::ListedTwice(earlier.clone(), path.clone()));
-        }
-        for name in [names.own].into_iter().chain(names.soname) {
-            if let Some(earlier) = by_name.insert(name, path) {
-                return Err(Error::NameClash { name: name.into(), files: [earlier.clone(), path.clone()] });
-            }
         }
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! Why a step failed. Each message is complete: it holds its cause and, where there is one, the remedy.
 
 pub(crate) mod cfg;
+pub(crate) mod deploy;
 mod skip;
 
 use std::fmt::Write;
@@ -47,18 +48,6 @@ pub enum Error {
     /// Two inputs are one file.
     #[error("{0} and {1} are the same file; list it once")]
     ListedTwice(PathBuf, PathBuf),
-    /// Two inputs share a file name or a soname.
-    #[error(
-        "{} and {} would both be {name} in the output directory; tune them separately",
-        files[0].display(),
-        files[1].display()
-    )]
-    NameClash {
-        /// The name.
-        name: PathBuf,
-        /// The inputs.
-        files: [PathBuf; 2],
-    },
     /// Writing an output would destroy another file of the same step.
     #[error("{path} is the same file as the {role} {other}; choose another path")]
     SameFile {
@@ -173,7 +162,7 @@ pub enum Error {
     /// The system refused the namespace that a command with no `{}` needs.
     #[error(
         "cannot make a private mount namespace for the training command: {0}; \
-         write {{}} in the command where the binary goes, or use `afterlink instrument`"
+         write {{}} in the command where the binary goes, or add --in-place"
     )]
     Namespace(io::Error),
     /// The training command ended with an error or by a signal, when it had instrumented copies to run.
@@ -188,7 +177,7 @@ pub enum Error {
     /// The training command succeeded but executed nothing of the binary.
     #[error(
         "the training command never ran {0}; write {{}} in the command where the binary goes, \
-         or use `afterlink instrument` if something else, such as systemd, starts it"
+         or add --in-place if something else, such as systemd, starts it"
     )]
     NeverRan(PathBuf),
     /// Every one of several files was skipped.
@@ -200,6 +189,17 @@ pub enum Error {
     /// Every one of several files had too few samples.
     #[error("none of the files has a profile{}", list_skips(.0))]
     NoneRecorded(Vec<(PathBuf, Skip)>),
+    /// A tuned directory could not be read, or its files could not be put in place.
+    #[error(transparent)]
+    Deploy(#[from] deploy::Error),
+    /// The library that was named as an allocator cannot be one.
+    #[error("cannot use {library} as the allocator: {why}")]
+    UnfitAllocator {
+        /// The library.
+        library: PathBuf,
+        /// What is wrong with it.
+        why: &'static str,
+    },
     /// A file's control flow could not be shown.
     #[error(transparent)]
     Cfg(#[from] cfg::Error),

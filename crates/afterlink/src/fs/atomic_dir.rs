@@ -1,6 +1,5 @@
 //! Writing several files into a directory so that it gets all of them or none.
 
-use std::ffi::OsStr;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -29,34 +28,48 @@ impl OutputDirectory {
     }
 
     /// The final path of the entry `name`.
-    pub fn path_of(&self, name: &OsStr) -> PathBuf {
+    pub fn path_of(&self, name: impl AsRef<Path>) -> PathBuf {
         self.path.join(name)
     }
 
-    /// Where to write the entry `name`, which must not replace any of the `protected` files.
+    /// Where to write the entry `name`, which must not replace any of the `protected` files. It may lie in directories,
+    /// which are created if anything is written there.
     pub fn destination(
         &self,
-        name: &OsStr,
+        name: impl AsRef<Path>,
         protected: &[(&'static str, &Path)],
     ) -> Result<Destination, Error> {
-        let path = self.path_of(name);
+        let (path, waiting) = (self.path_of(&name), self.waiting.path().join(name));
         if path.exists() {
             Destination::check(&path, protected)?;
         }
-        Ok(Destination::waiting(path, self.waiting.path().join(name)))
+        self.fill(|| fs::create_dir_all(waiting.with_file_name("")))?;
+        Ok(Destination::waiting(path, waiting))
     }
 
-    /// Makes `link`, a destination in this directory, a symbolic link to the entry `target`.
-    pub fn link(&self, link: &Destination, target: &OsStr) -> Result<(), Error> {
-        self.waiting.fill(|| symlink(target, link.absolute_path())).map_err(Error::writing(&self.path))
+    /// Makes the entry `name` a symbolic link to the entry `target`.
+    pub fn symbolic_link(&self, name: &Path, target: &Path) -> Result<(), Error> {
+        self.fill(|| symlink(target, self.waiting.path().join(name)))
+    }
+
+    /// Makes the entry `name` a hard link to a `file` that is waiting, or a copy where there are no links.
+    pub fn hard_link(&self, name: &Path, file: &Path) -> Result<(), Error> {
+        let link = self.waiting.path().join(name);
+        self.fill(|| fs::hard_link(file, &link).or_else(|_| fs::copy(file, &link).map(drop)))
+    }
+
+    /// Runs `change` on the files that are waiting.
+    pub fn fill(&self, change: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
+        self.waiting.fill(change).map_err(Error::writing(&self.path))
     }
 
     /// Gives every file its name. A fatal signal waits until that is done or undone.
     pub fn publish(self) -> Result<(), Error> {
         self.waiting.fill(|| {
+            remove_empty_directories(self.waiting.path());
             let created = fs::create_dir(&self.path).is_ok();
             let mut moves = Vec::new();
-            let moved = self.move_entries(&mut moves);
+            let moved = move_entries(self.waiting.path(), &self.path, &mut moves);
             if moved.is_err() {
                 moves.iter().for_each(Move::undo);
                 if created {
@@ -66,15 +79,34 @@ impl OutputDirectory {
             moved
         })
     }
+}
 
-    fn move_entries(&self, moves: &mut Vec<Move>) -> Result<(), Error> {
-        let entries = fs::read_dir(self.waiting.path()).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        for entry in entries.map_err(Error::writing(&self.path))? {
-            let to = self.path_of(&entry.file_name());
-            moves.push(Move::make(entry.path(), to.clone()).map_err(Error::writing(&to))?);
+fn remove_empty_directories(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        if is_directory(&entry.path()) {
+            remove_empty_directories(&entry.path());
+            // This succeeds only if it is empty.
+            let _ = fs::remove_dir(entry.path());
         }
-        Ok(())
     }
+}
+
+/// Moves all that is in `from` into `to`. Directories of one name are merged.
+fn move_entries(from: &Path, to: &Path, moves: &mut Vec<Move>) -> Result<(), Error> {
+    let entries = fs::read_dir(from).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    for entry in entries.map_err(Error::writing(to))? {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if is_directory(&from) && is_directory(&to) {
+            move_entries(&from, &to, moves)?;
+        } else {
+            moves.push(Move::make(from, to.clone()).map_err(Error::writing(&to))?);
+        }
+    }
+    Ok(())
+}
+
+fn is_directory(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())
 }
 
 /// A rename that can be taken back.
@@ -87,8 +119,9 @@ struct Move {
 
 impl Move {
     fn make(from: PathBuf, to: PathBuf) -> io::Result<Self> {
-        // A directory must not be exchanged, or it would be removed with the temporary one.
-        let replaces = fs::symlink_metadata(&to).is_ok_and(|existing| !existing.is_dir());
+        // What is exchanged goes with the temporary directory, so only a file may replace a file.
+        let replaces =
+            fs::symlink_metadata(&to).is_ok_and(|existing| !existing.is_dir()) && !is_directory(&from);
         let exchanged = replaces && exchange(&from, &to);
         if !exchanged {
             fs::rename(&from, &to)?;
@@ -122,7 +155,7 @@ mod tests {
         }
         let directory = OutputDirectory::check(root.path()).unwrap();
         for name in names {
-            let destination = directory.destination(name.as_ref(), &[]).unwrap();
+            let destination = directory.destination(name, &[]).unwrap();
             destination.prepare(b"new", 0o600).unwrap().publish().unwrap();
         }
         fs::create_dir(root.path().join("d")).unwrap();

@@ -14,7 +14,7 @@ use super::temporary::Temporary;
 use crate::Error;
 
 /// The set-user-id and set-group-id bits of a file mode.
-const SET_ID: u32 = 0o6000;
+pub(crate) const SET_ID: u32 = 0o6000;
 const SET_ID_BITS: [(u32, &str); 2] = [(0o4000, "set-user-id"), (0o2000, "set-group-id")];
 
 /// What becomes of an input's set-id bits and capabilities.
@@ -189,6 +189,11 @@ impl PendingFile {
     pub fn set_mode(&self, mode: u32) -> Result<(), Error> {
         let permissions = Permissions::from_mode(mode & 0o7777);
         self.file.set_permissions(permissions).map_err(Error::writing(&self.destination.given))
+    }
+
+    /// Waits until the contents are on the disk.
+    pub fn sync(&self) -> Result<(), Error> {
+        self.file.sync_all().map_err(Error::writing(&self.destination.given))
     }
 
     /// Gives the file its name, in one atomic step.

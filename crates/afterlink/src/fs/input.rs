@@ -1,7 +1,7 @@
 //! An input file, read into memory.
 
 use std::fs::{self, File, Metadata};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use afterlink_elf::Binary;
@@ -35,6 +35,15 @@ impl Input {
         let metadata = file.metadata().map_err(Error::reading(path))?;
         let bytes = Snapshot::of(&file).map_err(Error::reading(path))?;
         Ok(Self { path: path.into(), metadata, attributes: Attributes::of(&file), file, bytes })
+    }
+
+    /// Like [`open_any`](Self::open_any), but gives `None` if no regular file has this path.
+    pub fn open_if_file(path: &Path) -> Result<Option<Self>, Error> {
+        match fs::metadata(path) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            Ok(found) if !found.is_file() => Ok(None),
+            _ => Self::open_any(path).map(Some),
+        }
     }
 
     pub fn bytes(&self) -> &Snapshot {

@@ -3,5 +3,7 @@
 pub mod atomic_dir;
 pub mod atomic_file;
 pub mod attributes;
+pub mod digest;
 pub mod input;
+pub mod locate;
 pub mod temporary;

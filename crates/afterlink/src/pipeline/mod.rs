@@ -1,5 +1,6 @@
 //! The steps that commands are made of: scan, load profiles, rewrite, verify and write.
 
+pub mod allocator;
 pub mod debug_info;
 pub mod load_profiles;
 pub mod outcome;

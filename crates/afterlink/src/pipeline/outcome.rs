@@ -1,5 +1,7 @@
 //! What a command that writes a binary has to tell.
 
+use std::path::PathBuf;
+
 use crate::{DebugOutcome, Fault, LostAttribute, Match, Summary};
 
 /// What a step wrote.
@@ -26,6 +28,8 @@ pub struct Outcome {
     pub matches: Vec<Match>,
     /// What became of the debug information, if the input has any and it was to be kept.
     pub debug_info: Option<DebugOutcome>,
+    /// The allocator that the output loads first, if one was asked for.
+    pub allocator: Option<PathBuf>,
 }
 
 /// Why the checker refused the copy of a function.

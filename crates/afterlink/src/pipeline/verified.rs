@@ -13,9 +13,11 @@ use afterlink_profile::Profile;
 use afterlink_profile::live::Layout;
 use afterlink_rewrite::Output;
 
+use super::allocator;
 use super::debug_info::{self, DebugInput};
 use crate::fs::atomic_file::{Destination, PendingFile, Privileges};
 use crate::fs::input::Input;
+use crate::tuned::stamp::{self, Stamp};
 use crate::{DebugOutcome, Error, Fault, LostAttribute, Outcome, Refusal, RewriteOptions, Stage};
 
 /// How often to rewrite, at most, before a complaint of the checker is final.
@@ -30,6 +32,8 @@ pub(crate) struct Rewriter<'a> {
     pub program: &'a Program<'a>,
     pub options: RewriteOptions,
     pub debug: DebugInput,
+    /// The path that outputs give for their original, if they are to know exactly where they belong.
+    pub home: Option<&'a Path>,
     pub progress: &'a dyn Fn(Stage),
 }
 
@@ -42,7 +46,13 @@ impl<'a> Rewriter<'a> {
         progress: &'a dyn Fn(Stage),
     ) -> Result<Self, Error> {
         let debug = DebugInput::find(input, program.binary, options)?;
-        Ok(Self { input, program, options: debug.adjust(program.binary, options), debug, progress })
+        let mut options = debug.adjust(program.binary, options);
+        if let Some(library) = &mut options.allocator {
+            afterlink_rewrite::check_takes_allocator(program.binary)
+                .map_err(|cause| Error::Rewrite { path: input.path.clone(), cause })?;
+            *library = allocator::resolve(library, program.binary)?;
+        }
+        Ok(Self { input, program, options, debug, home: None, progress })
     }
 
     /// Writes a copy that counts into `live_profile`.
@@ -108,6 +118,7 @@ impl<'a> Rewriter<'a> {
                         processes_stopped: 0,
                         matches: Vec::new(),
                         debug_info,
+                        allocator: self.options.allocator.clone(),
                     };
                     outcome.add_refusals(refusals);
                     file.publish()?;
@@ -135,11 +146,21 @@ impl<'a> Rewriter<'a> {
         origins: &InstructionMap,
         destination: &Destination,
     ) -> Result<Verdict, Error> {
-        let Self { input: file, options, debug, .. } = self;
+        let Self { input: file, options, debug, home, .. } = self;
+        let marks = || {
+            let original =
+                home.map_or_else(|| stamp::path_for(&file.path, destination.absolute_path()), Path::to_owned);
+            let stamp = Stamp::new(file, original, options.allocator.as_deref());
+            let marker = options.marker_section.map(|name| NewSection::unloaded(name, Rope::new()));
+            [NewSection::unloaded(stamp::SECTION, vec![stamp.to_bytes().into()])]
+                .into_iter()
+                .chain(marker)
+                .collect()
+        };
         let (input, mut output) = (self.program.binary, self.parse_output(&bytes)?);
         let mut outcome = debug.outcome.clone();
         let (Some(source), Some(told)) = (&debug.source, &mut outcome) else {
-            let write = || write(file, &output, Files::none(&output), debug, options, destination);
+            let write = || write(file, &output, Files::none(&output), debug, marks(), destination);
             let (verdict, pending) = rayon::join(|| afterlink_verify::verify(input, &output), write);
             let pending = pending?;
             return Ok(verdict.map(|_| (pending, outcome)));
@@ -168,7 +189,7 @@ impl<'a> Rewriter<'a> {
             Files::none(&output)
         });
         told.written = files.companions.iter().map(|it| destination.path_beside(it.0)).collect();
-        Ok(Ok((write(file, &output, files, debug, options, destination)?, outcome)))
+        Ok(Ok((write(file, &output, files, debug, marks(), destination)?, outcome)))
     }
 
     fn parse_output<'b>(&self, bytes: &'b [u8]) -> Result<Binary<'b>, Error> {
@@ -179,19 +200,19 @@ impl<'a> Rewriter<'a> {
     }
 }
 
-/// Writes the loaded part of `output` as it was checked, and the sections and companions of `files`.
+/// Writes the loaded part of `output` as it was checked, the sections and companions of `files`, and `marks`.
 fn write<'f>(
     input: &Input,
     output: &Binary<'f>,
     Files { mut sections, companions }: Files<'f>,
     debug: &DebugInput,
-    options: &RewriteOptions,
+    marks: Vec<NewSection<'static>>,
     destination: &Destination,
 ) -> Result<PendingFile, Error> {
     let prepare = |destination: &Destination, contents: Rope| {
         destination.prepare_with(0o600, |out| contents.iter().try_for_each(|part| out.write_all(part)))
     };
-    sections.extend(options.marker_section.map(|name| NewSection::unloaded(name, Rope::new())));
+    sections.extend(marks);
     let contents = output.with_sections(sections).expect("the rewriter has named its sections");
     let mut main = prepare(destination, contents)?;
     let protected: Vec<_> = debug.protected().chain([("input", input.path.as_path())]).collect();

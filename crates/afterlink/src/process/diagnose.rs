@@ -34,13 +34,17 @@ pub(super) fn require_entry(program: &OsStr, binary: &Path) -> Result<(), Error>
 /// Words a failure to start with the `program` as it was typed, and with the remedy if it shows one.
 pub(super) fn explain(program: &OsStr, error: Error) -> Error {
     let Error::Launch { cause, .. } = error else { return error };
-    let cause = match remedy(program) {
+    Error::Launch { program: program.into(), cause: with_remedy(program, cause) }
+}
+
+/// The `cause` why `program` did not start, with the remedy if it shows one.
+pub(crate) fn with_remedy(program: &OsStr, cause: io::Error) -> io::Error {
+    match remedy(program) {
         Some(remedy) if cause.kind() == io::ErrorKind::NotFound => {
             io::Error::new(cause.kind(), format!("{cause}; {remedy}"))
         }
         _ => cause,
-    };
-    Error::Launch { program: program.into(), cause }
+    }
 }
 
 fn remedy(program: &OsStr) -> Option<&'static str> {

@@ -3,7 +3,8 @@
 pub mod child;
 pub mod command;
 mod descendants;
-mod diagnose;
+pub mod diagnose;
+pub mod namespace;
 pub mod signals;
 pub mod training;
 pub mod workspace;

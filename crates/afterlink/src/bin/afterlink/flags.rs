@@ -7,7 +7,7 @@ use afterlink::{
     DebugInfo, Pass, RewriteOptions, SampleMethod, SampleOptions, Selection, Selector, TailDuplication,
 };
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 
 /// How to sample.
 #[derive(Args)]
@@ -33,7 +33,8 @@ impl Sampling {
 /// What all commands that write a binary take.
 #[derive(Args)]
 pub struct Rewrite {
-    /// An x86-64 ELF executable or shared library
+    /// An x86-64 ELF executable or shared library. A bare name is also looked up in PATH
+    #[arg(value_parser = binary())]
     pub binary: PathBuf,
     /// Where the result goes
     #[arg(short, long, value_name = "OUT")]
@@ -41,13 +42,16 @@ pub struct Rewrite {
     /// List each function moved, and each left alone with its reason
     #[arg(long, help_heading = "Reporting")]
     pub list: bool,
+    /// Make the program load this library first, such as libmimalloc.so.2, and so use its malloc
+    #[arg(long, value_name = "LIBRARY")]
+    allocator: Option<PathBuf>,
     #[command(flatten)]
     narrowing: Narrowing,
 }
 
 impl Rewrite {
     pub fn options(&self) -> RewriteOptions {
-        self.narrowing.options()
+        RewriteOptions { allocator: self.allocator.clone(), ..self.narrowing.options() }
     }
 }
 
@@ -109,6 +113,11 @@ impl Narrowing {
             ..RewriteOptions::default()
         }
     }
+}
+
+/// A path, or the bare name of a program in `PATH`.
+pub fn binary() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(|path| afterlink::locate(&path))
 }
 
 pub fn selector(text: &str) -> Result<Selector, &'static str> {

@@ -25,7 +25,7 @@ use super::{Error, Files, Options};
 use crate::fs::input::Input;
 use crate::process::child;
 use crate::process::signals::Interruptible;
-use crate::process::workspace::Workspace;
+use crate::process::workspace::{Route, Workspace};
 
 /// How much of its standard error is shown when the command fails.
 const ERROR_LINES: usize = 10;
@@ -60,7 +60,7 @@ impl<'a> Runner<'a> {
         Ok(Self {
             options,
             inputs: options.files.iter().map(open).collect::<Result<_, Error>>()?,
-            workspace: Workspace::prepare(&originals, &options.command)?,
+            workspace: Workspace::prepare(&originals, &options.command, Route::Private)?,
             stdin: stdin.map_err(Error::Streams)?,
             watcher: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(cannot_watch)?,
             interruption: Interruptible::begin(),

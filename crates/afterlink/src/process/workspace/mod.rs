@@ -10,9 +10,9 @@
 //! The command may change to any user, so anyone who knows these paths can run the copy and count. But
 //! the directories cannot be listed or written by others, who thus can neither guess nor replace them.
 
+mod in_place;
 mod keeper;
 mod mirror;
-mod namespace;
 mod rescue;
 mod transfer;
 mod write_back;
@@ -33,7 +33,7 @@ use self::mirror::Mirror;
 use self::rescue::Rescue;
 use super::child::Ended;
 use super::command::{self, Connect, substitute};
-use super::diagnose;
+use super::{diagnose, namespace};
 use crate::Error;
 use crate::fs::atomic_file::{Destination, PendingFile, resolve_directory_of};
 use crate::fs::temporary::Temporary;
@@ -61,6 +61,15 @@ impl StandIn {
     }
 }
 
+/// How a command reaches the copies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// Through `{}`, and through a mount namespace that no other process sees.
+    Private,
+    /// They take the originals' places while it runs.
+    InPlace,
+}
+
 /// A command and the temporary files that it runs on.
 pub(crate) struct Workspace {
     directory: Temporary,
@@ -71,11 +80,12 @@ pub(crate) struct Workspace {
     /// The mirror and what the command leaves in it, for a command with `{}`.
     mirror: Option<Arc<Rescue>>,
     copies: Vec<StandIn>,
+    route: Route,
 }
 
 impl Workspace {
     /// `{}` in the command stands for the first of `binaries`.
-    pub fn prepare(binaries: &[&Path], command: &[OsString]) -> Result<Self, Error> {
+    pub fn prepare(binaries: &[&Path], command: &[OsString], route: Route) -> Result<Self, Error> {
         let program = command.first().ok_or(Error::NoCommand)?.clone();
         diagnose::require_entry(&program, binaries[0])?;
         let parent = temporary_parent(binaries[0]);
@@ -85,7 +95,7 @@ impl Workspace {
         let secret_directory =
             || directory.fill(|| create_secret_directory(directory.path())).map_err(&failed);
         let root = secret_directory()?;
-        let mirrored = command::has_placeholder(command);
+        let mirrored = route == Route::Private && command::has_placeholder(command);
 
         let mut copies = Vec::new();
         for (index, binary) in binaries.iter().enumerate() {
@@ -95,7 +105,8 @@ impl Workspace {
             copies.push(StandIn { real, named, path, live_profile: secret_directory()?.join("counters") });
         }
         if !mirrored {
-            return Ok(Self { directory, words: command.to_vec(), program, mirror: None, copies });
+            let words = command::with_original(command, binaries[0])?;
+            return Ok(Self { directory, words, program, mirror: None, copies, route });
         }
         let witnesses = secret_directory()?;
         let mirror = directory.fill(|| Mirror::build(&root, &witnesses, &copies)).map_err(&failed)?;
@@ -104,7 +115,7 @@ impl Workspace {
         directory.rescue_with(move || at_removal.finish());
         let alias = mirror::image(&root, &copies[0].named);
         let words = command.iter().map(|word| substitute(word, &alias)).collect();
-        Ok(Self { directory, words, program, mirror: Some(rescue), copies })
+        Ok(Self { directory, words, program, mirror: Some(rescue), copies, route })
     }
 
     /// One for each of the binaries, in order.
@@ -122,7 +133,8 @@ impl Workspace {
     ) -> Result<(), Error> {
         let live = &copy.live_profile;
         // In a user namespace of its own, which is where a command with no mirror runs, it cannot change user.
-        let may_change_user = self.mirror.is_some() || rustix::process::geteuid().is_root();
+        let may_change_user =
+            self.mirror.is_some() || self.route == Route::InPlace || rustix::process::geteuid().is_root();
         let access = if may_change_user { Access::Shared } else { Access::Private };
         self.directory.fill(|| layout.create_with(live, access))?;
         share_like(file, original)
@@ -163,8 +175,13 @@ impl Workspace {
         let hidden: Vec<&StandIn> = unnamed.iter().filter(|copy| !copy.path.is_symlink()).collect();
         let prepare = || command::build(&self.words, connect);
         let mut command = prepare()?;
+        if self.route == Route::InPlace {
+            let run = || command::run(&mut command).map_err(|error| diagnose::explain(&self.program, error));
+            return in_place::during(&self.directory, &hidden, run);
+        }
         if !hidden.is_empty() {
-            namespace::bind_privately(&mut command, &hidden).map_err(Error::Namespace)?;
+            let mounts = hidden.iter().map(|copy| (copy.path.as_path(), copy.real.as_path()));
+            namespace::bind_privately(&mut command, mounts).map_err(Error::Namespace)?;
         }
         if let Some(mirror) = &self.mirror {
             mirror.note_copies();

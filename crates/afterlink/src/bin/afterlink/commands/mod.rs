@@ -3,6 +3,8 @@
 mod cargo;
 mod cfg;
 mod compare;
+mod deploy;
+mod info;
 mod install;
 mod instrument;
 mod optimize;
@@ -44,6 +46,8 @@ pub struct Arguments {
 enum Command {
     /// Instrument, train, optimize and check, all in one
     Tune(tune::Arguments),
+    #[command(flatten)]
+    Deploy(deploy::Command),
     /// Build a Cargo project and tune the result. `cargo afterlink` is the same
     Cargo(Box<cargo::Cargo>),
     #[command(flatten)]
@@ -77,10 +81,14 @@ pub fn run(arguments: &mut Arguments) -> Status {
     if let Command::Cargo(cargo) = &mut arguments.command {
         cargo.build()?;
     }
-    afterlink::supervise_process()?;
+    // `run` becomes its command, which must find signals and children as any program does.
+    if !matches!(arguments.command, Command::Deploy(deploy::Command::Run { .. })) {
+        afterlink::supervise_process()?;
+    }
     let json = arguments.json;
     match &arguments.command {
         Command::Tune(arguments) => tune::run(arguments, json),
+        Command::Deploy(command) => deploy::run(command, json),
         Command::Cargo(cargo) => cargo.tune(json),
         Command::Compare(command) => compare::run(command, json),
         Command::Record(arguments) => record::run(arguments, json),

@@ -35,8 +35,15 @@ pub struct Arguments {
     #[command(flatten)]
     pub rewrite: Rewrite,
     /// More files to tune in the same run. OUT is then a directory
-    #[arg(value_name = "LIBRARY")]
+    #[arg(value_name = "LIBRARY", value_parser = crate::flags::binary())]
     pub others: Vec<PathBuf>,
+    /// Make OUT a directory for `run` and `install`, even for one file
+    #[arg(long)]
+    pub directory: bool,
+    /// Train with the instrumented copies in the originals' places, for a container or a service under systemd.
+    /// The originals are put back afterwards
+    #[arg(long, conflicts_with = "sample")]
+    pub in_place: bool,
     /// Also keep the profile, for later use with `optimize`. With several files, a directory
     #[arg(long, value_name = "FILE")]
     pub save_profile: Option<PathBuf>,
@@ -97,11 +104,12 @@ fn tune(arguments: &Arguments, json: bool) -> Result<Rewritten<'_>, Failure> {
         command: arguments.command.clone(),
         command_output_to_stderr: json,
         sample: arguments.sample.then(|| arguments.sampling.options()),
+        in_place: arguments.in_place,
         save_profile: arguments.save_profile.clone(),
         rewrite: rewrite.options(),
     };
     let progress = progress::display();
-    let tuned = if others.is_empty() {
+    let tuned = if others.is_empty() && !arguments.directory {
         afterlink::tune(&options, progress)
             .map(|outcome| Rewritten::one(&rewrite.output, outcome, rewrite.list))
     } else {

@@ -45,7 +45,14 @@ impl CommandOutput for Verified<'_> {
             count(report.pieces),
             count(report.patches),
             count(report.tables),
-        )
+        )?;
+        if report.adds_library {
+            writeln!(
+                out,
+                "It also loads a library first, as --allocator makes it. `afterlink info` names that library."
+            )?;
+        }
+        Ok(())
     }
 
     fn json(&self) -> Value {
@@ -55,6 +62,7 @@ impl CommandOutput for Verified<'_> {
             "instructions": report.instructions,
             "patches": report.patches,
             "tables": report.tables,
+            "adds_library": report.adds_library,
         })
     }
 }

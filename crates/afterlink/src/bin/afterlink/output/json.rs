@@ -1,6 +1,6 @@
 //! The parts that reports for programs share. `docs/commands.md` describes every key.
 
-use afterlink::{Match, Uncounted};
+use afterlink::{LostAttribute, Match, Uncounted};
 use serde_json::{Value, json};
 
 pub fn error(message: &str) -> Value {
@@ -17,4 +17,8 @@ pub fn add_matches(report: &mut Value, matches: &[Match]) {
 
 pub fn uncounted(uncounted: Uncounted) -> Value {
     json!({ "functions": uncounted.functions, "bytes": uncounted.bytes, "called": uncounted.called })
+}
+
+pub fn lost_attributes(lost: &[LostAttribute]) -> Value {
+    lost.iter().map(|it| json!({ "name": it.name, "reason": it.reason })).collect()
 }

@@ -71,7 +71,7 @@ impl Cargo {
     pub fn build(&mut self) -> Result<(), Error> {
         let mut files = self.build.run()?;
         let binary = files.remove(self.position_of_first(&files)?);
-        let tune::Arguments { rewrite, others, .. } = &mut self.tune;
+        let tune::Arguments { rewrite, others, directory, .. } = &mut self.tune;
         others.splice(0..0, files);
         if rewrite.output.as_os_str().is_empty() {
             // Cargo owns every name in its directory, and shares the files with `deps` through hard links. No
@@ -80,7 +80,7 @@ impl Cargo {
             fs::create_dir_all(&rewrite.output).map_err(|cause| {
                 Error::Directory(afterlink::Error::Write { path: rewrite.output.clone(), cause })
             })?;
-            if others.is_empty() {
+            if others.is_empty() && !*directory {
                 rewrite.output.push(name(&binary));
             }
         }

@@ -4,7 +4,7 @@ use afterlink::{Outcome, TunedFile};
 use serde_json::{Map, Value, json};
 
 use super::by_reason;
-use crate::output::json::{add_matches, uncounted};
+use crate::output::json::{add_matches, lost_attributes, uncounted};
 
 pub fn several(files: &[TunedFile], list: bool) -> Value {
     let (mut written, mut skipped) = (Vec::new(), Vec::new());
@@ -37,7 +37,6 @@ pub fn rewritten(outcome: &Outcome, list: bool) -> Value {
     let refusals = outcome.checker_refusals.iter();
     let refusals =
         refusals.map(|it| json!({ "address": it.address, "name": it.name, "reason": it.fault.to_string() }));
-    let lost = outcome.lost_attributes.iter().map(|it| json!({ "name": it.name, "reason": it.reason }));
     let mut report = json!({
         "functions": summary.functions,
         "functions_moved": summary.moved.len(),
@@ -52,7 +51,8 @@ pub fn rewritten(outcome: &Outcome, list: bool) -> Value {
         "left_alone_by_reason": reasons,
         "checker_rejections": outcome.checker_rejections.len(),
         "checker_refusals": Vec::from_iter(refusals),
-        "attributes_not_kept": Vec::from_iter(lost),
+        "attributes_not_kept": lost_attributes(&outcome.lost_attributes),
+        "allocator": outcome.allocator.as_ref().map(|path| path.to_string_lossy()),
         "processes_stopped": outcome.processes_stopped,
         "debug_info": outcome.debug_info.as_ref().map(|debug| json!({
             "functions": debug.functions,

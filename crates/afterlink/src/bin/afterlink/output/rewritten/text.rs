@@ -52,6 +52,9 @@ fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
         let label = if index == 0 { "Left alone" } else { "" };
         row(label, format!("{} ({}): {reason}", HumanCount(tally.functions), DecimalBytes(tally.bytes)))?;
     }
+    if let Some(library) = &outcome.allocator {
+        row("Allocator", format!("{}, which must be there wherever the program runs", path(library)))?;
+    }
     if let Some(debug) = &outcome.debug_info {
         let beside: String = debug.written.iter().map(|file| format!("; wrote {}", path(file))).collect();
         if debug.functions > 0 || !beside.is_empty() {

@@ -1,4 +1,4 @@
-//! Showing one command, and nobody else, instrumented copies at the originals' paths.
+//! Showing one command, and nobody else, copies at the originals' paths.
 
 use std::ffi::{CStr, CString};
 use std::io;
@@ -12,15 +12,16 @@ use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
-use super::StandIn;
-
 /// Only an error number gets from a child to `spawn`. This bit marks ours apart from those of `exec`.
 const REFUSED: i32 = 1 << 16;
 
 /// Makes `command` start in a mount namespace of its own, with each copy bound over its original.
-pub(super) fn bind_privately(command: &mut Command, copies: &[&StandIn]) -> io::Result<()> {
+pub(crate) fn bind_privately<'a>(
+    command: &mut Command,
+    copies_and_originals: impl Iterator<Item = (&'a Path, &'a Path)>,
+) -> io::Result<()> {
     let text = |path: &Path| CString::new(path.as_os_str().as_bytes());
-    let mounts = copies.iter().map(|copy| Ok((text(&copy.path)?, text(&copy.real)?)));
+    let mounts = copies_and_originals.map(|(copy, original)| Ok((text(copy)?, text(original)?)));
     let binding = Binding {
         mounts: mounts.collect::<io::Result<_>>()?,
         user_map: format!("{0} {0} 1", geteuid().as_raw()),
@@ -34,7 +35,7 @@ pub(super) fn bind_privately(command: &mut Command, copies: &[&StandIn]) -> io::
 }
 
 /// The reason why the namespace was refused, if that is why a command did not start.
-pub(super) fn refusal(error: &io::Error) -> Option<io::Error> {
+pub(crate) fn refusal(error: &io::Error) -> Option<io::Error> {
     let number = error.raw_os_error().filter(|number| number & REFUSED != 0)?;
     Some(io::Error::from_raw_os_error(number & !REFUSED))
 }

@@ -1,0 +1,102 @@
+//! Running a command with the tuned files in place, for it alone.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
+use crate::Error;
+use crate::error::deploy;
+use crate::fs::atomic_file::SET_ID;
+use crate::fs::attributes::CAPABILITIES;
+use crate::fs::input::Input;
+use crate::process::{diagnose, namespace};
+use crate::tuned::manifest::Manifest;
+use crate::tuned::state::State;
+
+/// The tuned files of a directory that may cover their originals.
+#[derive(Debug)]
+pub struct Overlay {
+    /// Each tuned file, and the original that it covers.
+    mounts: Vec<(PathBuf, PathBuf)>,
+    /// The originals that stay visible, each with the reason.
+    pub passed_over: Vec<(PathBuf, PassedOver)>,
+}
+
+/// Why a tuned file does not cover its original.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum PassedOver {
+    /// It is outdated.
+    Outdated(State),
+    /// Its set-id bits or capabilities are not those that the original has now.
+    OtherPrivileges,
+}
+
+impl Overlay {
+    /// Checks each file of `directory` against its original.
+    pub fn of(directory: &Path) -> Result<Self, Error> {
+        let mut overlay = Self { mounts: Vec::new(), passed_over: Vec::new() };
+        for entry in Manifest::read(directory)?.files {
+            let original = entry.original.to_path_buf();
+            match State::of(&entry)? {
+                State::Installed => {}
+                state if state.is_outdated() => {
+                    overlay.passed_over.push((original, PassedOver::Outdated(state)))
+                }
+                _ => {
+                    let tuned = entry.open_tuned(directory)?;
+                    if statvfs(&tuned.path)
+                        .is_ok_and(|found| found.f_flag.contains(StatVfsMountFlags::NOEXEC))
+                    {
+                        return Err(deploy::Error::NoExec(directory.into()).into());
+                    }
+                    if has_same_privileges(&tuned, &original)? {
+                        overlay.mounts.push((tuned.path, original));
+                    } else {
+                        overlay.passed_over.push((original, PassedOver::OtherPrivileges));
+                    }
+                }
+            }
+        }
+        Ok(overlay)
+    }
+
+    /// Makes this process the command `words`, in a private mount namespace, and returns only if that fails.
+    ///
+    /// The command keeps the process's id, streams and signals. Unless the user is root, the process must have no other
+    /// thread.
+    pub fn exec(&self, words: &[OsString]) -> Error {
+        let Some((program, arguments)) = words.split_first() else { return Error::NoCommand };
+        let mut command = Command::new(program);
+        command.args(arguments);
+        let mounts = self.mounts.iter().map(|(tuned, original)| (tuned.as_path(), original.as_path()));
+        if let Err(cause) = namespace::bind_privately(&mut command, mounts) {
+            return deploy::Error::Namespace(cause).into();
+        }
+        let cause = command.exec();
+        match namespace::refusal(&cause) {
+            Some(refusal) => deploy::Error::Namespace(refusal).into(),
+            None => deploy::Error::Launch {
+                program: program.into(),
+                cause: diagnose::with_remedy(program, cause),
+            }
+            .into(),
+        }
+    }
+}
+
+/// Taking a privilege away is a security update too, and a program that lacks one may fail.
+fn has_same_privileges(tuned: &Input, original: &Path) -> Result<bool, Error> {
+    let capabilities = |path: &Path| {
+        let mut value = [0; 64];
+        let length = rustix::fs::getxattr(path, CAPABILITIES, &mut value[..]).unwrap_or(0);
+        value[..length].to_vec()
+    };
+    let mode = fs::metadata(original).map_err(Error::reading(original))?.mode();
+    Ok(mode & SET_ID == tuned.metadata.mode() & SET_ID && capabilities(original) == capabilities(&tuned.path))
+}
