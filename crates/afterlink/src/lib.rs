@@ -21,7 +21,8 @@
 //! # Ok::<(), afterlink::Error>(())
 //! ```
 //!
-//! [`tune_together`] tunes a program and its libraries in one training run, and [`mod@cfg`] shows the
+//! [`tune_service`] finds the files that matter by itself, [`tune_together`] takes several, and [`deploy`]
+//! puts the results of either in place. [`mod@cfg`] shows the
 //! control flow of functions. [`record`] samples a program that cannot run instrumented, and
 //! [`merge_profiles`] adds up and converts profiles.
 //!
@@ -39,7 +40,7 @@ mod tuned;
 pub use afterlink_analysis::PinReason as Pin;
 pub use afterlink_debug::Loss;
 pub use afterlink_profile::live::Access as ProfileAccess;
-pub use afterlink_profile::{Difference, Disagreement, Label, Overview, Uncounted};
+pub use afterlink_profile::{Difference, Disagreement, Label, Overshadowed, Overview, Uncounted};
 pub use afterlink_rewrite::{
     DebugInfo, LeftAlone, Moved, Options as RewriteOptions, Pass, Selection, Selector, Summary,
     TailDuplication,
@@ -57,8 +58,9 @@ pub use commands::record::{
     Gaps, RecordOptions, Recorded, RecordedFile, RecordedTogether, Subject, record, record_together,
 };
 pub use commands::stress::{StressOptions, stress};
+pub use commands::tune::service::{ServiceOptions, TunedService, tune_service};
+pub use commands::tune::together::{TunedFile, tune_together};
 pub use commands::tune::{TuneOptions, tune};
-pub use commands::tune_many::{TunedFile, tune_together};
 pub use commands::verify::verify;
 pub use commands::{bolt, cfg, compare, deploy, report};
 pub use demangle::demangle;
@@ -68,5 +70,6 @@ pub use fs::locate::locate;
 pub use pipeline::debug_info::DebugOutcome;
 pub use pipeline::load_profiles::Match;
 pub use pipeline::outcome::{Outcome, Refusal};
+pub use pipeline::ranking::{Basis, Choice, RankedFile, Ranking};
 pub use pipeline::stage::Stage;
 pub use process::signals::supervise_process;

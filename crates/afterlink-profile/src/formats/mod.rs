@@ -8,6 +8,7 @@ mod bundle;
 mod codec;
 mod fdata;
 pub mod live;
+mod overshadowed;
 mod recording;
 mod stored;
 mod text;
@@ -19,6 +20,7 @@ use std::path::Path;
 pub use aggregated::Aggregated;
 pub use bundle::Bundle;
 pub use fdata::Fdata;
+pub use overshadowed::Overshadowed;
 pub use recording::Recording;
 
 use crate::{Error, Profile};

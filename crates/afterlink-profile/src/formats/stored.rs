@@ -37,6 +37,7 @@ impl Profile {
 }
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<Profile, Error> {
+    let bytes = super::overshadowed::without_trailer(bytes);
     if bytes.is_empty() {
         return Err(Error::EmptyFile);
     }

@@ -12,5 +12,4 @@ pub mod record;
 pub mod report;
 pub mod stress;
 pub mod tune;
-pub mod tune_many;
 pub mod verify;

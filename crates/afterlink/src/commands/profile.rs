@@ -117,7 +117,7 @@ pub(super) fn read(path: &Path) -> Result<Profile, Error> {
     Ok(Profile::read(path)?)
 }
 
-pub(super) fn store(profile: &Profile, destination: &Destination) -> Result<(), Error> {
+fn store(profile: &Profile, destination: &Destination) -> Result<(), Error> {
     destination.write(|out| out.write_all(&profile.to_bytes()))
 }
 

@@ -189,6 +189,21 @@ pub enum Error {
     /// Every one of several files had too few samples.
     #[error("none of the files has a profile{}", list_skips(.0))]
     NoneRecorded(Vec<(PathBuf, Skip)>),
+    /// No file is named, and yet the command has `{}`.
+    #[error("no file is named that {{}} could stand for; write the program's own path in the command")]
+    PlaceholderForNothing,
+    /// No file that the command ran can be tuned. The text lists those that were refused.
+    #[error(
+        "the command spent its time in no file that can be tuned; it must start the program itself, \
+         and give it a typical load{0}"
+    )]
+    NothingFound(String),
+    /// The file that mattered most in the first run had no part in the second.
+    #[error(
+        "the command spent most of its time in {0}, but did not run that file the second time; it runs once to \
+         find the files and once to train them, so make it do the same work, as `make -B` does, or add --sample"
+    )]
+    NotRepeated(PathBuf),
     /// A tuned directory could not be read, or its files could not be put in place.
     #[error(transparent)]
     Deploy(#[from] deploy::Error),

@@ -18,14 +18,20 @@ pub enum Skip {
     /// All of its functions, or all that ran, must stay where they are.
     #[error(transparent)]
     NothingMovable(afterlink_rewrite::Error),
+    /// It was not named but found, and cannot be rewritten. The error is the one that a single file would give.
+    #[error(transparent)]
+    Unfit(Box<Error>),
+    /// It was not named but found, and its counts show that it does not matter.
+    #[error("it holds too little of the time")]
+    TooLittle,
 }
 
 impl Skip {
     /// The error that this is when there is no other file.
     pub(crate) fn into_error(self, path: &Path) -> Error {
         match self {
-            Self::NeverRan => Error::NeverRan(path.into()),
-            Self::TooFewSamples(error) => *error,
+            Self::NeverRan | Self::TooLittle => Error::NeverRan(path.into()),
+            Self::TooFewSamples(error) | Self::Unfit(error) => *error,
             Self::NothingMovable(cause) => Error::Rewrite { path: path.into(), cause },
         }
     }

@@ -3,7 +3,9 @@
 pub mod allocator;
 pub mod debug_info;
 pub mod load_profiles;
+mod malloc;
 pub mod outcome;
+pub mod ranking;
 pub mod sampling;
 pub mod stage;
 pub mod verified;

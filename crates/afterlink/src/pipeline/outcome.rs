@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{DebugOutcome, Fault, LostAttribute, Match, Summary};
+use crate::{DebugOutcome, Fault, LostAttribute, Match, Overshadowed, Summary};
 
 /// What a step wrote.
 #[derive(Debug)]
@@ -30,6 +30,10 @@ pub struct Outcome {
     pub debug_info: Option<DebugOutcome>,
     /// The allocator that the output loads first, if one was asked for.
     pub allocator: Option<PathBuf>,
+    /// Where the time of training went, if the files that were tuned together held little of it.
+    pub overshadowed: Option<Overshadowed>,
+    /// The share of that time, from 0 to 1, that lay in `malloc` and its kin, if it is 5% or more.
+    pub malloc_share: Option<f64>,
 }
 
 /// Why the checker refused the copy of a function.

@@ -8,6 +8,8 @@ use std::fmt;
 pub enum Stage {
     /// Finding the input's functions and references.
     Scanning,
+    /// Running a command to see where its time goes. It may use the terminal until the next stage.
+    Surveying,
     /// Building the copy that counts.
     Instrumenting,
     /// Running the training command, which may use the terminal until the next stage.
@@ -28,6 +30,7 @@ impl fmt::Display for Stage {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Scanning => "Scanning",
+            Self::Surveying => "Running the command to find its files",
             Self::Instrumenting => "Instrumenting",
             Self::Training => "Training",
             Self::Recording => "Recording",

@@ -119,6 +119,8 @@ impl<'a> Rewriter<'a> {
                         matches: Vec::new(),
                         debug_info,
                         allocator: self.options.allocator.clone(),
+                        overshadowed: None,
+                        malloc_share: None,
                     };
                     outcome.add_refusals(refusals);
                     file.publish()?;

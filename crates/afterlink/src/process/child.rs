@@ -16,8 +16,16 @@ pub(crate) struct Ended {
     pub stopped: usize,
 }
 
+/// What becomes of the processes that are still there when a command ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Leftovers {
+    Stop,
+    /// They run on, until a later command or [`stop_command`] stops them.
+    Spare,
+}
+
 /// Runs `command` to its end.
-pub(crate) fn run(command: &mut Command) -> io::Result<Ended> {
+pub(crate) fn run(command: &mut Command, leftovers: Leftovers) -> io::Result<Ended> {
     let descendants = DESCENDANTS.get();
     let (start, mut child) = {
         let _no_signal_yet = CleanupLock::take();
@@ -31,7 +39,7 @@ pub(crate) fn run(command: &mut Command) -> io::Result<Ended> {
     };
     let time = start.elapsed();
     let _no_signal_yet = CleanupLock::take();
-    let stopped = descendants.map_or(0, Descendants::stop);
+    let stopped = descendants.filter(|_| leftovers == Leftovers::Stop).map_or(0, Descendants::stop);
     Ok(Ended { status: status?, time, stopped })
 }
 

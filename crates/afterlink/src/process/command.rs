@@ -8,21 +8,24 @@ use std::process::Command;
 
 use memchr::memmem;
 
-use super::child::{self, Ended};
+use super::child::{self, Ended, Leftovers};
 use crate::Error;
 use crate::fs::atomic_file::resolve_directory_of;
 
 pub(super) const PLACEHOLDER: &[u8] = b"{}";
 
 /// Gives a command its standard streams.
-pub(super) type Connect<'a> = dyn Fn(&mut Command) -> io::Result<()> + 'a;
+pub(crate) type Connect<'a> = dyn Fn(&mut Command) -> io::Result<()> + 'a;
 
-pub(super) fn has_placeholder(words: &[OsString]) -> bool {
+pub(crate) fn has_placeholder(words: &[OsString]) -> bool {
     words.iter().any(|word| memmem::find(word.as_bytes(), PLACEHOLDER).is_some())
 }
 
 /// `words` with `binary` itself for `{}`.
 pub(crate) fn with_original(words: &[OsString], binary: &Path) -> Result<Vec<OsString>, Error> {
+    if !has_placeholder(words) {
+        return Ok(words.to_vec());
+    }
     let path = resolve_directory_of(binary).map_err(Error::reading(binary))?;
     Ok(words.iter().map(|word| substitute(word, &path)).collect())
 }
@@ -47,8 +50,9 @@ pub(super) fn build(words: &[OsString], connect: &Connect<'_>) -> Result<Command
     Ok(command)
 }
 
-pub(super) fn run(command: &mut Command) -> Result<Ended, Error> {
-    child::run(command).map_err(|cause| Error::Launch { program: command.get_program().into(), cause })
+pub(super) fn run(command: &mut Command, leftovers: Leftovers) -> Result<Ended, Error> {
+    child::run(command, leftovers)
+        .map_err(|cause| Error::Launch { program: command.get_program().into(), cause })
 }
 
 #[cfg(test)]

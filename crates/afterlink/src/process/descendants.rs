@@ -9,10 +9,12 @@ use std::process::{Child, ExitStatus};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+
+use super::census::{Status, process_ids};
 
 /// How long a process has between SIGTERM and SIGKILL, and how long we then wait for it to go.
 const GRACE: Duration = Duration::from_secs(2);
@@ -93,13 +95,8 @@ impl Descendants {
 
 /// Our descendants, parents first, without the `spared` ones and theirs.
 fn descendants_except(spared: &[Pid]) -> Vec<Pid> {
-    let mut others: Vec<(Pid, Pid)> = fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?))
-        .filter(|pid| !spared.contains(pid))
-        .filter_map(|pid| Some((pid, parent_of(pid)?)))
-        .collect();
+    let pids = process_ids().into_iter().filter_map(Pid::from_raw).filter(|pid| !spared.contains(pid));
+    let mut others: Vec<(Pid, Pid)> = pids.filter_map(|pid| Some((pid, parent_of(pid)?))).collect();
     let mut family = vec![getpid()];
     let mut visited = 0;
     while let Some(&member) = family.get(visited) {
@@ -110,8 +107,5 @@ fn descendants_except(spared: &[Pid]) -> Vec<Pid> {
 }
 
 fn parent_of(pid: Pid) -> Option<Pid> {
-    // The line reads `pid (name) state parent ...`, and the name may hold any byte.
-    let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
-    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    Pid::from_raw(after_name.split_whitespace().nth(1)?.parse().ok()?)
+    Pid::from_raw(Status::read(pid.as_raw_nonzero().get())?.parent)
 }

@@ -34,6 +34,14 @@ pub(crate) fn bind_privately<'a>(
     Ok(())
 }
 
+/// Whether a command can have a mount namespace of its own.
+pub(crate) fn is_allowed() -> bool {
+    // No directory can be executed, so this fails either before that attempt or in it.
+    let mut command = Command::new("/");
+    let failure = bind_privately(&mut command, std::iter::empty()).and_then(|()| command.status()).err();
+    failure.as_ref().and_then(refusal).is_none()
+}
+
 /// The reason why the namespace was refused, if that is why a command did not start.
 pub(crate) fn refusal(error: &io::Error) -> Option<io::Error> {
     let number = error.raw_os_error().filter(|number| number & REFUSED != 0)?;

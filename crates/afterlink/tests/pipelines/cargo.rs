@@ -60,9 +60,9 @@ fn several_binaries_are_tuned_together() {
     sandbox.refuses(&format!("{CARGO} afterlink -p tools -- {{}}"), "could stand for any of first, second");
     sandbox.refuses(&format!("{CARGO} afterlink -p tools third -- {{}}"), "but no third");
     sandbox.run(&format!("{CARGO} afterlink -p tools second -- {{}}"));
-    assert_eq!(sandbox.run("ls target/release.tuned"), "second\n");
+    assert_eq!(sandbox.run("ls target/release.tuned/rootfs$PWD/target/release"), "second\n");
     sandbox.run(&format!("{CARGO} afterlink -p tools -- sh -c 'cd target/release; ./first; ./second'"));
-    assert_eq!(sandbox.run("ls target/release.tuned"), "first\nsecond\n");
+    assert_eq!(sandbox.run("cd target/release.tuned; ls first second"), "first\nsecond\n");
 }
 
 #[test]

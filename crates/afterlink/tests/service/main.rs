@@ -2,10 +2,11 @@
 
 mod allocator;
 mod directory;
+mod discovery;
 mod info;
 mod install;
+mod measure;
 mod run;
-#[expect(dead_code, reason = "each test program uses a part of it")]
 #[path = "../support/mod.rs"]
 mod support;
 

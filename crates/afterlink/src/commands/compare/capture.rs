@@ -5,6 +5,9 @@ use std::io::{self, Read};
 use xxhash_rust::xxh3::Xxh3Default;
 
 const HEAD_BYTES: usize = 1 << 16;
+/// How much of what a command printed is shown when it fails.
+const EXCERPT_LINES: usize = 10;
+const EXCERPT_LINE_BYTES: usize = 400;
 
 #[derive(Default, PartialEq, Eq)]
 pub(super) struct Capture {
@@ -33,6 +36,12 @@ impl Capture {
 
     pub fn of_text(text: &str) -> Self {
         Self { hash: 0, length: text.len() as u64, head: text.into() }
+    }
+
+    /// The first lines, each indented after a line break.
+    pub fn excerpt(&self) -> String {
+        let lines = self.lines().known.into_iter().take(EXCERPT_LINES);
+        lines.flat_map(|line| ["\n  ".into(), quote(line, 0, EXCERPT_LINE_BYTES)]).collect()
     }
 
     pub fn lines(&self) -> Lines<'_> {

@@ -1,9 +1,11 @@
 //! Why there is no comparison. Sides that behave differently are a result, not an error.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::Duration;
+
+use super::Hook;
 
 /// Why [`compare`](super::compare) could not measure.
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +33,7 @@ pub enum Error {
     /// The system refused the namespace that a command with no `{}` needs.
     #[error(
         "cannot make a private mount namespace for the command: {0}; \
-         write {{}} in the command where the binary goes"
+         write {{}} in the command where the binary goes, or add --in-place"
     )]
     Namespace(io::Error),
     /// The command ended with an error or by a signal, though nothing was optimized in it.
@@ -73,6 +75,37 @@ pub enum Error {
         /// Which run of the command this was, from 1.
         run: usize,
     },
+    /// The set-up or the tear-down ended with an error or by a signal.
+    #[error("the {hook} command failed with {file} ({status}); it must succeed every time{output}")]
+    HookFailed {
+        /// Which of the two.
+        hook: Hook,
+        /// The file whose turn it was.
+        file: PathBuf,
+        /// How it ended.
+        status: ExitStatus,
+        /// The start of what it printed, each line indented after a line break.
+        output: String,
+    },
+    /// The metric's pattern cannot be compiled.
+    #[error("the metric is no regular expression: {0}")]
+    BadMetric(String),
+    /// A run succeeded without printing the metric.
+    #[error(
+        "the command printed no figure above 0 for the metric `{pattern}` in run {run}; give the label that \
+         stands beside the figure, or a regular expression whose first group is the figure{output}"
+    )]
+    NoFigure {
+        /// The metric's pattern.
+        pattern: String,
+        /// Which run of the command this was, from 1.
+        run: usize,
+        /// The start of its standard output, each line indented after a line break.
+        output: String,
+    },
+    /// The measure that is to give the verdict was not taken.
+    #[error("cannot judge by {0}")]
+    NoMeasure(&'static str),
     /// inotify, which tells whether the command runs the files, failed.
     #[error(
         "cannot watch whether the command runs the binary: {0}; check the limits in /proc/sys/fs/inotify"
@@ -84,4 +117,15 @@ pub enum Error {
     /// A signal came before both sides had run.
     #[error("interrupted before both files had run")]
     Interrupted,
+}
+
+impl Error {
+    /// Words an error that speaks of training, for a command that was to run with `file`.
+    pub(super) fn of_launch(error: crate::Error, file: &Path) -> Self {
+        match error {
+            crate::Error::Launch { program, cause } => Self::Launch { file: file.into(), program, cause },
+            crate::Error::Namespace(cause) => Self::Namespace(cause),
+            other => other.into(),
+        }
+    }
 }

@@ -20,9 +20,11 @@
 
 mod agreement;
 mod capture;
+mod directory;
 mod error;
+mod hooks;
+mod metric;
 mod pairs;
-mod replay;
 mod runner;
 #[cfg(test)]
 mod simulation;
@@ -33,8 +35,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use agreement::{Agreement, Behaviour, Difference, Line};
+pub use directory::{DirectoryFiles, files_of};
 pub use error::Error;
-pub use timing::{CONFIDENCE, FEWEST_PAIRS, Speedup, Timing};
+pub use hooks::{Hook, shell_command};
+pub use metric::Metric;
+pub use timing::{CONFIDENCE, FEWEST_PAIRS, Measured, Speedup, Timing};
 
 /// A file, and what is to take its place.
 #[derive(Clone, Debug)]
@@ -65,6 +70,37 @@ pub struct Options {
     pub ignore_output: bool,
     /// Gives every run this process's standard input, if that is a file or a pipe. Otherwise they get none.
     pub replay_stdin: bool,
+    /// A shell command that comes before each run, sees the same files, and is not timed. What it starts keeps running.
+    pub setup: Option<OsString>,
+    /// The same after each run, even one that failed. Whatever is left after it is stopped.
+    pub teardown: Option<OsString>,
+    /// The figure that the command prints of itself.
+    pub metric: Option<Metric>,
+    /// What the verdict rests on. The default is the metric if there is one, and else elapsed time.
+    pub by: Option<Measure>,
+    /// Goes on until the speed-up is known to reach this or to fall short, in place of `precision`.
+    pub min_speedup: Option<f64>,
+    /// Whether the replacements take the originals' places during their runs, as [in training](crate::TuneOptions::in_place).
+    pub in_place: bool,
+}
+
+impl Options {
+    fn judged_by(&self) -> Measure {
+        self.by.unwrap_or(if self.metric.is_some() { Measure::Metric } else { Measure::Time })
+    }
+}
+
+/// One of the quantities of a [`Comparison`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    /// [`Comparison::time`].
+    Time,
+    /// [`Comparison::cpu_time`].
+    CpuTime,
+    /// [`Comparison::tuned_cpu_time`].
+    TunedCpuTime,
+    /// [`Comparison::metric`].
+    Metric,
 }
 
 impl Default for Options {
@@ -76,6 +112,12 @@ impl Default for Options {
             precision: 0.01,
             ignore_output: false,
             replay_stdin: false,
+            setup: None,
+            teardown: None,
+            metric: None,
+            by: None,
+            min_speedup: None,
+            in_place: false,
         }
     }
 }
@@ -88,10 +130,19 @@ pub struct Comparison {
     pub pairs: usize,
     /// How long all of this took.
     pub elapsed: Duration,
-    /// The time from the command's start to its end. The verdict rests on this.
+    /// The time from the command's start to its end.
     pub time: Timing,
-    /// The user and system time of all of the command's threads and processes.
+    /// The user and system time of all of the command's threads and processes, and meanwhile of those that the set-up started.
     pub cpu_time: Timing,
+    /// The part of that which is of processes that run one of the files. `None` if none was seen, or if the command is
+    /// `{}` itself and has no set-up.
+    pub tuned_cpu_time: Option<Timing>,
+    /// The command's own figure. Its speed-up is above 1 if the figure got better.
+    pub metric: Option<Measured<f64>>,
+    /// Which of these the verdict rests on.
+    pub judged_by: Measure,
+    /// The speed-up that was required.
+    pub min_speedup: Option<f64>,
     /// Whether exit status and output agree.
     pub behaviour: Behaviour,
     /// Why there are no more runs. `None` while the comparison goes on.
@@ -103,6 +154,8 @@ pub struct Comparison {
 pub enum Stop {
     /// The interval is as tight as was asked.
     Precision,
+    /// The whole interval lies on one side of the speed-up that was required.
+    Minimum,
     /// Another pair would not fit in the time.
     Budget,
     /// The sides behave differently.
@@ -129,17 +182,39 @@ pub enum Verdict {
 impl Comparison {
     /// Sums the comparison up.
     pub fn verdict(&self) -> Verdict {
-        self.verdict_by(&self.time)
+        self.verdict_by(self.judged_by)
+    }
+
+    /// The speed-up that the verdict rests on.
+    pub fn speedup(&self) -> Option<Speedup> {
+        self.speedup_by(self.judged_by)
+    }
+
+    /// The speed-up by any `measure`.
+    pub fn speedup_by(&self, measure: Measure) -> Option<Speedup> {
+        match measure {
+            Measure::Time => self.time.speedup,
+            Measure::CpuTime => self.cpu_time.speedup,
+            Measure::TunedCpuTime => self.tuned_cpu_time?.speedup,
+            Measure::Metric => self.metric?.speedup,
+        }
+    }
+
+    /// Whether the whole interval reaches the speed-up that was required, if one was.
+    pub fn meets_minimum(&self) -> Option<bool> {
+        let minimum = self.min_speedup?;
+        Some(!self.behaviour.differs() && self.speedup().is_some_and(|speedup| speedup.low >= minimum))
     }
 
     /// The same by CPU time, which other work on the machine disturbs far less. It is blind to waiting, and
     /// to how well threads overlap.
     pub fn cpu_verdict(&self) -> Verdict {
-        self.verdict_by(&self.cpu_time)
+        self.verdict_by(Measure::CpuTime)
     }
 
-    fn verdict_by(&self, timing: &Timing) -> Verdict {
-        match timing.speedup {
+    /// The same by any `measure`.
+    pub fn verdict_by(&self, measure: Measure) -> Verdict {
+        match self.speedup_by(measure) {
             _ if self.behaviour.differs() => Verdict::BehavesDifferently,
             None => Verdict::TooFewRuns,
             Some(speedup) if speedup.low > 1.0 => Verdict::Faster,

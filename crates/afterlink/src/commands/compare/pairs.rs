@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::agreement::{Judge, Observed};
-use super::timing::Times;
+use super::timing::Series;
 use super::{Comparison, Error, Options, Stop, Verdict};
 
 /// The default budget is for this many pairs like the first, within the two limits.
@@ -21,9 +21,14 @@ pub(super) enum Side {
 }
 
 /// One run of the command.
+#[derive(Default)]
 pub(super) struct Run {
     pub time: Duration,
     pub cpu_time: Duration,
+    /// That of the processes that ran one of the files, if any was seen.
+    pub tuned_cpu_time: Option<Duration>,
+    /// The metric, which is above 0. Only a run that failed can lack one that was asked for.
+    pub figure: Option<f64>,
     /// How long the comparison had lasted when this was over.
     pub clock: Duration,
     pub observed: Observed,
@@ -46,17 +51,17 @@ pub(super) fn alternate(
     };
     let mut tally = Tally { judge: Judge::new(options.ignore_output), ..Tally::default() };
     // The warm-up has no part in any interval, so it needs no coin.
-    let mut so_far = tally.add(run_pair(true)?);
+    let mut so_far = tally.add(run_pair(true)?, options);
     let warm_up = so_far.elapsed;
     loop {
         let budget = options.budget.unwrap_or_else(|| default_budget(warm_up, &so_far));
-        so_far.stop = reason_to_stop(&so_far, &tally.judge, budget, options.precision);
+        so_far.stop = reason_to_stop(&so_far, &tally.judge, budget, options);
         if so_far.stop.is_some() {
             return Ok(so_far);
         }
         progress(&so_far);
         match run_pair(coin.bool()) {
-            Ok(pair) => so_far = tally.add(pair),
+            Ok(pair) => so_far = tally.add(pair, options),
             Err(Error::Interrupted) => return Ok(Comparison { stop: Some(Stop::Interrupt), ..so_far }),
             Err(error) => return Err(error),
         }
@@ -64,17 +69,20 @@ pub(super) fn alternate(
 }
 
 fn default_budget(warm_up: Duration, so_far: &Comparison) -> Duration {
-    let is_vague = so_far.time.speedup.is_some_and(|speedup| speedup.precision() > TYPICAL_GAIN);
+    let is_vague = so_far.speedup().is_some_and(|speedup| speedup.precision() > TYPICAL_GAIN);
     let stretch = if is_vague && so_far.verdict() == Verdict::NoMeasurableChange { STRETCH } else { 1 };
     ((warm_up * USUAL_PAIRS).max(SHORTEST_BUDGET) * stretch).min(LONGEST_BUDGET)
 }
 
-fn reason_to_stop(so_far: &Comparison, judge: &Judge, budget: Duration, precision: f64) -> Option<Stop> {
-    let is_tight = so_far.time.speedup.is_some_and(|speedup| speedup.precision() <= precision);
+fn reason_to_stop(so_far: &Comparison, judge: &Judge, budget: Duration, options: &Options) -> Option<Stop> {
+    let is_tight = so_far.speedup().is_some_and(|speedup| speedup.precision() <= options.precision);
+    let is_decided = |minimum: f64| so_far.speedup().is_some_and(|it| it.low >= minimum || it.high < minimum);
     let next_pair = so_far.elapsed.div_f64(so_far.pairs as f64 + 1.0);
     if judge.is_sure_of_difference() {
         Some(Stop::Difference)
-    } else if is_tight && !judge.has_doubts() {
+    } else if options.min_speedup.is_some_and(is_decided) && !judge.has_doubts() {
+        Some(Stop::Minimum)
+    } else if is_tight && options.min_speedup.is_none() && !judge.has_doubts() {
         Some(Stop::Precision)
     } else if so_far.elapsed + next_pair > budget && !judge.needs_overtime() {
         Some(Stop::Budget)
@@ -88,28 +96,43 @@ fn reason_to_stop(so_far: &Comparison, judge: &Judge, budget: Duration, precisio
 struct Tally {
     /// The next pair's number. The warm-up's is 0.
     next: usize,
-    time: Times,
-    cpu_time: Times,
+    time: Series,
+    cpu_time: Series,
+    tuned_cpu_time: Series,
+    metric: Series,
     judge: Judge,
 }
 
 impl Tally {
-    fn add(&mut self, [original, optimized]: [Run; 2]) -> Comparison {
+    fn add(&mut self, [original, optimized]: [Run; 2], options: &Options) -> Comparison {
         let pairs = self.next;
         self.next += 1;
         if pairs == 1 {
             // The warm-up counts only until there is something better.
-            (self.time, self.cpu_time) = Default::default();
+            (self.time, self.cpu_time, self.tuned_cpu_time, self.metric) = Default::default();
             self.judge.forget_output();
         }
-        self.time.add(original.time, optimized.time);
-        self.cpu_time.add(original.cpu_time, optimized.cpu_time);
+        self.time.add_times(original.time, optimized.time);
+        self.cpu_time.add_times(original.cpu_time, optimized.cpu_time);
+        if let Some((original, optimized)) = original.tuned_cpu_time.zip(optimized.tuned_cpu_time) {
+            self.tuned_cpu_time.add_times(original, optimized);
+        }
+        // A rate is compared as the time that one item takes.
+        let is_rate = options.metric.as_ref().is_some_and(|metric| !metric.lower_is_better);
+        let invert = |figure: f64| if is_rate { figure.recip() } else { figure };
+        if let Some((original, optimized)) = original.figure.zip(optimized.figure) {
+            self.metric.add(invert(original), invert(optimized));
+        }
         self.judge.add(original.observed, optimized.observed);
         Comparison {
             pairs,
             elapsed: original.clock.max(optimized.clock),
-            time: self.time.timing(),
-            cpu_time: self.cpu_time.timing(),
+            time: self.time.timing().expect("a pair was added"),
+            cpu_time: self.cpu_time.timing().expect("a pair was added"),
+            tuned_cpu_time: self.tuned_cpu_time.timing(),
+            metric: self.metric.measured(invert),
+            judged_by: options.judged_by(),
+            min_speedup: options.min_speedup,
             behaviour: self.judge.behaviour(),
             stop: None,
         }

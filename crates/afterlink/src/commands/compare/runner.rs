@@ -4,11 +4,12 @@
 //! same name, neighbours, file system, owner, mode and age, and are wholly in the page cache. Luck in where
 //! a file's pages lie in memory is drawn again for each run, and so is noise instead of bias.
 
-use std::io;
-use std::mem::{self, MaybeUninit};
+use std::collections::BTreeSet;
+use std::io::{self, PipeReader};
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::panic::resume_unwind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, ScopedJoinHandle};
@@ -18,21 +19,24 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 use super::agreement::Observed;
-use super::capture::{Capture, quote};
+use super::capture::Capture;
+use super::metric::Finder;
 use super::pairs::{Run, SHORTEST_BUDGET, Side};
-use super::replay::Replay;
-use super::{Error, Files, Options};
+use super::{Error, Files, Hook, Measure, Options};
 use crate::fs::input::Input;
-use crate::process::child;
+use crate::process::census::{Census, Usage, code_files};
+use crate::process::child::{self, Leftovers};
+use crate::process::command::Connect;
+use crate::process::replay::Replay;
 use crate::process::signals::Interruptible;
 use crate::process::workspace::{Route, Workspace};
 
-/// How much of its standard error is shown when the command fails.
-const ERROR_LINES: usize = 10;
-const ERROR_LINE_BYTES: usize = 400;
 /// The optimized side hangs if it takes this many times as long as the original, and the budget on top.
 const HANGING_FACTOR: u32 = 10;
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
+
+const NO_TUNED_PROCESS: &str = "the tuned processes, since none was seen to work; the command or its set-up must \
+    start them, and they must run for more than a few milliseconds";
 
 pub(super) struct Runner<'a> {
     options: &'a Options,
@@ -40,11 +44,15 @@ pub(super) struct Runner<'a> {
     inputs: Vec<[Input; 2]>,
     workspace: Workspace,
     stdin: Replay,
+    finder: Option<Finder>,
+    /// The paths by which a process is known to be a tuned one.
+    marks: BTreeSet<PathBuf>,
     /// An inotify instance, which hears when a copy is opened.
     watcher: OwnedFd,
     interruption: Interruptible,
     start: Instant,
     runs: usize,
+    /// With its set-up and tear-down.
     slowest_original: Duration,
 }
 
@@ -56,12 +64,21 @@ impl<'a> Runner<'a> {
         let open =
             |files: &Files| Ok([Input::open_any(&files.original)?, Input::open_any(&files.optimized)?]);
         let originals: Vec<&Path> = options.files.iter().map(|files| files.original.as_path()).collect();
-        let stdin = if options.replay_stdin { Replay::of_stdin() } else { Ok(Replay::NOTHING) };
+        if options.judged_by() == Measure::Metric && options.metric.is_none() {
+            return Err(Error::NoMeasure("a metric, since none is given; add --metric"));
+        }
+        let stdin = if options.replay_stdin { Replay::of_stdin() } else { Ok(None) };
+        let inputs = options.files.iter().map(open).collect::<Result<_, Error>>()?;
+        let scripts = Vec::from_iter(options.setup.iter().chain(&options.teardown).cloned());
+        let route = if options.in_place { Route::InPlace } else { Route::Private };
+        let workspace = Workspace::prepare_with_others(&originals, &options.command, &scripts, route)?;
         Ok(Self {
             options,
-            inputs: options.files.iter().map(open).collect::<Result<_, Error>>()?,
-            workspace: Workspace::prepare(&originals, &options.command, Route::Private)?,
-            stdin: stdin.map_err(Error::Streams)?,
+            inputs,
+            marks: marks(&workspace),
+            workspace,
+            stdin: stdin.map_err(Error::Streams)?.unwrap_or(Replay::NOTHING),
+            finder: options.metric.as_ref().map(Finder::new).transpose()?,
             watcher: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(cannot_watch)?,
             interruption: Interruptible::begin(),
             start: Instant::now(),
@@ -74,23 +91,40 @@ impl<'a> Runner<'a> {
         self.runs += 1;
         self.put_in_place(side)?;
         self.require_no_signal()?;
-        let run = self.launch(side);
+        let start = Instant::now();
+        let run = self.workspace.with_copies(|| self.watch_copies().and_then(|()| self.launch(side)));
         // A signal explains whatever happened to this run.
         self.require_no_signal()?;
-        let run = run?;
+        let run = run??;
         if side == Side::Original {
-            self.slowest_original = self.slowest_original.max(run.time);
+            self.slowest_original = self.slowest_original.max(start.elapsed());
         }
 
-        let Observed { status, stderr, .. } = &run.observed;
+        let Observed { status, stdout, stderr } = &run.observed;
         let (file, was_opened) = (self.inputs[0][0].path.clone(), self.was_opened()?);
-        if status.success() && !was_opened {
+        if !status.success() && side == Side::Original {
+            return Err(Error::OriginalFailed {
+                file,
+                run: self.runs,
+                status: *status,
+                stderr: stderr.excerpt(),
+            });
+        }
+        if !status.success() {
+            return Ok(run);
+        }
+        if !was_opened {
             return Err(Error::NeverRan { file, run: self.runs });
         }
-        if !status.success() && side == Side::Original {
-            let lines = stderr.lines().known.into_iter().take(ERROR_LINES);
-            let stderr = lines.flat_map(|line| ["\n  ".into(), quote(line, 0, ERROR_LINE_BYTES)]).collect();
-            return Err(Error::OriginalFailed { file, run: self.runs, status: *status, stderr });
+        if let (Some(metric), None) = (&self.options.metric, run.figure) {
+            return Err(Error::NoFigure {
+                pattern: metric.pattern.clone(),
+                run: self.runs,
+                output: stdout.excerpt(),
+            });
+        }
+        if self.options.judged_by() == Measure::TunedCpuTime && run.tuned_cpu_time.is_none() {
+            return Err(Error::NoMeasure(NO_TUNED_PROCESS));
         }
         Ok(run)
     }
@@ -104,8 +138,18 @@ impl<'a> Runner<'a> {
             let input = &inputs[side as usize];
             input.require_unchanged().map_err(|_| Error::Changed(input.path.clone()))?;
             self.workspace.renew(copy, input.bytes(), &inputs[0].metadata)?;
-            inotify::add_watch(&self.watcher, &copy.path, WatchFlags::OPEN | WatchFlags::ONESHOT)
-                .map_err(cannot_watch)?;
+        }
+        Ok(())
+    }
+
+    fn watch_copies(&self) -> Result<(), Error> {
+        for copy in self.workspace.copies() {
+            inotify::add_watch(
+                &self.watcher,
+                self.workspace.place_of(copy),
+                WatchFlags::OPEN | WatchFlags::ONESHOT,
+            )
+            .map_err(cannot_watch)?;
         }
         Ok(())
     }
@@ -132,30 +176,79 @@ impl<'a> Runner<'a> {
             command.stdin(stdin.try_clone()?).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
             Ok(())
         };
+        let finder = self.finder.as_ref();
         thread::scope(|scope| {
             let feeder = feed.map(|feed| scope.spawn(feed));
             let [stdout, stderr] =
-                [stdout_reader, stderr_reader].map(|pipe| scope.spawn(|| Capture::read(pipe)));
+                [stdout_reader, stderr_reader].map(|pipe| scope.spawn(move || read(pipe, finder)));
             let (running, end) = mpsc::channel::<()>();
             let limit = self.time_limit(side);
             let watchdog = scope.spawn(move || {
                 Ok(end.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) && child::stop_command())
             });
-            let cpu_time_before = cpu_time_of_children();
-            let ended = self.workspace.launch(&connect);
-            let cpu_time = cpu_time_of_children().saturating_sub(cpu_time_before);
+            let timed = self.between_hooks(side, &connect);
             // The threads end when the command's ends of the pipes are closed here too.
             drop((connect, running));
             if finish(watchdog)? {
                 let file = self.inputs[0][side as usize].path.clone();
                 return Err(Error::Hangs { file, waited: limit, original: self.slowest_original });
             }
-            let ended = ended.map_err(|error| self.explain(error, side))?;
+            let timed = timed?;
             feeder.map(finish).transpose()?;
-            let observed =
-                Observed { status: ended.status, stdout: finish(stdout)?, stderr: finish(stderr)? };
-            Ok(Run { time: ended.time, cpu_time, clock: self.start.elapsed(), observed })
+            let ((stdout, on_stdout), (stderr, on_stderr)) = (finish(stdout)?, finish(stderr)?);
+            Ok(Run {
+                figure: on_stdout.or(on_stderr).filter(|figure| figure.is_normal() && *figure > 0.0),
+                clock: self.start.elapsed(),
+                observed: Observed { stdout, stderr, ..timed.observed },
+                ..timed
+            })
         })
+    }
+
+    /// Runs the set-up, the command and the tear-down, and stops what they leave. The result has no output yet.
+    fn between_hooks(&self, side: Side, connect: &Connect<'_>) -> Result<Run, Error> {
+        let Options { setup, teardown, command, .. } = self.options;
+        let file = &self.inputs[0][side as usize].path;
+        let has_hooks = setup.is_some() || teardown.is_some();
+        // Watching costs a little, and tells nothing new about a command that is the tuned program itself.
+        let is_watched = has_hooks || command[0] != "{}" || self.options.judged_by() == Measure::TunedCpuTime;
+        let census = is_watched.then(Census::new);
+        let hook = |hook: Hook, script: &Option<_>| {
+            script.as_deref().map_or(Ok(()), |script| hook.run(script, &self.workspace, file))
+        };
+        let leftovers = if has_hooks { Leftovers::Spare } else { Leftovers::Stop };
+        let timed = hook(Hook::Setup, setup).and_then(|()| {
+            self.require_no_signal()?;
+            self.time(connect, leftovers, census).map_err(|error| Error::of_launch(error, file))
+        });
+        let torn_down = hook(Hook::Teardown, teardown);
+        child::stop_command();
+        // If the command has failed, as when a server has crashed, that is the news.
+        timed.and_then(|run| if run.observed.status.success() { torn_down.map(|()| run) } else { Ok(run) })
+    }
+
+    fn time(
+        &self,
+        connect: &Connect<'_>,
+        leftovers: Leftovers,
+        census: Option<Census>,
+    ) -> Result<Run, crate::Error> {
+        let launch = || self.workspace.launch(connect, leftovers);
+        let (ended, cpu_time, tuned_cpu_time) = if let Some(mut census) = census {
+            let ended = census.during(launch)?;
+            let all = if leftovers == Leftovers::Spare {
+                census.time_of(|_| true)
+            } else {
+                census.reaped().total()
+            };
+            let tuned = census.time_of(|process| !process.files.is_disjoint(&self.marks));
+            (ended, all, Some(tuned.min(all)).filter(|time| !time.is_zero()))
+        } else {
+            let before = Usage::of_children();
+            (launch()?, Usage::of_children().since(before).total(), None)
+        };
+        let observed = Observed { status: ended.status, ..Observed::default() };
+        Ok(Run { time: ended.time, cpu_time, tuned_cpu_time, observed, ..Run::default() })
     }
 
     fn time_limit(&self, side: Side) -> Duration {
@@ -165,17 +258,21 @@ impl<'a> Runner<'a> {
             Side::Optimized => patience.saturating_add(self.slowest_original * HANGING_FACTOR),
         }
     }
+}
 
-    /// Words an error that speaks of training.
-    fn explain(&self, error: crate::Error, side: Side) -> Error {
-        match error {
-            crate::Error::Launch { program, cause } => {
-                let file = self.inputs[0][side as usize].path.clone();
-                Error::Launch { file, program, cause }
-            }
-            crate::Error::Namespace(cause) => Error::Namespace(cause),
-            other => other.into(),
-        }
+/// The paths of the copies, as `/proc` may show them. The C library and the loader are in every process, the load generator
+/// too, so they count only if nothing else is compared.
+fn marks(workspace: &Workspace) -> BTreeSet<PathBuf> {
+    let (common, all) = (code_files("/proc/self".as_ref()), workspace.copies());
+    let has_others = all.iter().any(|copy| !common.contains(copy.original()));
+    let telling = all.iter().filter(|copy| !has_others || !common.contains(copy.original()));
+    telling.flat_map(|copy| [copy.original().into(), copy.path.clone()]).collect()
+}
+
+fn read(pipe: PipeReader, finder: Option<&Finder>) -> io::Result<(Capture, Option<f64>)> {
+    match finder {
+        Some(finder) => finder.read(pipe),
+        None => Ok((Capture::read(pipe)?, None)),
     }
 }
 
@@ -185,16 +282,4 @@ fn cannot_watch(errno: Errno) -> Error {
 
 fn finish<T>(thread: ScopedJoinHandle<'_, io::Result<T>>) -> Result<T, Error> {
     thread.join().unwrap_or_else(|panic| resume_unwind(panic)).map_err(Error::Streams)
-}
-
-/// The user and system time of all descendants that have been waited for.
-fn cpu_time_of_children() -> Duration {
-    // SAFETY: all zeros is a valid `rusage`, and the call only fills it in.
-    let usage = unsafe {
-        let mut usage: libc::rusage = mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
-        usage
-    };
-    let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-    duration(usage.ru_utime) + duration(usage.ru_stime)
 }

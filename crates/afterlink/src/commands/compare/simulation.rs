@@ -51,7 +51,7 @@ fn simulate(
         let (seconds, observed) = program(&mut rng, side, runs.next().unwrap());
         let time = Duration::from_secs_f64(seconds);
         clock += time;
-        Ok::<_, Error>(Run { time, cpu_time: time, clock, observed })
+        Ok::<_, Error>(Run { time, cpu_time: time, clock, observed, ..Run::default() })
     };
     alternate(&options, &mut coin, run, |_| {}).unwrap()
 }
@@ -87,7 +87,7 @@ fn share_when_busy(speedup: f64, holds: impl Fn(&Comparison) -> bool) -> f64 {
             let cpu_time = Duration::from_secs_f64(seconds * (0.03 * bell(&mut rng)).exp());
             let time = cpu_time.mul_f64(1.0 + 2.0 * rng.f64());
             clock += time;
-            Ok::<_, Error>(Run { time, cpu_time, clock, observed: Observed::default() })
+            Ok::<_, Error>(Run { time, cpu_time, clock, ..Run::default() })
         };
         alternate(&Options::default(), &mut coin, run, |_| {}).unwrap()
     });
@@ -142,6 +142,26 @@ fn it_stops_at_the_precision_or_within_the_budget() {
     assert!(matches!(timed(None, 0.1, 0.04), (Stop::Budget, 130..160, 30.0)));
     assert!(matches!(timed(None, 0.1, 0.4), (Stop::Budget, 380..450, 90.0)));
     assert!(matches!(timed(None, 3.0, 0.015), (Stop::Budget, 17..22, _)));
+}
+
+#[test]
+fn a_minimum_is_met_only_when_the_whole_interval_reaches_it() {
+    for (truth, met) in [(1.10, 0.95..=1.0), (1.05, 0.0..=0.05), (1.0, 0.0..=0.0)] {
+        let options = Options { min_speedup: Some(1.05), ..Options::default() };
+        let trials = (0..TRIALS).map(|seed| {
+            let mut coin = Rng::with_seed(seed);
+            let (mut rng, mut clock) = (coin.fork(), Duration::ZERO);
+            let run = |side| {
+                let seconds = if side == Side::Original { 0.25 } else { 0.25 / truth };
+                let time = Duration::from_secs_f64(seconds * (0.02 * bell(&mut rng)).exp());
+                clock += time;
+                Ok::<_, Error>(Run { time, clock, ..Run::default() })
+            };
+            alternate(&options, &mut coin, run, |_| {}).unwrap()
+        });
+        let share = trials.filter(|found| found.meets_minimum() == Some(true)).count() as f64 / TRIALS as f64;
+        assert!(met.contains(&share), "{truth}: {share}");
+    }
 }
 
 fn printing(text: impl ToString) -> (f64, Observed) {

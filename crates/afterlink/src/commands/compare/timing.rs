@@ -39,45 +39,54 @@ impl Speedup {
 }
 
 /// One kind of time, on both sides.
+pub type Timing = Measured<Duration>;
+
+/// One quantity, on both sides.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Timing {
+pub struct Measured<T> {
     /// The median for the original.
-    pub original: Duration,
-    /// The median for the optimized side.
-    pub optimized: Duration,
+    pub original: T,
+    /// What the median ratio of the pairs makes of that. The optimized side's own median could lie the other way, if the
+    /// machine's speed has changed meanwhile.
+    pub optimized: T,
     /// `None` with fewer than [`FEWEST_PAIRS`].
     pub speedup: Option<Speedup>,
 }
 
-/// The times of the pairs so far.
+/// One quantity in the pairs so far. Less of it is better.
 #[derive(Default)]
-pub(super) struct Times {
+pub(super) struct Series {
     original: Sorted,
-    optimized: Sorted,
     /// As logarithms, so that swapping the sides gives exactly the inverse.
     ratios: Sorted,
 }
 
-impl Times {
-    pub fn add(&mut self, original: Duration, optimized: Duration) {
-        // CPU time comes in whole microseconds, and may be none.
-        let [original, optimized] = [original, optimized].map(|time| time.as_secs_f64().max(1e-6));
+impl Series {
+    pub fn add(&mut self, original: f64, optimized: f64) {
         self.original.insert(original);
-        self.optimized.insert(optimized);
         self.ratios.insert((original / optimized).ln());
     }
 
-    /// Needs at least one pair.
-    pub fn timing(&self) -> Timing {
-        let ratios = &self.ratios.0;
+    pub fn add_times(&mut self, original: Duration, optimized: Duration) {
+        // CPU time comes in whole microseconds, and may be none.
+        let [original, optimized] = [original, optimized].map(|time| time.as_secs_f64().max(1e-6));
+        self.add(original, optimized);
+    }
+
+    /// The quantity in the `unit` that the caller knows it by. `None` if there is no pair.
+    pub fn measured<T>(&self, unit: impl Fn(f64) -> T) -> Option<Measured<T>> {
+        let ratios = Some(&self.ratios.0).filter(|ratios| !ratios.is_empty())?;
+        let (original, median) = (self.original.median(), self.ratios.median().exp());
         let speedup = outliers_allowed(ratios.len()).map(|outside| Speedup {
-            median: self.ratios.median().exp(),
+            median,
             low: ratios[outside].exp(),
             high: ratios[ratios.len() - 1 - outside].exp(),
         });
-        let [original, optimized] =
-            [&self.original, &self.optimized].map(|times| Duration::from_secs_f64(times.median()));
-        Timing { original, optimized, speedup }
+        Some(Measured { original: unit(original), optimized: unit(original / median), speedup })
+    }
+
+    pub fn timing(&self) -> Option<Timing> {
+        self.measured(Duration::from_secs_f64)
     }
 }
 
@@ -113,6 +122,17 @@ mod tests {
     #[test]
     fn an_interval_takes_the_fewest_pairs() {
         assert_eq!([0, FEWEST_PAIRS - 1, FEWEST_PAIRS].map(outliers_allowed), [None, None, Some(0)]);
+    }
+
+    /// The optimized side loses 8 pairs of 9, and yet its own median is the shorter.
+    #[test]
+    fn the_times_never_contradict_the_speedup() {
+        let mut series = Series::default();
+        for (original, optimized) in [[(1.0, 1.1); 4].as_slice(), &[(3.0, 1.2)], &[(3.0, 3.1); 4]].concat() {
+            series.add(original, optimized);
+        }
+        let Measured { original, optimized, speedup } = series.measured(|seconds| seconds).unwrap();
+        assert!(speedup.unwrap().median < 1.0 && original < optimized);
     }
 
     /// Follows all sequences of coin tosses at once, and drops each when its interval first misses.

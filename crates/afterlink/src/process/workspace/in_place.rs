@@ -1,4 +1,4 @@
-//! Training where a namespace cannot serve: the copies take the originals' places for everybody, while the command runs.
+//! Where a namespace cannot serve: the copies take the originals' places for everybody, while the command runs.
 
 use super::StandIn;
 use super::keeper::tell;
@@ -14,7 +14,7 @@ use crate::tuned::shelter::{Settled, Shelter};
 pub(super) fn during<T>(
     directory: &Temporary,
     copies: &[&StandIn],
-    work: impl FnOnce() -> Result<T, Error>,
+    work: impl FnOnce() -> T,
 ) -> Result<T, Error> {
     let shelters: Vec<Shelter> = copies.iter().map(|copy| Shelter::beside(&copy.real)).collect();
     for shelter in &shelters {
@@ -35,11 +35,15 @@ pub(super) fn during<T>(
         true
     });
     for (copy, shelter) in copies.iter().zip(&shelters) {
-        let (original, counting) = (Input::open_any(&copy.real)?, Input::open_any(&copy.path)?);
-        let (receipt, _) = shelter.stage(&original, counting.bytes(), directory.path(), Privileges::Drop)?;
+        let (original, replacement) = (Input::open_any(&copy.real)?, Input::open_any(&copy.path)?);
+        if **original.bytes() == **replacement.bytes() {
+            continue;
+        }
+        let (receipt, _) =
+            shelter.stage(&original, replacement.bytes(), directory.path(), Privileges::Drop)?;
         directory.fill(|| shelter.swap(&receipt))?;
     }
     let result = work();
     directory.fill(|| shelters.iter().try_for_each(|shelter| shelter.restore().map(drop)))?;
-    result
+    Ok(result)
 }

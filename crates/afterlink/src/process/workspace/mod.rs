@@ -31,7 +31,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use self::mirror::Mirror;
 use self::rescue::Rescue;
-use super::child::Ended;
+use super::child::{Ended, Leftovers};
 use super::command::{self, Connect, substitute};
 use super::{diagnose, namespace};
 use crate::Error;
@@ -55,9 +55,9 @@ pub(crate) struct StandIn {
 }
 
 impl StandIn {
-    /// Frees the space of the copy and its counters early. What fails here goes with the whole directory.
-    pub fn discard(&self) {
-        let _ = (fs::remove_file(&self.path), fs::remove_file(&self.live_profile));
+    /// The original's canonical path.
+    pub fn original(&self) -> &Path {
+        &self.real
     }
 }
 
@@ -73,10 +73,10 @@ pub(crate) enum Route {
 /// A command and the temporary files that it runs on.
 pub(crate) struct Workspace {
     directory: Temporary,
-    /// The program and its arguments, with `{}` replaced.
+    /// The program and its arguments, as they were typed.
     words: Vec<OsString>,
-    /// The first word as it was typed.
-    program: OsString,
+    /// What `{}` stands for.
+    alias: PathBuf,
     /// The mirror and what the command leaves in it, for a command with `{}`.
     mirror: Option<Arc<Rescue>>,
     copies: Vec<StandIn>,
@@ -86,8 +86,18 @@ pub(crate) struct Workspace {
 impl Workspace {
     /// `{}` in the command stands for the first of `binaries`.
     pub fn prepare(binaries: &[&Path], command: &[OsString], route: Route) -> Result<Self, Error> {
-        let program = command.first().ok_or(Error::NoCommand)?.clone();
-        diagnose::require_entry(&program, binaries[0])?;
+        Self::prepare_with_others(binaries, command, &[], route)
+    }
+
+    /// The same, where [other commands](Self::launch_other) will have these words.
+    pub fn prepare_with_others(
+        binaries: &[&Path],
+        command: &[OsString],
+        others: &[OsString],
+        route: Route,
+    ) -> Result<Self, Error> {
+        let program = command.first().ok_or(Error::NoCommand)?;
+        diagnose::require_entry(program, binaries[0])?;
         let parent = temporary_parent(binaries[0]);
         let failed = Error::writing(&parent);
         let directory = Temporary::directory(&parent).map_err(&failed)?;
@@ -95,7 +105,7 @@ impl Workspace {
         let secret_directory =
             || directory.fill(|| create_secret_directory(directory.path())).map_err(&failed);
         let root = secret_directory()?;
-        let mirrored = route == Route::Private && command::has_placeholder(command);
+        let mirrored = route == Route::Private && [command, others].into_iter().any(command::has_placeholder);
 
         let mut copies = Vec::new();
         for (index, binary) in binaries.iter().enumerate() {
@@ -104,9 +114,16 @@ impl Workspace {
             let path = if mirrored { mirror::image(&root, &real) } else { root.join(index.to_string()) };
             copies.push(StandIn { real, named, path, live_profile: secret_directory()?.join("counters") });
         }
+        let words = command.to_vec();
         if !mirrored {
-            let words = command::with_original(command, binaries[0])?;
-            return Ok(Self { directory, words, program, mirror: None, copies, route });
+            return Ok(Self {
+                directory,
+                words,
+                alias: copies[0].named.clone(),
+                mirror: None,
+                copies,
+                route,
+            });
         }
         let witnesses = secret_directory()?;
         let mirror = directory.fill(|| Mirror::build(&root, &witnesses, &copies)).map_err(&failed)?;
@@ -114,8 +131,7 @@ impl Workspace {
         let at_removal = Arc::clone(&rescue);
         directory.rescue_with(move || at_removal.finish());
         let alias = mirror::image(&root, &copies[0].named);
-        let words = command.iter().map(|word| substitute(word, &alias)).collect();
-        Ok(Self { directory, words, program, mirror: Some(rescue), copies, route })
+        Ok(Self { directory, words, alias, mirror: Some(rescue), copies, route })
     }
 
     /// One for each of the binaries, in order.
@@ -143,7 +159,7 @@ impl Workspace {
     /// Makes the copy a new file that holds `bytes`, and is as old as the `original`.
     pub fn renew(&self, copy: &StandIn, bytes: &[u8], original: &Metadata) -> Result<(), Error> {
         // Renaming over the last copy would make ext4 start writing the new one to disk.
-        copy.discard();
+        let _ = fs::remove_file(&copy.path);
         let destination = Destination::waiting(copy.path.clone(), copy.path.clone());
         let write = |out: &mut BufWriter<&File>| {
             out.write_all(bytes)?;
@@ -167,37 +183,62 @@ impl Workspace {
         }
     }
 
+    /// Runs `work`, which launches commands. If the copies are to take the originals' places, they do so meanwhile.
+    pub fn with_copies<T>(&self, work: impl FnOnce() -> T) -> Result<T, Error> {
+        match self.route {
+            Route::InPlace => in_place::during(&self.directory, &self.hidden(), work),
+            Route::Private => Ok(work()),
+        }
+    }
+
+    /// The path at which commands find the bytes of `copy`.
+    pub fn place_of<'c>(&self, copy: &'c StandIn) -> &'c Path {
+        if self.route == Route::InPlace { &copy.real } else { &copy.path }
+    }
+
+    /// The copies that `{}` does not lead to.
+    fn hidden(&self) -> Vec<&StandIn> {
+        let unnamed = &self.copies[usize::from(self.mirror.is_some())..];
+        unnamed.iter().filter(|copy| !copy.path.is_symlink()).collect()
+    }
+
     /// Runs the command, with the standard streams that `connect` gives it.
     ///
-    /// Only the command sees the copies. This process keeps the originals, even of its own C library.
-    pub fn launch(&self, connect: &Connect<'_>) -> Result<Ended, Error> {
-        let unnamed = &self.copies[usize::from(self.mirror.is_some())..];
-        let hidden: Vec<&StandIn> = unnamed.iter().filter(|copy| !copy.path.is_symlink()).collect();
-        let prepare = || command::build(&self.words, connect);
+    /// This process keeps the originals, even of its own C library.
+    pub fn launch(&self, connect: &Connect<'_>, leftovers: Leftovers) -> Result<Ended, Error> {
+        self.launch_other(&self.words, connect, leftovers)
+    }
+
+    /// The same for other `words`, which are not empty.
+    pub fn launch_other(
+        &self,
+        words: &[OsString],
+        connect: &Connect<'_>,
+        leftovers: Leftovers,
+    ) -> Result<Ended, Error> {
+        let hidden = self.hidden();
+        let expanded: Vec<_> = words.iter().map(|word| substitute(word, &self.alias)).collect();
+        let prepare = || command::build(&expanded, connect);
         let mut command = prepare()?;
-        if self.route == Route::InPlace {
-            let run = || command::run(&mut command).map_err(|error| diagnose::explain(&self.program, error));
-            return in_place::during(&self.directory, &hidden, run);
-        }
-        if !hidden.is_empty() {
+        if self.route == Route::Private && !hidden.is_empty() {
             let mounts = hidden.iter().map(|copy| (copy.path.as_path(), copy.real.as_path()));
             namespace::bind_privately(&mut command, mounts).map_err(Error::Namespace)?;
         }
         if let Some(mirror) = &self.mirror {
             mirror.note_copies();
         }
-        let ended = match (run_to_end(&mut command), &self.mirror) {
+        let ended = match (run_to_end(&mut command, leftovers), &self.mirror) {
             // The command has not started, and the loader can still be led to most libraries.
             (Err(Error::Namespace(refusal)), Some(mirror)) => {
                 let search_path = library_path(mirror.root(), &hidden).ok_or(Error::Namespace(refusal))?;
-                run_to_end(prepare()?.env(LIBRARY_PATH, search_path))
+                run_to_end(prepare()?.env(LIBRARY_PATH, search_path), leftovers)
             }
             (result, _) => result,
         };
         if let Some(mirror) = &self.mirror {
             self.directory.fill(|| mirror.keep_replaced_copies())?;
         }
-        ended.map_err(|error| diagnose::explain(&self.program, error))
+        ended.map_err(|error| diagnose::explain(&words[0], error))
     }
 }
 
@@ -208,8 +249,8 @@ fn share_like(copy: &PendingFile, original: &Metadata) -> Result<(), Error> {
     copy.set_mode(original.mode() & 0o555)
 }
 
-fn run_to_end(command: &mut Command) -> Result<Ended, Error> {
-    let result = command::run(command);
+fn run_to_end(command: &mut Command, leftovers: Leftovers) -> Result<Ended, Error> {
+    let result = command::run(command, leftovers);
     if let Err(Error::Launch { cause, .. }) = &result
         && let Some(refusal) = namespace::refusal(cause)
     {

@@ -42,6 +42,7 @@ pub enum Command {
 #[derive(Args)]
 pub struct Subject {
     /// An x86-64 ELF executable or shared library
+    #[arg(value_parser = crate::flags::binary())]
     binary: PathBuf,
     #[command(flatten)]
     profiles: Profiles,
@@ -94,7 +95,10 @@ pub fn run(command: &Command, as_json: bool) -> Status {
     }
 }
 
-fn describe(out: &mut impl Write, Outlook { forecast, matches, .. }: &Outlook) -> io::Result<()> {
+fn describe(
+    out: &mut impl Write,
+    Outlook { forecast, matches, overshadowed, .. }: &Outlook,
+) -> io::Result<()> {
     text::matches(out, matches)?;
     row(out, "Coverage", text::coverage(forecast.coverage, forecast.uncounted))?;
     for (label, Change { before, after }, size) in [
@@ -112,12 +116,16 @@ fn describe(out: &mut impl Write, Outlook { forecast, matches, .. }: &Outlook) -
     let (Change { before, after }, taken) = (forecast.branch_rate(), forecast.taken_branches);
     let change = text::change(taken.before, taken.after);
     row(out, "Taken branches", format!("{before:.1} -> {after:.1}{change} in 1,000 instructions"))?;
+    if let Some(overshadowed) = overshadowed {
+        return writeln!(out, "{}", output::ranking::overshadowed("The file holds", overshadowed));
+    }
     writeln!(out, "{}.\n{}", forecast.reading().headline(), forecast.reason())
 }
 
-fn figures(Outlook { forecast, matches, .. }: &Outlook) -> Value {
+fn figures(Outlook { forecast, matches, overshadowed, .. }: &Outlook) -> Value {
     let mut figures = json!({
-        "reading": forecast.reading().code(),
+        "reading": overshadowed.as_ref().map_or(forecast.reading(), |_| report::Reading::Little).code(),
+        "overshadowed": overshadowed.as_ref().map(output::ranking::overshadowed_json),
         "hot_lines_before": forecast.hot_lines.before,
         "hot_lines_after": forecast.hot_lines.after,
         "hot_pages_before": forecast.hot_pages.before,

@@ -2,6 +2,7 @@
 
 pub mod json;
 pub mod progress;
+pub mod ranking;
 mod rewritten;
 pub mod text;
 pub mod timings;

@@ -16,7 +16,7 @@ pub fn display() -> impl Fn(Stage) {
             return;
         }
         shown.take();
-        if matches!(stage, Stage::Training | Stage::Recording) {
+        if matches!(stage, Stage::Surveying | Stage::Training | Stage::Recording) {
             // The terminal now belongs to the training command, so nothing may redraw.
             let _ = writeln!(io::stderr(), "{stage}...");
             return;

@@ -58,6 +58,9 @@ fn for_cargo(argument: Arg) -> Arg {
         "binary" => {
             optional(argument).value_name("NAME").help("Which of several built files `{}` stands for")
         }
+        "exclude" => {
+            argument.hide(true).value_parser(|_: &str| Err::<PathBuf, _>("choose packages with --package"))
+        }
         "others" => argument.help("More files to tune in the same run, such as a C library"),
         "output" => optional(argument).help(
             "Where the result goes. With several files, a directory [default: target/release.tuned/NAME]",

@@ -1,15 +1,19 @@
 //! A comparison for programs. `docs/compare.md` describes every key.
 
-use afterlink::compare::{Agreement, CONFIDENCE, Comparison, Stop, Timing, Verdict};
+use std::time::Duration;
+
+use afterlink::compare::{Agreement, CONFIDENCE, Comparison, Measured, Stop, Verdict};
 use serde_json::{Value, json};
 
 pub fn comparison(comparison: &Comparison) -> Value {
     let behaviour = &comparison.behaviour;
+    let seconds = |time: Duration| time.as_secs_f64();
     json!({
         "verdict": verdict(comparison.verdict()),
         "cpu_verdict": verdict(comparison.cpu_verdict()),
         "stopped_by": comparison.stop.map(|stop| match stop {
             Stop::Precision => "precision",
+            Stop::Minimum => "minimum",
             Stop::Budget => "budget",
             Stop::Difference => "difference",
             Stop::Interrupt => "interrupt",
@@ -17,8 +21,13 @@ pub fn comparison(comparison: &Comparison) -> Value {
         "pairs": comparison.pairs,
         "seconds": comparison.elapsed.as_secs_f64(),
         "confidence": CONFIDENCE,
-        "time": timing(&comparison.time),
-        "cpu_time": timing(&comparison.cpu_time),
+        "time": measured(comparison.time, seconds),
+        "cpu_time": measured(comparison.cpu_time, seconds),
+        "tuned_cpu_time": comparison.tuned_cpu_time.map(|timing| measured(timing, seconds)),
+        "metric": comparison.metric.map(|metric| measured(metric, |figure| figure)),
+        "judged_by": super::MEASURES.iter().find(|it| it.1 == comparison.judged_by).map(|it| it.0),
+        "min_speedup": comparison.min_speedup,
+        "min_speedup_met": comparison.meets_minimum(),
         "status": agreement(&behaviour.status),
         "stdout": agreement(&behaviour.stdout),
         "stderr": agreement(&behaviour.stderr),
@@ -36,13 +45,13 @@ fn verdict(verdict: Verdict) -> &'static str {
     }
 }
 
-fn timing(timing: &Timing) -> Value {
+fn measured<T>(Measured { original, optimized, speedup }: Measured<T>, number: impl Fn(T) -> f64) -> Value {
     json!({
-        "original": timing.original.as_secs_f64(),
-        "optimized": timing.optimized.as_secs_f64(),
-        "speedup": timing.speedup.map(|speedup| speedup.median),
-        "low": timing.speedup.map(|speedup| speedup.low),
-        "high": timing.speedup.map(|speedup| speedup.high),
+        "original": number(original),
+        "optimized": number(optimized),
+        "speedup": speedup.map(|speedup| speedup.median),
+        "low": speedup.map(|speedup| speedup.low),
+        "high": speedup.map(|speedup| speedup.high),
     })
 }
 

@@ -9,12 +9,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use afterlink::compare::{Comparison, Error, Files, Options, Stop, compare};
+use afterlink::compare::{Comparison, Error, Files, Measure, Metric, Options, Stop, compare, files_of};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde_json::Value;
 
-use crate::flags::{percentage, seconds};
+use super::info::outdated;
+use crate::flags::{binary, percentage, seconds};
+use crate::output::text::path;
 use crate::output::{self, Status};
 
 /// What a shell reports for a command that Ctrl-C ended.
@@ -22,18 +25,34 @@ const INTERRUPTED: u8 = 130;
 const DIFFERENT: &str = "the files behave differently; if only timings or addresses in the output differ, \
     add --ignore-output; if afterlink made the second file, bisect with --max-functions and report this bug";
 
+const TWO_FILES: &str = "give the original and its replacement, or a tuned directory";
+const NAME_THE_FIRST: &str =
+    "no file is named that {} could stand for; name the original before the directory";
+
+const MEASURES: [(&str, Measure); 4] = [
+    ("time", Measure::Time),
+    ("cpu", Measure::CpuTime),
+    ("tuned-cpu", Measure::TunedCpuTime),
+    ("metric", Measure::Metric),
+];
+
 #[derive(Subcommand)]
 pub enum Command {
-    /// Time a binary beside its optimized copy, and check that exit status and output agree
+    /// Time a binary or a tuned directory beside the original, and check that exit status and output agree
+    #[command(override_usage = "afterlink compare [OPTIONS] <BINARY> <OUT> -- <COMMAND>...\n       \
+        afterlink compare [OPTIONS] [BINARY]... <DIR> -- <COMMAND>...")]
     #[command(after_help = "Examples:\n  \
         afterlink compare ./app app.fast -- {} --input other.dat\n  \
-        afterlink compare lib/libcore.so libcore.fast.so --budget 120 -- ./benchmark")]
+        afterlink compare lib/libcore.so libcore.fast.so --budget 120 -- ./benchmark\n  \
+        afterlink compare tuned --setup ./start --teardown ./stop --metric tps -- pgbench -S -T 2")]
     Compare {
-        /// The original executable or shared library. Both files run under its name
-        binary: PathBuf,
-        /// What afterlink made of it, or any other replacement
-        #[arg(value_name = "OUT")]
-        output: PathBuf,
+        /// The original and what afterlink made of it, or any other replacement. Both run under the original's name.
+        /// Or a tuned directory, after the original that `{}` stands for
+        #[arg(value_name = "BINARY|OUT|DIR", required = true, value_parser = binary())]
+        paths: Vec<PathBuf>,
+        /// Put the replacements in the originals' places for each of their runs, for a container or a service under systemd
+        #[arg(long)]
+        in_place: bool,
         /// The command to time. `{}` stands for either file. With no `{}`, the command sees each in turn at
         /// BINARY's own path
         #[arg(last = true, required = true)]
@@ -56,11 +75,50 @@ pub struct Measuring {
     /// Compare only the exit status, for a command that prints timings or addresses
     #[arg(long)]
     ignore_output: bool,
+    /// A shell command that comes before each run and is not timed, such as one that starts a server and returns
+    #[arg(long, value_name = "SCRIPT")]
+    setup: Option<OsString>,
+    /// A shell command that follows each run and is not timed
+    #[arg(long, value_name = "SCRIPT")]
+    teardown: Option<OsString>,
+    /// Judge by a figure that the command prints: its label, such as tps, or a regular expression with a group
+    #[arg(long, value_name = "PATTERN")]
+    metric: Option<String>,
+    /// A smaller metric is the better one, as for a latency
+    #[arg(long, requires = "metric")]
+    lower_is_better: bool,
+    /// What the verdict rests on [default: the metric if there is one, else time]
+    #[arg(long, value_name = "MEASURE", value_parser = measure())]
+    by: Option<Measure>,
+    /// Fail unless the speed-up is shown to be at least this, such as 1.05 or 5%
+    #[arg(long, value_name = "RATIO", value_parser = ratio)]
+    min_speedup: Option<f64>,
+}
+
+fn measure() -> impl TypedValueParser<Value = Measure> {
+    let find = |name: String| MEASURES.iter().find(|it| it.0 == name).map(|it| it.1).ok_or("no such measure");
+    PossibleValuesParser::new(MEASURES.map(|(name, _)| name)).try_map(find)
+}
+
+fn ratio(text: &str) -> Result<f64, &'static str> {
+    let ratio = match text.strip_suffix('%') {
+        Some(percent) => percent.parse().map(|percent: f64| 1.0 + percent / 100.0),
+        None => text.strip_suffix('x').unwrap_or(text).parse(),
+    };
+    ratio
+        .ok()
+        .filter(|ratio| ratio.is_finite() && *ratio > 0.0)
+        .ok_or("not a ratio such as 1.05, or a gain such as 5%")
 }
 
 impl Measuring {
     /// Compares, with the state so far on the terminal.
-    pub fn measure(&self, files: Vec<Files>, command: &[OsString]) -> Result<Comparison, Error> {
+    pub fn measure(
+        &self,
+        files: Vec<Files>,
+        command: &[OsString],
+        in_place: bool,
+    ) -> Result<Comparison, Error> {
         let options = Options {
             files,
             command: command.to_vec(),
@@ -68,6 +126,15 @@ impl Measuring {
             precision: self.precision / 100.0,
             ignore_output: self.ignore_output,
             replay_stdin: true,
+            setup: self.setup.clone(),
+            teardown: self.teardown.clone(),
+            metric: self
+                .metric
+                .clone()
+                .map(|pattern| Metric { pattern, lower_is_better: self.lower_is_better }),
+            by: self.by,
+            min_speedup: self.min_speedup,
+            in_place,
         };
         // It turns only between runs, since drawing would take a processor from the command.
         let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
@@ -76,9 +143,25 @@ impl Measuring {
     }
 }
 
-pub fn run(Command::Compare { binary, output, command, measuring }: &Command, json: bool) -> Status {
-    let files = Files { original: binary.clone(), optimized: output.clone() };
-    report(&measuring.measure(vec![files], command), output, json, |comparison| comparison)
+pub fn run(Command::Compare { paths, in_place, command, measuring }: &Command, json: bool) -> Status {
+    let (output, originals) = paths.split_last().expect("clap requires a path");
+    let files = match originals {
+        [original] if !output.is_dir() => {
+            vec![Files { original: original.clone(), optimized: output.clone() }]
+        }
+        _ if !output.is_dir() && output.exists() => return Err(TWO_FILES.into()),
+        [] if command.iter().any(|word| word.to_string_lossy().contains("{}")) => {
+            return Err(NAME_THE_FIRST.into());
+        }
+        _ => {
+            let found = files_of(output, originals)?;
+            for (original, state) in &found.outdated {
+                output::complain(&format!("passing over {}: {}", path(original), outdated(original, state)));
+            }
+            found.files
+        }
+    };
+    report(&measuring.measure(files, command, *in_place), output, json, |comparison| comparison)
 }
 
 /// Prints how `output`, a file or a directory, fared. `embed` makes the whole JSON report from the
@@ -90,7 +173,8 @@ pub fn report(
     embed: impl FnOnce(Value) -> Value,
 ) -> Status {
     let failure = match result {
-        Ok(comparison) => comparison.behaviour.differs().then(|| DIFFERENT.to_owned()),
+        Ok(comparison) if comparison.behaviour.differs() => Some(DIFFERENT.to_owned()),
+        Ok(comparison) => text::shortfall(comparison),
         Err(error) => Some(error.to_string()),
     };
     if json {
@@ -107,8 +191,8 @@ pub fn report(
     }
     Ok(match result {
         Err(Error::Interrupted) => INTERRUPTED.into(),
+        Ok(found) if found.stop == Some(Stop::Interrupt) && !found.behaviour.differs() => INTERRUPTED.into(),
         _ if failure.is_some() => ExitCode::FAILURE,
-        Ok(Comparison { stop: Some(Stop::Interrupt), .. }) => INTERRUPTED.into(),
         _ => ExitCode::SUCCESS,
     })
 }

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use afterlink::compare::{Agreement, CONFIDENCE, Comparison, FEWEST_PAIRS, Speedup, Stop, Timing, Verdict};
+use afterlink::compare::{
+    Agreement, CONFIDENCE, Comparison, FEWEST_PAIRS, Measure, Measured, Speedup, Stop, Timing, Verdict,
+};
 use indicatif::HumanCount;
 
 use crate::output::text::{path, printable, row};
@@ -17,7 +19,7 @@ const MOSTLY_WAITING: f64 = 0.5;
 const PARALLEL: f64 = 1.2;
 
 pub fn progress(so_far: &Comparison) -> String {
-    let estimate = so_far.time.speedup.map(|it| format!(", {}", speedup(it))).unwrap_or_default();
+    let estimate = so_far.speedup().map(|it| format!(", {}", speedup(it))).unwrap_or_default();
     format!(
         "Measuring: {} pairs in {} s{estimate}",
         HumanCount(so_far.pairs as u64),
@@ -29,8 +31,17 @@ pub fn comparison(out: &mut impl Write, comparison: &Comparison, output: &Path) 
     writeln!(out, "{}", headline(comparison, &path(output)))?;
     let behaviour = &comparison.behaviour;
     if !behaviour.differs() {
+        if let Some(metric) = comparison.metric {
+            row(out, "Metric", change(metric, figure))?;
+        }
         row(out, "Time", times(&comparison.time))?;
         row(out, "CPU time", cpu_time(comparison))?;
+        if let Some(timing) = &comparison.tuned_cpu_time {
+            row(out, "Tuned processes", times(timing))?;
+        }
+    }
+    if let (Some(minimum), Some(is_met)) = (comparison.min_speedup, comparison.meets_minimum()) {
+        row(out, "Required", format!("{minimum:.3}x, which is {}", if is_met { "met" } else { "not met" }))?;
     }
     row(out, "Runs", runs(comparison))?;
     agreement(out, "Exit status", &behaviour.status, false)?;
@@ -41,18 +52,39 @@ pub fn comparison(out: &mut impl Write, comparison: &Comparison, output: &Path) 
 
 /// Where elapsed time shows nothing, what CPU time shows comes first.
 fn headline(comparison: &Comparison, name: &str) -> String {
-    let Comparison { time, cpu_time, .. } = comparison;
-    let (words, timing) = match (comparison.verdict(), comparison.cpu_verdict()) {
-        (Verdict::BehavesDifferently, _) => return format!("{name} behaves differently from the original"),
-        (Verdict::TooFewRuns, _) => ("ran too few times to tell its speed", time),
-        (Verdict::Faster, _) => ("is faster", time),
-        (Verdict::Slower, _) => ("is slower", time),
-        (Verdict::NoMeasurableChange, Verdict::Faster) => ("uses less CPU time", cpu_time),
-        (Verdict::NoMeasurableChange, Verdict::Slower) => ("uses more CPU time", cpu_time),
-        (Verdict::NoMeasurableChange, _) => ("shows no measurable change", time),
+    let mut measure = comparison.judged_by;
+    let is_telling = |measure| matches!(comparison.verdict_by(measure), Verdict::Faster | Verdict::Slower);
+    if measure == Measure::Time && !is_telling(measure) && is_telling(Measure::CpuTime) {
+        measure = Measure::CpuTime;
+    }
+    let is_cpu_time = matches!(measure, Measure::CpuTime | Measure::TunedCpuTime);
+    let words = match comparison.verdict_by(measure) {
+        Verdict::BehavesDifferently => return format!("{name} behaves differently from the original"),
+        Verdict::TooFewRuns => "ran too few times to tell its speed",
+        Verdict::Faster if is_cpu_time => "uses less CPU time",
+        Verdict::Slower if is_cpu_time => "uses more CPU time",
+        Verdict::Faster => "is faster",
+        Verdict::Slower => "is slower",
+        Verdict::NoMeasurableChange => "shows no measurable change",
+    };
+    let scope = match measure {
+        Measure::TunedCpuTime => " in the tuned processes",
+        Measure::Metric => " by the metric",
+        Measure::Time | Measure::CpuTime => "",
     };
     let figures = |it| format!(": speed-up {}, with {:.0}% confidence", speedup(it), CONFIDENCE * 100.0);
-    format!("{name} {words}{}", timing.speedup.map(figures).unwrap_or_default())
+    format!("{name} {words}{scope}{}", comparison.speedup_by(measure).map(figures).unwrap_or_default())
+}
+
+/// Why the speed-up that was required is not met, if it is not.
+pub fn shortfall(comparison: &Comparison) -> Option<String> {
+    let minimum = comparison.min_speedup.filter(|_| comparison.meets_minimum() == Some(false))?;
+    Some(match comparison.speedup() {
+        Some(found) if found.high < minimum => format!("the speed-up is below the required {minimum:.3}x"),
+        _ => format!(
+            "the speed-up is not shown to reach the required {minimum:.3}x; a larger --budget may tell"
+        ),
+    })
 }
 
 /// The ends are rounded outwards.
@@ -61,8 +93,18 @@ fn speedup(Speedup { median, low, high }: Speedup) -> String {
 }
 
 fn times(timing: &Timing) -> String {
-    let ratio = timing.speedup.map(|it| format!(", speed-up {}", speedup(it))).unwrap_or_default();
-    format!("{} -> {}{ratio}", duration(timing.original), duration(timing.optimized))
+    change(*timing, duration)
+}
+
+fn change<T>(measured: Measured<T>, show: impl Fn(T) -> String) -> String {
+    let ratio = measured.speedup.map(|it| format!(", speed-up {}", speedup(it))).unwrap_or_default();
+    format!("{} -> {}{ratio}", show(measured.original), show(measured.optimized))
+}
+
+/// With at least four digits that count.
+fn figure(value: f64) -> String {
+    let decimals = (3.0 - value.log10().floor()).clamp(0.0, 12.0) as usize;
+    format!("{value:.decimals$}")
 }
 
 fn duration(time: Duration) -> String {
@@ -89,6 +131,7 @@ fn runs(comparison: &Comparison) -> String {
     };
     let reason = match comparison.stop {
         Some(Stop::Precision) => "; the interval was tight enough",
+        Some(Stop::Minimum) => "; the requirement was decided",
         Some(Stop::Budget) => "; the time budget ended",
         Some(Stop::Interrupt) => "; interrupted",
         Some(Stop::Difference) | None => "",
@@ -126,7 +169,7 @@ pub fn notes(comparison: &Comparison) -> Vec<String> {
             "Only the optimized file had odd runs. A larger --budget tells whether it is the cause.".into(),
         );
     }
-    match comparison.time.speedup {
+    match comparison.speedup() {
         None => {
             // Twice the fewest leaves room for an outlier or two.
             let enough =
@@ -141,7 +184,7 @@ pub fn notes(comparison: &Comparison) -> Vec<String> {
                 && comparison.stop == Some(Stop::Budget) =>
         {
             notes.push(format!(
-                "Noise could hide a change of up to {:.1}% in elapsed time. A larger --budget or a quieter machine helps.",
+                "Noise could hide a change of up to {:.1}%. A larger --budget or a quieter machine helps.",
                 (speedup.high - 1.0).max(1.0 - speedup.low) * 100.0
             ));
         }

@@ -8,15 +8,22 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 
-use afterlink::{LeftAlone, Outcome, Pin, TunedFile};
+use afterlink::{LeftAlone, Outcome, Pin, Ranking, TunedFile, TunedService};
 use serde_json::Value;
 
-use super::CommandOutput;
+use super::{CommandOutput, ranking};
 
 /// `list` asks for a line on each function.
 pub enum Rewritten<'a> {
     One { output: &'a Path, outcome: Box<Outcome>, list: bool },
-    Several { files: Vec<TunedFile>, list: bool },
+    Several { files: Vec<TunedFile>, list: bool, found: Option<Found<'a>> },
+}
+
+/// How the files were found, if none was named.
+pub struct Found<'a> {
+    directory: &'a Path,
+    ranking: Ranking,
+    was_in_place: bool,
 }
 
 impl<'a> Rewritten<'a> {
@@ -26,28 +33,76 @@ impl<'a> Rewritten<'a> {
         Self::One { output, outcome: outcome.into(), list }
     }
 
-    pub fn several(mut files: Vec<TunedFile>, list: bool) -> Self {
+    pub fn several(files: Vec<TunedFile>, list: bool) -> Self {
+        Self::of_files(files, list, None)
+    }
+
+    pub fn service(directory: &'a Path, service: TunedService, list: bool) -> Self {
+        let TunedService { ranking, files, was_in_place, .. } = service;
+        Self::of_files(files, list, Some(Found { directory, ranking, was_in_place }))
+    }
+
+    fn of_files(mut files: Vec<TunedFile>, list: bool, found: Option<Found<'a>>) -> Self {
         for outcome in files.iter_mut().flat_map(|file| &mut file.result) {
             sort_left_alone(outcome);
             show_ir(outcome);
         }
-        Self::Several { files, list }
+        Self::Several { files, list, found }
+    }
+
+    /// Any outcome, since what was seen of the training run is the same in all.
+    fn first(&self) -> Option<&Outcome> {
+        match self {
+            Self::One { outcome, .. } => Some(outcome),
+            Self::Several { files, .. } => files.iter().flat_map(|file| &file.result).next(),
+        }
+    }
+
+    /// What the training run showed beyond the files.
+    fn notes(&self) -> Vec<String> {
+        let (subject, has_allocator) = match self {
+            Self::One { outcome, .. } => ("The file holds", outcome.allocator.is_some()),
+            Self::Several { files, .. } => (
+                "These files hold",
+                files.iter().flat_map(|file| &file.result).any(|it| it.allocator.is_some()),
+            ),
+        };
+        let is_found = matches!(self, Self::Several { found: Some(_), .. });
+        let overshadowed = self.first().and_then(|it| it.overshadowed.as_ref()).filter(|_| !is_found);
+        let malloc = self.first().and_then(|it| it.malloc_share).filter(|_| !has_allocator);
+        overshadowed
+            .map(|it| ranking::overshadowed(subject, it))
+            .into_iter()
+            .chain(malloc.map(ranking::malloc))
+            .collect()
     }
 }
 
 impl CommandOutput for Rewritten<'_> {
     fn text(&self, out: &mut impl Write) -> io::Result<()> {
         match self {
-            Self::One { output, outcome, list } => text::rewritten(out, output, outcome, *list),
-            Self::Several { files, list } => text::several(out, files, *list),
+            Self::One { output, outcome, list } => text::rewritten(out, output, outcome, *list)?,
+            Self::Several { files, list, found } => {
+                text::several(out, files, *list)?;
+                found.iter().try_for_each(|found| text::found(out, found))?;
+            }
         }
+        self.notes().iter().try_for_each(|note| writeln!(out, "{note}"))
     }
 
     fn json(&self) -> Value {
-        match self {
+        let mut report = match self {
             Self::One { outcome, list, .. } => json::rewritten(outcome, *list),
-            Self::Several { files, list } => json::several(files, *list),
+            Self::Several { files, list, .. } => json::several(files, *list),
+        };
+        if let Self::Several { found: Some(found), .. } = self {
+            report["ranking"] = ranking::json(&found.ranking);
+            report["in_place"] = found.was_in_place.into();
         }
+        report["overshadowed"] =
+            self.first().and_then(|it| it.overshadowed.as_ref()).map(ranking::overshadowed_json).into();
+        report["malloc_share"] = self.first().and_then(|it| it.malloc_share).into();
+        report
     }
 }
 

@@ -6,7 +6,8 @@ use std::path::Path;
 use afterlink::{Outcome, Summary, TunedFile};
 use indicatif::{DecimalBytes, HumanCount};
 
-use super::by_reason;
+use super::{Found, by_reason};
+use crate::output::ranking;
 use crate::output::text::{change, count, coverage, lost_attribute, matches, name, path, printable, row};
 
 const REFUSALS_SHOWN: usize = 10;
@@ -19,6 +20,22 @@ pub fn several(out: &mut impl Write, files: &[TunedFile], list: bool) -> io::Res
         }
     }
     Ok(())
+}
+
+pub fn found(out: &mut impl Write, Found { directory, ranking, was_in_place }: &Found<'_>) -> io::Result<()> {
+    ranking::text(out, ranking)?;
+    let directory = path(directory);
+    if *was_in_place {
+        writeln!(
+            out,
+            "Training had the instrumented copies in the originals' places. The originals are back."
+        )?;
+        return writeln!(out, "`afterlink install {directory}` puts the tuned files in place.");
+    }
+    writeln!(
+        out,
+        "`afterlink run {directory} -- COMMAND` tries the tuned files, and `afterlink install {directory}` puts them in place."
+    )
 }
 
 pub fn rewritten(out: &mut impl Write, output: &Path, outcome: &Outcome, list: bool) -> io::Result<()> {

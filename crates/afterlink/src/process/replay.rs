@@ -10,7 +10,7 @@ use rustix::io::retry_on_intr;
 /// Opening this anew leaves the position of our own standard input alone.
 const STDIN: &str = "/proc/self/fd/0";
 
-pub(super) enum Replay {
+pub(crate) enum Replay {
     /// A file that each run reads from its start.
     File(&'static str),
     /// What has come through our pipe so far. It is read only as far as a run asks, since it may never end.
@@ -20,11 +20,12 @@ pub(super) enum Replay {
 impl Replay {
     pub const NOTHING: Self = Self::File("/dev/null");
 
-    pub fn of_stdin() -> io::Result<Self> {
+    /// `None` for a terminal, or another device.
+    pub fn of_stdin() -> io::Result<Option<Self>> {
         Ok(match fs::metadata(STDIN).map(|stdin| stdin.file_type()) {
-            Ok(kind) if kind.is_file() => Self::File(STDIN),
-            Ok(kind) if kind.is_fifo() || kind.is_socket() => Self::Pipe(tempfile::tempfile()?),
-            _ => Self::NOTHING,
+            Ok(kind) if kind.is_file() => Some(Self::File(STDIN)),
+            Ok(kind) if kind.is_fifo() || kind.is_socket() => Some(Self::Pipe(tempfile::tempfile()?)),
+            _ => None,
         })
     }
 

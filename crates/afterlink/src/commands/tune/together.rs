@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::tune::{self, Job};
+use super::Course;
+use super::train::{self, Done, Job};
 use crate::fs::atomic_dir::OutputDirectory;
 use crate::fs::input::Input;
+use crate::pipeline::ranking::Ranking;
 use crate::tuned::manifest::below;
 use crate::tuned::writer::{Places, Writer};
 use crate::{Error, Outcome, Skip, Stage, TuneOptions};
@@ -50,15 +52,25 @@ pub fn tune_together(
     others: &[PathBuf],
     progress: impl Fn(Stage),
 ) -> Result<Vec<TunedFile>, Error> {
-    let paths = || std::iter::once(&options.binary).chain(others);
-    let inputs = paths().map(|path| Input::open(path)).collect::<Result<Vec<_>, _>>()?;
+    let paths = Vec::from_iter([&options.binary].into_iter().chain(others).cloned());
+    Ok(into_directory(&paths, &Course::for_named_files(options), &progress)?.0)
+}
+
+/// Tunes the files at `paths`, and also tells where the time went if that is known.
+pub(super) fn into_directory(
+    paths: &[PathBuf],
+    course: &Course<'_>,
+    progress: &dyn Fn(Stage),
+) -> Result<(Vec<TunedFile>, Option<Ranking>), Error> {
+    let options = course.options;
+    let inputs = paths.iter().map(|path| Input::open(path)).collect::<Result<Vec<_>, _>>()?;
     let binaries = inputs.iter().map(Input::parse).collect::<Result<Vec<_>, _>>()?;
     require_distinct(&inputs)?;
 
     let mut writer = Writer::open(&options.output)?;
     let places = writer.plan(&Vec::from_iter(inputs.iter().zip(&binaries)))?;
     let profiles = options.save_profile.as_deref().map(OutputDirectory::check).transpose()?;
-    let protected: Vec<_> = paths().map(|path| ("input", path.as_path())).collect();
+    let protected: Vec<_> = paths.iter().map(|path| ("input", path.as_path())).collect();
     let mut jobs = Vec::new();
     for ((input, binary), places) in inputs.iter().zip(&binaries).zip(&places) {
         let mut saved_profiles = vec![places.profile.clone()];
@@ -69,10 +81,8 @@ pub fn tune_together(
         jobs.push(Job { input, binary, output, saved_profiles, home });
     }
 
-    let mut files = Vec::new();
-    for ((input, places), (result, applied)) in
-        inputs.iter().zip(&places).zip(tune::run(&jobs, options, &progress)?)
-    {
+    let (mut files, (done, ranking)) = (Vec::new(), train::run(&jobs, course, progress)?);
+    for ((input, places), Done { result, options: applied }) in inputs.iter().zip(&places).zip(done) {
         if result.is_ok() {
             writer.add(input, places, &applied, None)?;
         }
@@ -84,7 +94,7 @@ pub fn tune_together(
     }
     profiles.map(OutputDirectory::publish).transpose()?;
     writer.publish()?;
-    Ok(files)
+    Ok((files, ranking))
 }
 
 /// `NAME.profile`, below the original's directories if another of `all` has that name.
