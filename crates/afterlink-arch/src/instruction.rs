@@ -96,6 +96,21 @@ dispatched! {
         /// such a form.
         fn with_source(&self, register: Register, source: Operand) -> Option<Instruction>;
 
+        /// The instruction that compares the target of this indirect branch with `register`, if one alone can.
+        fn compared_with(&self, _register: Register) -> Option<Instruction> {
+            None
+        }
+
+        /// If it sets a whole register to the low bytes of another: that register, the other, and how many bytes.
+        fn zero_extension(&self) -> Option<(Register, Register, u8)> {
+            None
+        }
+
+        /// Whether it is known to leave the upper half of `register` zero.
+        fn clears_upper_half(&self, _register: Register) -> bool {
+            false
+        }
+
         /// The slot of a call or jump through a word at a fixed place.
         fn branch_slot(&self) -> Option<u64>;
 

@@ -17,6 +17,14 @@ pub(crate) struct Weighted<'a> {
 }
 
 impl Weighted<'_> {
+    /// How many instructions the original executes.
+    pub fn executed(&self) -> u64 {
+        let blocks = self.function.blocks.iter().zip(&self.flow.blocks);
+        blocks
+            .map(|(block, count)| count.saturating_mul(block.instructions.len() as u64))
+            .fold(0, u64::saturating_add)
+    }
+
     /// How often the original takes its direct jumps.
     pub fn taken_branches(&self) -> u64 {
         let jumping = self.cfg.blocks().filter(|&it| {

@@ -30,6 +30,9 @@ pub enum Error {
         "new code would lie more than 2 GiB from what it refers to; allocate the largest arrays at run time"
     )]
     OutOfReach,
+    /// The limit on growth leaves no room even for the tables that any output needs.
+    #[error("any output is at least {0:.1}% larger than this file; give a higher --max-growth")]
+    GrowthLimit(f64),
     /// A selector that matches nothing is more likely a typing error than a wish.
     #[error("no function matches `{0}`; give a symbol's exact name, or an address that --list prints")]
     NoSuchFunction(String),

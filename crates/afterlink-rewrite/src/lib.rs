@@ -37,10 +37,11 @@ pub use instrument::instrument;
 pub use optimize::{explain, optimize};
 pub use options::{DebugInfo, Options, TailDuplication};
 pub use pass::Pass;
+pub use passes::earlier_layout::EarlierLayout;
 pub use remarks::{Changes, PlacedPiece, Remarks, Successor};
 pub use selection::{Selection, Selector};
 pub use stress::stress;
-pub use summary::{LeftAlone, Moved, Summary};
+pub use summary::{LeftAlone, LeftOut, Moved, Summary};
 
 /// A rewritten file, not yet checked.
 pub struct Output {

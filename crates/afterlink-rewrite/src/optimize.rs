@@ -3,19 +3,24 @@
 //! After the [`Plan`] is made, each function is recovered, rewritten and emitted on its own, so that only a few are in
 //! memory at a time.
 
+use std::mem::take;
+
 use afterlink_analysis::{Function, FunctionId, PinReason, Program};
 use afterlink_elf::InputAddress;
+use afterlink_elf::instruction_map::InstructionMap;
 use afterlink_profile::{Profile, Uncounted};
 use rustc_hash::FxHashSet;
 
 use crate::counts::{CountSource, Measured};
-use crate::emit::{self, Emitted};
+use crate::emit::{self, CopyId, Emitted, FragmentId};
 use crate::ids::IdVec;
 use crate::link::{self, Link};
+use crate::passes::cost::Estimate;
 use crate::passes::function_order::{self, Caller};
-use crate::passes::{self, Plan, budget, fold};
+use crate::passes::select::{self, Prospect};
+use crate::passes::{self, Plan, align, budget, fold};
 use crate::remarks::{self, PlacedOrder, Remarks};
-use crate::{Error, Options, Output, Pass, Summary, recover};
+use crate::{EarlierLayout, Error, LeftOut, Options, Output, Pass, Summary, recover};
 
 /// Copies and optimizes the functions that `profile` has seen run. No profile can change what the program does.
 pub fn optimize(program: &Program, profile: &Profile, options: &Options) -> Result<Output, Error> {
@@ -38,22 +43,31 @@ fn run_measured(
     lists_pieces: bool,
 ) -> Result<(Output, Vec<Remarks>), Error> {
     let counts = Measured::new(program, profile);
-    let (mut output, all_remarks) = run(program, &counts, options, lists_pieces)?;
+    let mut pins = options.pins(program, |id| counts.has_run(id))?;
+    let earlier_layout = EarlierLayout::find(program.binary, profile).filter(|_| options.runs(Pass::Select));
+    if let Some(layout) = &earlier_layout {
+        layout.pin(program, &counts, &mut pins);
+    }
+    let (mut output, all_remarks) = run(program, &counts, options, pins, lists_pieces)?;
+    output.summary.earlier_layout = earlier_layout;
     let moved = output.summary.moved.iter().filter_map(|function| program.function_at(function.address));
-    let covered = moved.map(|id| counts.executed(id) as f64).sum::<f64>() / counts.instructions().max(1.0);
+    let fast_enough = output.summary.left_alone.iter().filter(|it| it.reason == PinReason::NoGain);
+    let executed = moved.map(|id| counts.executed(id)).chain(fast_enough.map(|it| it.executed));
+    let covered = executed.map(|count| count as f64).sum::<f64>() / counts.instructions().max(1.0);
     (output.summary.coverage, output.summary.uncounted) =
         (Some(covered.min(1.0)), Uncounted::of(profile, program));
     Ok((output, all_remarks))
 }
 
-/// Runs all passes on `counts`. Remarks list the pieces of their copies only if `lists_pieces`.
+/// Runs all passes on `counts`, for the functions that `pins` leave free. Remarks list the pieces of their copies only if
+/// `lists_pieces`.
 pub(crate) fn run(
     program: &Program,
     counts: &dyn CountSource,
     options: &Options,
+    mut pins: Vec<Option<PinReason>>,
     lists_pieces: bool,
 ) -> Result<(Output, Vec<Remarks>), Error> {
-    let mut pins = options.pins(program, |id| counts.has_run(id))?;
     let plan = Plan::new(program, counts, options, &mut pins)?;
 
     let phase = tracing::info_span!("optimize").entered();
@@ -63,52 +77,129 @@ pub(crate) fn run(
         |id| plan.has_own_copy(id),
         |id, function| optimize_one(&plan, id, function, lists_pieces),
     );
-    let results: Vec<_> = results.into_iter().flatten().collect();
-    let ir = results.iter().map(|(_, (_, remarks))| remarks.listing.as_str()).collect();
-    let (copies, (callers, mut all_remarks)): (Vec<Emitted>, (Vec<Caller>, Vec<Remarks>)) =
-        budget::trim(&plan, results).into_iter().unzip();
+    let (emitted, (prospects, (callers, remarks))): (Vec<_>, (Vec<_>, (_, Vec<Remarks>))) =
+        results.into_iter().flatten().unzip();
+    let ir = remarks.iter().map(|remarks| remarks.listing.as_str()).collect();
+    let gains = select::gains(&plan, &emitted, &prospects, &remarks);
+    drop(prospects);
+    let mut copies = Copies { plan: &plan, emitted: emitted.into(), callers, remarks, gains, pins };
+    if plan.runs(Pass::Select) && counts.scrambler(0).is_none() {
+        copies.retain(&select::paying(&plan, &copies.gains), PinReason::NoGain);
+    }
     drop(phase);
-    let copies = IdVec::from(copies);
-    let order =
-        link::by_temperature(&copies, &function_order::rank(&plan, &copies, &callers, &mut all_remarks));
-    remarks::number_pieces(&mut all_remarks, &order);
+    let ((bytes, origins), left_out) = copies.link_within_limit()?;
 
-    // Some private tables count from the first entry of their original, which must then keep its value.
-    let bases: FxHashSet<_> =
-        copies.iter().flat_map(|copy| copy.tables.iter()).filter_map(|table| table.base).collect();
-    let mut redirected = Vec::new();
-    for remarks in &mut all_remarks {
-        if plan.redirected.contains(&remarks.address) && !bases.contains(&InputAddress(remarks.address)) {
-            remarks.changes[Pass::RedirectPointers] = 1;
-            redirected.push(InputAddress(remarks.address));
+    let Copies { emitted, remarks, pins, .. } = copies;
+    let total = |figure: &dyn Fn(&Remarks) -> u64| remarks.iter().map(figure).fold(0, u64::saturating_add);
+    let stayed =
+        pins.iter().filter(|pin| matches!(pin, Some(PinReason::NoGain | PinReason::EarlierLayout))).count();
+    let changes = |pass| if pass == Pass::Select { stayed as u64 } else { total(&|it| it.changes[pass]) };
+    let summary = Summary {
+        taken_branches: Some((total(&|it| it.taken_branches.0), total(&|it| it.taken_branches.1))),
+        passes: Pass::ALL.iter().map(|&pass| (pass, changes(pass))).collect(),
+        left_out: (left_out.functions > 0).then_some(left_out),
+        ir,
+        ..Summary::new(program, &emitted, &pins, |id| counts.executed(id))?
+    };
+    Ok((Output { bytes, summary, origins }, remarks))
+}
+
+/// The copies that are still wanted. All but `pins` have one item for each.
+struct Copies<'p, 'a> {
+    plan: &'p Plan<'a>,
+    emitted: IdVec<CopyId, Emitted>,
+    callers: Vec<Caller>,
+    remarks: Vec<Remarks>,
+    gains: Vec<f64>,
+    pins: Vec<Option<PinReason>>,
+}
+
+/// The bytes of an output, and the origins of its new code.
+type Linked = (Vec<u8>, InstructionMap);
+
+impl Copies<'_, '_> {
+    /// Drops the copies that `keep` does not mark, for `reason`.
+    fn retain(&mut self, keep: &[bool], reason: PinReason) {
+        fn marked<T>(items: impl IntoIterator<Item = T>, keep: &[bool]) -> Vec<T> {
+            items.into_iter().zip(keep).filter_map(|(item, &keep)| keep.then_some(item)).collect()
+        }
+        for (copy, _) in self.emitted.iter().zip(keep).filter(|(_, keep)| !**keep) {
+            for id in select::originals(self.plan.program, copy) {
+                self.pins[id] = Some(reason);
+            }
+        }
+        self.emitted = marked(take(&mut self.emitted), keep).into();
+        self.callers = marked(take(&mut self.callers), keep);
+        self.remarks = marked(take(&mut self.remarks), keep);
+        self.gains = marked(take(&mut self.gains), keep);
+    }
+
+    /// Links as many copies as fit. A limit that the user has set is held to the byte, which can take several tries.
+    fn link_within_limit(&mut self) -> Result<(Linked, LeftOut), Error> {
+        let (plan, mut left_out) = (self.plan, LeftOut::default());
+        let whole_gain: f64 = self.gains.iter().map(|gain| gain.max(0.0)).sum();
+        let input_size = plan.program.binary.bytes.len() as f64;
+        let mut excess =
+            if plan.options.max_growth.is_some() { 0 } else { budget::usual_excess(plan, &self.emitted) };
+        let mut least_cut = 1;
+        loop {
+            if excess > 0 {
+                let keep = budget::fitting(plan, &self.emitted, &self.gains, excess);
+                for ((copy, gain), _) in self.emitted.iter().zip(&self.gains).zip(&keep).filter(|it| !*it.1) {
+                    left_out.functions += copy.originals().count();
+                    left_out.bytes += budget::size(copy);
+                    left_out.share_of_gain += gain.max(0.0) / whole_gain.max(1.0);
+                }
+                self.retain(&keep, PinReason::SizeLimit);
+            }
+            let (linked, order) = self.link()?;
+            let growth = linked.0.len() as f64 - input_size;
+            let allowed = plan.options.max_growth.map_or(growth, |percent| input_size * percent / 100.0);
+            if growth <= allowed {
+                remarks::number_pieces(&mut self.remarks, &order);
+                return Ok((linked, left_out));
+            } else if self.emitted.is_empty() {
+                return Err(Error::GrowthLimit((growth / input_size * 1000.0).ceil() / 10.0));
+            }
+            // Segments end on whole pages, so a small cut may save nothing.
+            excess = ((growth - allowed).ceil() as u64).max(least_cut);
+            least_cut = least_cut.saturating_mul(4);
         }
     }
 
-    let total =
-        |figure: &dyn Fn(&Remarks) -> u64| all_remarks.iter().map(figure).fold(0, u64::saturating_add);
-    let summary = Summary {
-        taken_branches: Some((total(&|it| it.taken_branches.0), total(&|it| it.taken_branches.1))),
-        passes: Pass::ALL.iter().map(|&pass| (pass, total(&|it| it.changes[pass]))).collect(),
-        ir,
-        ..Summary::new(program, &copies, &pins, |id| counts.executed(id))?
-    };
-    let is_debuggable = options.is_debuggable;
-    let link = Link {
-        program,
-        pins: &pins,
-        copies: &copies,
-        order: &order,
-        redirected: &redirected,
-        runtime: None,
-        is_debuggable,
-        allocator: options.allocator.as_deref(),
-    };
-    let (bytes, origins) = link.run()?;
-    Ok((Output { bytes, summary, origins }, all_remarks))
+    /// Returns the output, and the order of the fragments in it.
+    fn link(&mut self) -> Result<(Linked, Vec<FragmentId>), Error> {
+        let Self { plan, emitted: copies, pins, .. } = self;
+        let ranking = function_order::rank(plan, copies, &self.callers, &mut self.remarks);
+        let order = link::by_temperature(copies, &ranking);
+
+        // Some private tables count from the first entry of their original, which must then keep its value.
+        let bases: FxHashSet<_> =
+            copies.iter().flat_map(|copy| copy.tables.iter()).filter_map(|table| table.base).collect();
+        let mut redirected = Vec::new();
+        for remarks in &mut self.remarks {
+            if plan.redirected.contains(&remarks.address) && !bases.contains(&InputAddress(remarks.address)) {
+                remarks.changes[Pass::RedirectPointers] = 1;
+                redirected.push(InputAddress(remarks.address));
+            }
+        }
+        let (program, is_debuggable) = (plan.program, plan.options.is_debuggable);
+        let link = Link {
+            program,
+            pins,
+            copies,
+            order: &order,
+            redirected: &redirected,
+            runtime: None,
+            is_debuggable,
+            allocator: plan.options.allocator.as_deref(),
+        };
+        Ok((link.run()?, order))
+    }
 }
 
-/// A copy, with its place in the call graph and the remarks on it.
-type Optimized = (Emitted, (Caller, Remarks));
+/// A copy, with its prospects, its place in the call graph and the remarks on it.
+type Optimized = (Emitted, (Prospect, (Caller, Remarks)));
 
 /// Returns `None` if the counts leave no block running.
 fn optimize_one<'a>(
@@ -127,12 +218,16 @@ fn optimize_one<'a>(
     emit::set_entry_apart(&mut body, &layout[0]);
     emit::bring_pads_within_reach(&mut body, &mut layout);
     let placed = lists_pieces.then(|| PlacedOrder::new(&body, &layout));
+    let mut estimate = Estimate::of(plan, &weighted, &body, &layout);
     let mut copy = emit::emit(body, &layout, plan.options.is_debuggable)?;
+    estimate.locate(&copy);
+    align::choose_offset(plan, &estimate, &mut copy);
+    let prospect = Prospect::new(estimate.gain(plan, &weighted, &copy), &weighted, &remarks);
 
     fold::admit_twins(&mut copy, &twins, &mut remarks);
     remarks.taken_branches = (weighted.taken_branches(), copy.taken_branches);
     if let Some(placed) = placed {
         placed.finish(&copy, weighted.function.blocks.len(), &mut remarks);
     }
-    Ok(Some((copy, (caller, remarks))))
+    Ok(Some((copy, (prospect, (caller, remarks)))))
 }

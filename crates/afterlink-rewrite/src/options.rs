@@ -21,6 +21,9 @@ pub struct Options {
     pub disabled: Vec<Pass>,
     /// Which tails [`Pass::DuplicateTails`] copies.
     pub tail_duplication: TailDuplication,
+    /// By how many percent the file may grow, before debug information is extended. With `None`, only a large file
+    /// has a limit, and its hottest functions are exempt.
+    pub max_growth: Option<f64>,
     /// The functions whose IR the summary is to show after each pass.
     pub print_ir: Vec<Selector>,
     /// What becomes of debug information.

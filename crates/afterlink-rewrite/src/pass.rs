@@ -36,6 +36,8 @@ passes! {
     /// Turns calls through constant pointers into direct calls, and calls to linker stubs into calls
     /// through their slots.
     DirectCalls "direct-calls",
+    /// Tests that a library's call to its own exported function is not interposed, and makes it directly.
+    LibraryCalls "library-calls",
     /// Gives identical functions one copy.
     Fold "fold",
     /// Runs small callees, or their early exits, in place of hot calls.
@@ -44,6 +46,8 @@ passes! {
     PromoteCalls "promote-calls",
     /// Tests for the usual case of a hot switch, and jumps to it directly.
     PromoteCases "promote-cases",
+    /// Drops the guard of a private table where the compiler has just checked the bounds.
+    DropGuards "drop-guards",
     /// Sends branches that lead to a jump straight to its target.
     ThreadJumps "thread-jumps",
     /// Replaces a hot jump to a short block with a copy of that block.
@@ -52,6 +56,8 @@ passes! {
     Propagate "propagate",
     /// Points virtual tables at the copies.
     RedirectPointers "redirect-pointers",
+    /// Leaves a function where it is unless its copy is predicted to be faster.
+    Select "select",
 }
 
 impl FromStr for Pass {

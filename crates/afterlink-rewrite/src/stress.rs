@@ -19,7 +19,8 @@ const INSTRUCTIONS: f64 = 1e11;
 
 /// Moves every function that can move. The same `seed` gives the same bytes.
 pub fn stress(program: &Program, seed: u64, options: &Options) -> Result<Output, Error> {
-    let (mut output, _) = optimize::run(program, &MadeUp { seed }, options, false)?;
+    let pins = options.pins(program, |_| true)?;
+    let (mut output, _) = optimize::run(program, &MadeUp { seed }, options, pins, false)?;
     output.summary.taken_branches = None;
     Ok(output)
 }

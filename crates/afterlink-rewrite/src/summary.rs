@@ -6,7 +6,7 @@ use afterlink_analysis::{FunctionId, PinReason, Program};
 use afterlink_profile::Uncounted;
 
 use crate::emit::Emitted;
-use crate::{Error, Pass};
+use crate::{EarlierLayout, Error, Pass};
 
 /// What a rewrite did.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +17,8 @@ pub struct Summary {
     pub moved: Vec<Moved>,
     /// The bytes in all the input's functions.
     pub code_bytes: u64,
-    /// The share of the profile's counted instructions that lie in moved functions.
+    /// The share of the profile's counted instructions that lie in moved functions, or in ones that a copy would not
+    /// make faster.
     pub coverage: Option<f64>,
     /// What the profile has no counts for, and `coverage` therefore leaves out.
     pub uncounted: Uncounted,
@@ -27,8 +28,23 @@ pub struct Summary {
     pub passes: Vec<(Pass, u64)>,
     /// The functions that had to stay, by address.
     pub left_alone: Vec<LeftAlone>,
+    /// What the limit on growth left out, if anything.
+    pub left_out: Option<LeftOut>,
+    /// The layout that the input already had from a profile, if it shows one.
+    pub earlier_layout: Option<EarlierLayout>,
     /// The IR after each pass, for the functions that [`Options::print_ir`](crate::Options::print_ir) names.
     pub ir: String,
+}
+
+/// The copies that would have paid, but did not fit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LeftOut {
+    /// How many functions they are of.
+    pub functions: usize,
+    /// About how many bytes they would have added.
+    pub bytes: u64,
+    /// Their share of the gain that is predicted for all copies.
+    pub share_of_gain: f64,
 }
 
 /// A function that has a copy.
@@ -56,7 +72,7 @@ pub struct LeftAlone {
 }
 
 impl Summary {
-    /// Fails if nothing moved. `executed` gives a function's instruction count.
+    /// Fails if nothing could move. `executed` gives a function's instruction count.
     pub(crate) fn new(
         program: &Program,
         copies: &[Emitted],
@@ -72,7 +88,8 @@ impl Summary {
             Some(LeftAlone { address, size, name: name(address), reason, executed })
         });
         let left_alone: Vec<LeftAlone> = left_alone.collect();
-        if copies.is_empty() {
+        let was_weighed = |it: &LeftAlone| it.reason.is_choice() && it.reason != PinReason::Excluded;
+        if copies.is_empty() && !left_alone.iter().any(was_weighed) {
             let mut bytes = BTreeMap::new();
             left_alone.iter().for_each(|it| *bytes.entry(it.reason).or_insert(0) += it.size);
             return Err(Error::NothingMovable(

@@ -42,8 +42,8 @@ pub use afterlink_debug::Loss;
 pub use afterlink_profile::live::Access as ProfileAccess;
 pub use afterlink_profile::{Difference, Disagreement, Label, Overshadowed, Overview, Uncounted};
 pub use afterlink_rewrite::{
-    DebugInfo, LeftAlone, Moved, Options as RewriteOptions, Pass, Selection, Selector, Summary,
-    TailDuplication,
+    DebugInfo, EarlierLayout, LeftAlone, LeftOut, Moved, Options as RewriteOptions, Pass, Selection,
+    Selector, Summary, TailDuplication,
 };
 pub use afterlink_sample::{Method as SampleMethod, RecordOptions as SampleOptions};
 pub use afterlink_verify::{Fault, Report};

@@ -56,7 +56,17 @@ reasons! {
     TooLarge "too-large" "is larger than 4 MiB, or has too many table entries",
     Unencodable "unencodable" "its copy needs an instruction that cannot be encoded",
     Excluded "excluded" "left out by an option",
+    NoGain "no-gain" "its copy is predicted to be no faster",
+    EarlierLayout "earlier-layout" "a broader profile has already laid it out",
+    SizeLimit "size-limit" "its copy gains too little for its size, within the limit on growth",
     Rejected "rejected" "the checker refused its copy",
+}
+
+impl PinReason {
+    /// Whether the function could have moved. It is understood as well as any other, so its calls may go to copies.
+    pub fn is_choice(self) -> bool {
+        matches!(self, Self::Excluded | Self::NoGain | Self::EarlierLayout | Self::SizeLimit)
+    }
 }
 
 impl From<afterlink_arch::Unencodable> for PinReason {

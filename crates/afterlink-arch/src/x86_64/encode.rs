@@ -81,7 +81,7 @@ impl Encode for X86_64 {
         known: Option<u64>,
         code: &mut Code,
     ) -> Result<(), Unencodable> {
-        let mut compare = operand_of(call);
+        let mut compare = operand_of(raw(call));
         if let Some(address) = known.and_then(|address| i32::try_from(address).ok()) {
             compare.set_code(Opcode::Cmp_rm64_imm32);
             compare.set_op1_kind(OpKind::Immediate32to64);
@@ -152,7 +152,7 @@ impl Encode for X86_64 {
         has_pad: bool,
         code: &mut Code,
     ) -> Result<(), Unencodable> {
-        let mut push = operand_of(branch);
+        let mut push = operand_of(raw(branch));
         push.set_code(Opcode::Push_rm64);
         if push.memory_base() == Named::RSP {
             push.set_memory_displacement64(push.memory_displacement64().wrapping_add(RED_ZONE.into()));
@@ -187,8 +187,8 @@ impl Encode for X86_64 {
 }
 
 /// An indirect branch without the prefixes that mean something only on a branch.
-fn operand_of(branch: &Instruction) -> iced_x86::Instruction {
-    let mut plain = *raw(branch);
+pub(super) fn operand_of(branch: &iced_x86::Instruction) -> iced_x86::Instruction {
+    let mut plain = *branch;
     plain.set_has_repne_prefix(false);
     if !is_thread_local(&plain) {
         plain.set_segment_prefix(Named::None);

@@ -289,6 +289,29 @@ impl Decoded for Instruction {
         text
     }
 
+    fn compared_with(&self, register: Register) -> Option<crate::Instruction> {
+        let mut compare = super::encode::operand_of(&self.0);
+        compare.set_code(Code::Cmp_rm64_r64);
+        compare.set_op1_kind(OpKind::Register);
+        compare.set_op1_register(sized(register, 8));
+        Some(crate::Instruction(crate::Form::X86_64(Self(compare))))
+    }
+
+    fn zero_extension(&self) -> Option<(Register, Register, u8)> {
+        match (self.0.mnemonic(), self.operand(0), self.operand(1)) {
+            (Mnemonic::Mov | Mnemonic::Movzx, Operand::Register(to, 4..), Operand::Register(from, bytes)) => {
+                Some((to, from, bytes))
+            }
+            _ => None,
+        }
+    }
+
+    fn clears_upper_half(&self, register: Register) -> bool {
+        use Mnemonic::{Add, And, Dec, Inc, Lea, Mov, Movzx, Sub};
+        matches!(self.0.mnemonic(), Mov | Movzx | Lea | Add | Sub | And | Inc | Dec)
+            && self.operand(0) == Operand::Register(register, 4)
+    }
+
     fn with_source(&self, replaced: Register, source: Operand) -> Option<crate::Instruction> {
         use Mnemonic::{Add, And, Cmp, Mov, Or, Sub, Xor};
         let (mut new, Operand::Register(second, used @ 4..)) = (self.0, self.operand(1)) else { return None };

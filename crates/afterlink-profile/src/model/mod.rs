@@ -110,7 +110,7 @@ impl FunctionProfile {
     }
 
     /// How often each block ran.
-    pub(crate) fn block_counts(&self) -> Vec<u64> {
+    pub fn block_counts(&self) -> Vec<u64> {
         let mut counts = vec![0u64; self.blocks.len()];
         for edge in &self.edges {
             if let Some(count) = edge.to.map(|block| &mut counts[block as usize]) {

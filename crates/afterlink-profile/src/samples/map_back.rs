@@ -50,8 +50,11 @@ pub(crate) fn map_back(events: &Events, output: &Binary) -> Result<Events, Error
     let mut count = 0;
     for ([piece, next], change) in pieces.array_windows().zip(falling) {
         count += change;
-        if count > 0 && piece.origin != next.origin {
-            let sum = mapped.branches.entry((Some(piece.origin.0), Some(next.origin.0))).or_default();
+        if count > 0
+            && piece.origin != next.origin
+            && let Some(site) = site_between(piece, next)
+        {
+            let sum = mapped.branches.entry((Some(site), Some(next.origin.0))).or_default();
             accumulate(sum, count.try_into().unwrap_or(u64::MAX), 1);
         }
     }
@@ -70,7 +73,7 @@ pub(crate) fn map_back(events: &Events, output: &Binary) -> Result<Events, Error
             Some(piece) if control.is_call() => piece.origin.0.wrapping_add(from - piece.start.0),
             // A jump between a block and its copy is no edge of the input.
             Some(piece) if source != target && origin == Some(piece.origin.0) => return None,
-            Some(piece) => piece.origin.0,
+            Some(piece) => target.map_or(Some(piece.origin.0), |to| site_between(&piece, &pieces[to]))?,
             None if target.is_some()
                 && [0, abi_of(output).landing_marker_size].contains(&from.wrapping_sub(origin?)) =>
             {
@@ -86,4 +89,14 @@ pub(crate) fn map_back(events: &Events, output: &Binary) -> Result<Events, Error
         }
     }
     Ok(mapped)
+}
+
+/// The source of the input's branch that going from the piece `from` to `to` stands for. Into inlined code that is the
+/// call. Out of it there is none, since returns are not kept.
+fn site_between(from: &map::Piece, to: &map::Piece) -> Option<u64> {
+    match (from.inlined_at, to.inlined_at) {
+        (Some(_), None) => None,
+        (before, Some(call)) if before != Some(call) => Some(call.0),
+        _ => Some(from.origin.0),
+    }
 }

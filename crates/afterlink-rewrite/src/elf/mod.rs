@@ -210,7 +210,8 @@ impl<'a> Image<'a> {
     }
 
     fn add_section(&mut self, name: &'static str, kind: elf::SectionType, alignment: u64, size: u64) -> u64 {
-        if size == 0 {
+        // The map marks a file as an output, even one with no copies.
+        if size == 0 && name != afterlink_elf::map::MAP_SECTION {
             return self.next_address(alignment);
         }
         let (sh_addr, sh_offset) = self.grow(alignment, size, kind != elf::SHT_NOBITS);

@@ -45,19 +45,28 @@ impl Body<'_, '_> {
             // entry, which the loader relocates anyway, need neither.
             TableKind::Absolute => (Some(InputAddress(table.targets[0])), Some(original)),
         };
-        let entries = table.targets.iter().map(|&address| {
-            function
-                .block_at(address)
-                .map_or(Target::Original(InputAddress(address)), |block| self.target(block))
-        });
-        let mut private =
-            PrivateTable { source: dispatch.table, original, base, base_slot, entries: entries.collect() };
+        let entries = self.all_entries(dispatch.table);
+        let mut private = PrivateTable { source: dispatch.table, original, base, base_slot, entries };
         if !dispatch.is_bounded {
             // The guard sends any index past the last copied target to the original, so those need no entries.
             let last = private.entries.iter().rposition(|entry| matches!(entry, Target::Block(_)));
             private.entries.truncate(last.unwrap_or(0) + 1);
         }
         self.tables.push(private)
+    }
+
+    /// Gives `table` an entry for each of its original's, so that it needs no guard of its own.
+    pub fn complete_table(&mut self, table: TableId) {
+        self.tables[table].entries = self.all_entries(self.tables[table].source);
+    }
+
+    /// Where each entry of the function's table `source` leads.
+    fn all_entries(&self, source: u32) -> Vec<Target> {
+        let entries = self.function.tables[source as usize].targets.iter().map(|&address| {
+            let block = self.function.block_at(address);
+            block.map_or(Target::Original(InputAddress(address)), |block| self.target(block))
+        });
+        entries.collect()
     }
 
     /// The check that must come before a dispatch reads `table`, unless its index cannot lie outside.

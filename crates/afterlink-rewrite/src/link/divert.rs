@@ -1,6 +1,5 @@
 //! The only changes to original code: jumps at entries and labels, and new targets for direct branches.
 
-use afterlink_analysis::PinReason;
 use afterlink_arch::Code;
 use afterlink_elf::{AddressSet, InputAddress};
 use rayon::prelude::*;
@@ -25,13 +24,8 @@ pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Re
             patched.insert(site.0);
         }
     }
-    // A function that an option leaves out is understood as well as any other.
-    let pinned = link
-        .program
-        .functions
-        .iter()
-        .zip(link.pins)
-        .filter(|it| !matches!(it.1, None | Some(PinReason::Excluded)));
+    let pinned =
+        link.program.functions.iter().zip(link.pins).filter(|it| it.1.is_some_and(|pin| !pin.is_choice()));
     let mut pinned: Vec<_> =
         pinned.flat_map(|it| &it.0.regions).map(|&it| &link.program.regions[it as usize].range).collect();
     pinned.sort_unstable_by_key(|range| range.start);

@@ -73,7 +73,8 @@ impl Link<'_> {
         let names = Names::assign(self);
         let mut addresses =
             Addresses::place_code(self, OutputAddress(image.next_address(cache_line)), &names.unavoidable);
-        image.reserve(map::CODE_SECTION, cache_line, addresses.code.end.0 - addresses.code.start.0);
+        // With no copies the segment still needs a section.
+        image.reserve(map::CODE_SECTION, cache_line, (addresses.code.end.0 - addresses.code.start.0).max(1));
         let runtime_code =
             self.runtime.map(|it| image.reserve(map::RUNTIME_SECTION, cache_line, it.code_size() as u64));
 

@@ -3,7 +3,6 @@
 //! That is the copy's entry if the old one leads there, or if nothing reaches the old one any more. Where the name must
 //! stay at the old entry, calls keep going there.
 
-use afterlink_analysis::PinReason;
 use afterlink_elf::file::Exports;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -60,7 +59,7 @@ fn left_behind(link: &Link) -> FxHashSet<u64> {
     let is_pinned = |site| {
         link.program
             .function_at(site)
-            .is_some_and(|index| !matches!(link.pins[index], None | Some(PinReason::Excluded)))
+            .is_some_and(|index| link.pins[index].is_some_and(|pin| !pin.is_choice()))
     };
     let fixed = link
         .program

@@ -1,6 +1,9 @@
 //! Aligns hot functions, so that a call finds most of a cache line ahead of it.
 
 use super::Plan;
+use super::cost::{Estimate, Placed};
+use crate::Pass;
+use crate::emit::Emitted;
 use crate::ir::{Alignment, BlockId, Body, Sequence};
 
 /// How often, per million instructions, a function must be called to be worth the padding.
@@ -22,4 +25,21 @@ pub(super) fn run(body: &Body, plan: &Plan, hot: &mut Sequence) -> u64 {
         (hot.alignment.boundary, hot.alignment.max_skip) = (line, line / 2 - 1);
     }
     is_worthwhile.into()
+}
+
+/// Gives a prominent copy the offset within a cache line that costs least. Its entry is aligned as compilers align one,
+/// or else its hottest block lies as the compiler had it.
+pub(crate) fn choose_offset(plan: &Plan, estimate: &Estimate, copy: &mut Emitted) {
+    if !plan.runs(Pass::Align) || !estimate.is_prominent {
+        return;
+    }
+    let (line, alignment) = (plan.program.abi.cache_line, &mut copy.fragments[0].alignment);
+    let heat = |block: &Placed| block.count * (block.bytes.end - block.bytes.start) as f64;
+    let hottest = estimate.blocks.iter().max_by(|a, b| heat(a).total_cmp(&heat(b)));
+    let as_compiled = hottest.and_then(|block| Some(block.original?.wrapping_sub(block.bytes.start) % line));
+    let aligned = (0..line).step_by(plan.program.abi.function_alignment as usize);
+    let offsets = aligned.chain(as_compiled).filter(|offset| offset % u64::from(alignment.minimum) == 0);
+    let cost = |offset| estimate.blocks.iter().map(|block| block.cost_at(offset, line)).sum::<f64>();
+    let best = offsets.min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(0);
+    (alignment.boundary, alignment.offset, alignment.max_skip) = (line as u8, best as u8, line as u8 - 1);
 }

@@ -3,21 +3,27 @@
 //! Decisions that span functions come first, and are kept in a [`Plan`]. [`run`] then takes one function through all
 //! passes. A pass changes a [`Body`] and returns how many places it changed. Each may run again, after any other.
 
-mod align;
+pub(crate) mod align;
 mod block_choice;
 mod block_order;
 pub(crate) mod budget;
 mod calls;
+pub(crate) mod cost;
 mod direct_calls;
+mod drop_guards;
 mod duplicate_tails;
+pub(crate) mod earlier_layout;
 pub(crate) mod fold;
 pub(crate) mod function_order;
 mod inline;
+mod library_calls;
 mod listing;
 mod plan;
 mod promote_calls;
 mod promote_cases;
 mod propagate;
+pub(crate) mod select;
+mod spare_spills;
 mod thread_jumps;
 
 use self::listing::Listing;
@@ -35,12 +41,17 @@ pub(crate) fn run<'f, 'a>(
 ) -> (Body<'f, 'a>, [Sequence; 2]) {
     let mut body = block_choice::first_body(plan, weighted);
     let mut listing = Listing::start(plan, &body);
+    if plan.runs(Pass::DropGuards) {
+        let changes = drop_guards::run(&mut body, plan, weighted);
+        listing.after(Pass::DropGuards, changes, &body);
+    }
 
     let mut layout = improve(&mut body, plan, weighted, remarks, &mut listing);
     // No pass may depend on what ran before it, and the stress mode puts that to the test.
     if plan.counts.scrambler(!body.function.address()).is_some_and(|mut random| random.bool()) {
         layout = improve(&mut body, plan, weighted, remarks, &mut listing);
     }
+    spare_spills::run(&mut body, plan);
     listing.changes[Pass::BlockOrder] = block_order::is_reordered(&body, &layout[0]).into();
     listing.changes[Pass::Split] = (!layout[1].blocks.is_empty()).into();
     layout[0].alignment = align::required(&body);
@@ -60,6 +71,10 @@ fn improve(
     remarks: &mut Remarks,
     listing: &mut Listing,
 ) -> [Sequence; 2] {
+    if plan.runs(Pass::LibraryCalls) {
+        let changes = library_calls::run(body, plan, &mut remarks.promoted);
+        listing.after(Pass::LibraryCalls, changes, body);
+    }
     if plan.runs(Pass::PromoteCalls) {
         let changes = promote_calls::run(body, plan, weighted, &mut remarks.promoted);
         listing.after(Pass::PromoteCalls, changes, body);

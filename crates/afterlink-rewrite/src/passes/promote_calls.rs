@@ -9,6 +9,7 @@
 //!                              goto next
 //! ```
 
+use afterlink_analysis::Function;
 use afterlink_analysis::function::Liveness;
 use afterlink_arch::{Condition, Instruction};
 use afterlink_elf::InputAddress;
@@ -24,15 +25,30 @@ const HEAT: f64 = 0.05;
 const MIN_SHARE: f64 = 0.3;
 const MAX_CALLEES: usize = 3;
 
+/// Tells where a test would destroy flags that the original needs.
+pub(super) struct FlagCheck<'f, 'a> {
+    function: &'f Function<'a>,
+    liveness: Option<Liveness>,
+}
+
+impl<'f, 'a> FlagCheck<'f, 'a> {
+    pub fn new(function: &'f Function<'a>) -> Self {
+        Self { function, liveness: None }
+    }
+
+    /// Whether any flag may be live before the function's instruction at `address`.
+    pub fn are_live_at(&mut self, address: u64) -> bool {
+        let function = self.function;
+        let flags = self.liveness.get_or_insert_with(|| Liveness::of_flags(function));
+        let place = function.block_containing(address).zip(function.instruction_at(address));
+        place.is_none_or(|(block, index)| flags.before(function, block, index as u32) != 0)
+    }
+}
+
 /// Adds the callee and the count of each test to `promoted`.
 pub(super) fn run(body: &mut Body, plan: &Plan, weighted: &Weighted, promoted: &mut Vec<(u64, u64)>) -> u64 {
     let (function, before) = (body.function, promoted.len());
-    let mut flags = None;
-    let mut passes_flags = |call: &Instruction| {
-        let flags = flags.get_or_insert_with(|| Liveness::of_flags(function));
-        let place = function.block_containing(call.address()).zip(function.instruction_at(call.address()));
-        place.is_none_or(|(block, index)| flags.before(function, block, index as u32) != 0)
-    };
+    let mut flags = FlagCheck::new(function);
     // A synthetic call is what an earlier promotion left for the other targets.
     let is_candidate = |node: &Node| {
         calls::indirect_call(node).is_some()
@@ -45,7 +61,7 @@ pub(super) fn run(body: &mut Body, plan: &Plan, weighted: &Weighted, promoted: &
             && !callees.is_empty()
             && call.has_testable_target()
             && calls::is_replaceable(function, &node)
-            && !passes_flags(call)
+            && !flags.are_live_at(call.address())
         {
             promoted.extend(&callees);
             promote(body, block, &node, call, &callees)
@@ -80,8 +96,9 @@ fn usual_callees(plan: &Plan, weighted: &Weighted, call: &Instruction, mut count
     usual.collect()
 }
 
-/// Ends the block `test` with the tests and calls that stand for `node`. Returns the block that they return to.
-fn promote(
+/// Ends the block `test` with the tests and calls that stand for `node`. `call` is the branch that reads the target.
+/// Returns the block that they return to.
+pub(super) fn promote(
     body: &mut Body,
     mut test: BlockId,
     node: &Node,

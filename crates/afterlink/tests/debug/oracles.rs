@@ -122,7 +122,9 @@ pub fn assert_symbolizer_agrees(sandbox: &Sandbox, symbolizer: &str, input: &str
     let (mut matched, mut inlined) = (0, 0);
     for (bytes, frames) in symbolized(sandbox, symbolizer, output, ".afterlink.text") {
         // Guards and tests have no original.
-        let Some(candidates) = originals.get(&bytes).filter(|_| described.contains(&frames[0])) else {
+        let has_original =
+            |all: &&Vec<_>| described.contains(&frames[0]) && all.iter().any(|it| is_described(&it));
+        let Some(candidates) = originals.get(&bytes).filter(has_original) else {
             continue;
         };
         let found = candidates.iter().find(|old| frames.starts_with(old));

@@ -25,7 +25,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, fs};
 
-use afterlink::{InstrumentOptions, OptimizeOptions, StressOptions};
+use afterlink::{InstrumentOptions, OptimizeOptions, Pass, RewriteOptions, StressOptions};
 use afterlink_elf::Binary;
 use rayon::prelude::*;
 
@@ -161,8 +161,15 @@ fn rewrite(input: &Path) -> [PathBuf; 3] {
     let (output, profiles) = (instrumented.clone(), vec![profile.clone()]);
     let options = InstrumentOptions { binary: binary(), output, profile, ..Default::default() };
     confirm(afterlink::instrument(&options, |_| {}), &instrumented);
-    let options =
-        OptimizeOptions { binary: binary(), output: optimized.clone(), profiles, ..Default::default() };
+    // The more copies and guards there are, the more there is to corrupt. The shuffled file drops its guards.
+    let rewrite = RewriteOptions { disabled: vec![Pass::Select, Pass::DropGuards], ..Default::default() };
+    let options = OptimizeOptions {
+        binary: binary(),
+        output: optimized.clone(),
+        profiles,
+        rewrite,
+        ..Default::default()
+    };
     confirm(afterlink::optimize(&options, |_| {}), &optimized);
     [shuffled, instrumented, optimized]
 }

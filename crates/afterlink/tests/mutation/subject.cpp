@@ -82,6 +82,8 @@ APART static long choose(unsigned kind, long x) {
     case 5: return sink - x;
     case 7: return x / 7;
     case 9: trace(); return guarded(x + 2) - x;
+    // Neither trained nor likely, so the private table ends before it.
+    case 10: throw 'q';
     default: return -1;
     }
 }

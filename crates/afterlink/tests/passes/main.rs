@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `#@ passes: PASS...` | The passes to run. All others are off |
 //! | `#@ show: FUNCTION...` | The functions whose IR is expected |
+//! | `#@ link: shared` | The program is a shared library, whose `main` a loader calls |
 //! | `#= TEXT` | A line of the expected text. `BLESS=1 cargo test --test passes` writes these |
 //!
 //! The counts are those of a real run, and the tuned program must end as the input does.
@@ -63,9 +64,17 @@ fn transform(case: &Path, source: &str) -> Result<String> {
     let directory = tempfile::tempdir()?;
     let (input, output) = (directory.path().join("input"), directory.path().join("output"));
     let assembler = format!("-Wa,{DIRECTORY}/prelude.s");
-    succeed(
-        Command::new("cc").args(["-fpie", "-pie", "-Wl,-z,now", &assembler]).arg(case).arg("-o").arg(&input),
-    )?;
+    let is_shared = words("link").contains(&"shared");
+    let form = if is_shared { "-shared" } else { "-pie" };
+    succeed(Command::new("cc").args([form, "-Wl,-z,now", &assembler]).arg(case).arg("-o").arg(&input))?;
+    let loader = directory.path().join("loader").display().to_string();
+    if is_shared {
+        succeed(Command::new("cc").arg(&input).args(["-o", &loader]))?;
+    }
+    let running = |file: &str| match is_shared {
+        true => vec!["env".into(), format!("LD_PRELOAD={file}"), loader.clone()],
+        false => vec![file.to_owned()],
+    };
 
     let mut tune = Command::new(env!("CARGO_BIN_EXE_afterlink"));
     tune.arg("tune").arg(&input).arg("-o").arg(&output).arg("--json");
@@ -87,10 +96,12 @@ fn transform(case: &Path, source: &str) -> Result<String> {
         "register_tm_clones",
         "deregister_tm_clones",
     ] {
-        tune.args(["--skip", function]);
+        if !is_shared || function != "_start" {
+            tune.args(["--skip", function]);
+        }
     }
-    let tuned = succeed(tune.args(["--", "{}"]))?;
-    succeed(&mut Command::new(&output))?;
+    let tuned = succeed(tune.arg("--").args(running("{}")))?;
+    succeed(Command::new("env").args(running(&output.display().to_string())))?;
 
     let summary: serde_json::Value = serde_json::from_slice(&tuned.stdout)?;
     ensure!(summary["checker_rejections"] == 0, "the checker refused: {}", summary["checker_refusals"]);

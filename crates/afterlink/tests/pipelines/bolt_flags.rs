@@ -15,7 +15,7 @@ fn trained() -> Sandbox {
 /// The functions that have a copy after optimizing with `flags`.
 fn moved(sandbox: &Sandbox, flags: &str) -> String {
     sandbox.run(&format!(
-        r"llvm-bolt machine -data profile -o out -no-inline {flags} > log
+        r"llvm-bolt machine -data profile -o out -no-inline -lite=0 {flags} > log
           objdump -t -j .afterlink.text out | grep -owE 'main|step|scramble|often|seldom' | sort -u | xargs"
     ))
 }

@@ -164,7 +164,7 @@ impl Reader<'_> {
             "Promise.all(texts('#packed-graphs')[0].split('\\n').map(async (line) => {
                 const deflated = new Response(Uint8Array.from(atob(line), (it) => it.charCodeAt())).body;
                 const graphs = new Response(deflated.pipeThrough(new DecompressionStream('deflate-raw')));
-                return (await graphs.json()).after.nodes;
+                return (await graphs.json()).after?.nodes ?? [];
             }))",
         );
         let (mut unseen, mut tails) = (code.clone(), 0);

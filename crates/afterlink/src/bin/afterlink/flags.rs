@@ -88,6 +88,9 @@ pub struct Narrowing {
     /// Which tails to duplicate: moderate, aggressive or cache [default: aggressive]
     #[arg(long, value_name = "MODE", help_heading = "Narrowing down")]
     tail_duplication: Option<TailDuplication>,
+    /// Let the file grow by this percentage at most, keeping the copies that gain most for their size
+    #[arg(long, value_name = "PERCENT", value_parser = growth, help_heading = "Size")]
+    max_growth: Option<f64>,
     /// The detached debug file of BINARY, if it is not where gdb would find it. OUT.debug is made from it
     #[arg(long, value_name = "FILE", help_heading = "Debug information")]
     debug_file: Option<PathBuf>,
@@ -109,6 +112,7 @@ impl Narrowing {
                 None if self.strip_debug => DebugInfo::Drop,
                 None => DebugInfo::Extend,
             },
+            max_growth: self.max_growth,
             tail_duplication: self.tail_duplication.unwrap_or_default(),
             ..RewriteOptions::default()
         }
@@ -123,6 +127,11 @@ pub fn binary() -> impl TypedValueParser<Value = PathBuf> {
 pub fn selector(text: &str) -> Result<Selector, &'static str> {
     let Some(digits) = text.strip_prefix("0x") else { return Ok(Selector::Name(text.into())) };
     u64::from_str_radix(digits, 16).map(Selector::Address).map_err(|_| "not a hexadecimal address")
+}
+
+fn growth(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
+    number.filter(|it| it.is_finite() && *it >= 0.0).ok_or("not a percentage; give a number such as 10")
 }
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {

@@ -18,7 +18,7 @@ pub(super) fn heading(options: &Options, matches: &[Match]) -> Heading {
 }
 
 fn flags(
-    RewriteOptions { selection, disabled, tail_duplication, debug_info, .. }: &RewriteOptions,
+    RewriteOptions { selection, disabled, tail_duplication, max_growth, debug_info, .. }: &RewriteOptions,
 ) -> Vec<String> {
     let mut flags: Vec<_> = selection.only.iter().map(|it| format!("--only {it}")).collect();
     flags.extend(selection.skip.iter().map(|it| format!("--skip {it}")));
@@ -27,6 +27,7 @@ fn flags(
     if *tail_duplication != TailDuplication::default() {
         flags.push(format!("--tail-duplication {tail_duplication:?}").to_lowercase());
     }
+    flags.extend(max_growth.map(|percent| format!("--max-growth {percent}")));
     flags.extend(matches!(debug_info, DebugInfo::Drop).then(|| "--strip-debug".into()));
     flags
 }

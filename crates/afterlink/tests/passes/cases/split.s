@@ -1,4 +1,5 @@
-# A block of a long loop is copied although it never ran, and goes to the cold part. One outside it is not copied.
+# Blocks that never ran go to the cold part: any of a long loop, and any of a hot function that leads on to a return.
+# One that only leads to a trap is not copied.
 #@ passes: split
 #@ show: subject
 function subject
@@ -10,9 +11,13 @@ function subject
     jnz 1b
     test edi, edi
     js 3f
+    cmp edi, 6000
+    je 4f
     ret
 3:  mov eax, 9
     ret
+4:  mov eax, 8
+    ud2
 end_function
 drive subject, 0
 
@@ -34,9 +39,16 @@ drive subject, 0
 #=     if NotEqual b1 (99000) else b4 (1000)       ; subject+0x12
 #= b4: subject+0x14, 1000 runs
 #=     test edi, edi                               ; subject+0x14, cfa r7+8
-#=     if Negative original subject+0x19 (0) else b5 (1000); subject+0x16
+#=     if Negative b7 (0) else b5 (1000)           ; subject+0x16
 #= b5: subject+0x18, 1000 runs
-#=     ret                                         ; subject+0x18, cfa r7+8
-#=     return                                      ; subject+0x18
-#= == hot layout, aligned to 1: b0 b1 b3 b4 b5
-#= == cold layout, aligned to 1: b2
+#=     cmp edi, 0x1770                             ; subject+0x18, cfa r7+8
+#=     if Equal original subject+0x27 (0) else b6 (1000); subject+0x1e
+#= b6: subject+0x20, 1000 runs
+#=     ret                                         ; subject+0x20, cfa r7+8
+#=     return                                      ; subject+0x20
+#= b7: subject+0x21, 0 runs
+#=     mov eax, 9                                  ; subject+0x21, cfa r7+8
+#=     ret                                         ; subject+0x26
+#=     return                                      ; subject+0x26
+#= == hot layout, aligned to 1: b0 b1 b3 b4 b5 b6
+#= == cold layout, aligned to 1: b2 b7

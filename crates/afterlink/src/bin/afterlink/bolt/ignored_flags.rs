@@ -5,7 +5,7 @@
 const MET_SWITCHES: &str = "
     allow-stripped ba basic-events dyno-stats enable-bat infer-stale-profile inline-all inline-ap
     inline-small-functions instrument-calls instrumentation-no-counters-clear instrumentation-wait-forks
-    lite nl no-huge-pages pa relocs reorder-functions-use-hot-size split-all-cold split-eh
+    nl no-huge-pages pa relocs reorder-functions-use-hot-size split-all-cold split-eh
     tail-duplication-const-copy-propagation update-debug-sections use-gnu-stack";
 
 /// The same, with a value.

@@ -49,6 +49,16 @@ pub fn rewritten(outcome: &Outcome, list: bool) -> Value {
         "code_bytes": summary.code_bytes,
         "passes": passes,
         "left_alone_by_reason": reasons,
+        "size_limit": summary.left_out.map(|it| json!({
+            "functions": it.functions,
+            "bytes": it.bytes,
+            "share_of_gain": it.share_of_gain,
+        })),
+        "earlier_layout": summary.earlier_layout.as_ref().map(|it| json!({
+            "maker": it.maker,
+            "share_seen": it.share_seen,
+            "kept": it.is_kept(),
+        })),
         "checker_rejections": outcome.checker_rejections.len(),
         "checker_refusals": Vec::from_iter(refusals),
         "attributes_not_kept": lost_attributes(&outcome.lost_attributes),

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use afterlink::{Outcome, Summary, TunedFile};
+use afterlink::{LeftOut, Outcome, Summary, TunedFile};
 use indicatif::{DecimalBytes, HumanCount};
 
 use super::{Found, by_reason};
@@ -71,6 +71,22 @@ fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
     }
     if let Some(library) = &outcome.allocator {
         row("Allocator", format!("{}, which must be there wherever the program runs", path(library)))?;
+    }
+    if let Some(LeftOut { functions, bytes, share_of_gain }) = summary.left_out {
+        let (bytes, share) = (DecimalBytes(bytes), share_of_gain * 100.0);
+        let functions = format!("{} {}", count(functions), if functions == 1 { "copy" } else { "copies" });
+        row("Size limit", format!("left out {functions} ({bytes}), with {share:.1}% of the predicted gain"))?;
+    }
+    if let Some(layout) = &summary.earlier_layout {
+        let seen = format!("training ran {:.0}% of that hot code", layout.share_seen * 100.0);
+        let fate = if layout.is_kept() { "kept" } else { "replaced" };
+        row("Earlier layout", format!("{fate}: {} made it from a profile, and {seen}", layout.maker))?;
+        if layout.is_kept() {
+            row("", "moving it may slow other input; train more broadly, or give --disable select".into())?;
+        }
+    }
+    if summary.moved.is_empty() {
+        row("No gain", "nothing moved, so the code is no faster than it was".into())?;
     }
     if let Some(debug) = &outcome.debug_info {
         let beside: String = debug.written.iter().map(|file| format!("; wrote {}", path(file))).collect();
