@@ -77,13 +77,20 @@ enum DecoderForm<'a> {
 }
 
 impl Decoder<'_> {
-    /// Shows each remaining instruction to `visit`, until that breaks.
+    /// Shows each remaining instruction to `visit`, until that breaks. It says how many bytes to pass over next.
     ///
     /// This is faster than the iterator, whose copy of an instruction must wait for the decoder's many small stores.
     #[inline]
-    pub fn visit<B>(self, visit: impl FnMut(&Instruction) -> ControlFlow<B>) -> ControlFlow<B> {
+    pub fn visit<B>(self, visit: impl FnMut(&Instruction) -> ControlFlow<B, usize>) -> ControlFlow<B> {
         match self.0 {
             DecoderForm::X86_64(decoder) => decoder.visit(visit),
+        }
+    }
+
+    /// Appends the remaining instructions to `list`. Like [`Self::visit`], this copies none.
+    pub fn append_to(self, list: &mut Vec<Instruction>) {
+        match self.0 {
+            DecoderForm::X86_64(decoder) => decoder.append_to(list),
         }
     }
 }

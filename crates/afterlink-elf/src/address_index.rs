@@ -2,7 +2,7 @@
 
 /// Sorted addresses, divided into about as many buckets of equal width.
 #[derive(Default)]
-pub(crate) struct AddressIndex {
+pub struct AddressIndex {
     addresses: Vec<u64>,
     /// How many addresses lie below each bucket, and lastly their number.
     below: Vec<u32>,
@@ -11,6 +11,7 @@ pub(crate) struct AddressIndex {
 }
 
 impl AddressIndex {
+    /// `addresses` must not fall.
     pub fn new(addresses: Vec<u64>) -> Self {
         let (Some(&first), Some(&last)) = (addresses.first(), addresses.last()) else {
             return Self::default();

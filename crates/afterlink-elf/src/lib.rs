@@ -1,7 +1,7 @@
 //! Reads linked ELF files: segments, sections, relocations, symbols, unwind tables, and the address map of a file
 //! that afterlink wrote.
 //!
-//! It decodes no instructions. That makes it the one crate that the rewriter and the checker can share.
+//! It knows no more of instructions than the sizes of a few. That makes it the one crate that the rewriter and the checker can share.
 
 mod address;
 mod address_index;
@@ -17,7 +17,8 @@ pub mod snapshot;
 mod x86_64;
 
 pub use address::{InputAddress, OutputAddress};
+pub use address_index::AddressIndex;
 pub use address_set::AddressSet;
 pub use error::Error;
 pub use file::{Binary, unwind};
-pub use machine::Machine;
+pub use machine::{Machine, Plain};

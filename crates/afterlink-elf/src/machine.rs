@@ -36,6 +36,18 @@ pub struct Machine {
     pub symbol_relocations: &'static [RelocationType],
     /// Given a linker stub's bytes and address, the slot that it jumps through, if it does nothing else.
     pub(crate) stub_slot: fn(&[u8], u64) -> Option<u64>,
+    /// See [`Binary::skim`](crate::Binary::skim). The second argument says whether the file has a fixed address.
+    pub(crate) skim: fn(&[u8], bool) -> Option<Plain>,
+}
+
+/// An instruction that a scan for references can pass over: it goes on to the next, names no address, segment or
+/// constant argument, and reads no flag.
+#[derive(Clone, Copy, Debug)]
+pub struct Plain {
+    /// Its size in bytes.
+    pub size: u8,
+    /// Whether it overwrites all status flags. Otherwise it changes none.
+    pub sets_flags: bool,
 }
 
 impl PartialEq for Machine {

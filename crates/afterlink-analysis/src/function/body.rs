@@ -28,6 +28,8 @@ pub struct Part<'a> {
     pub rows: Vec<Row<'a>>,
     /// Its exception table.
     pub exceptions: Option<ExceptionTable<'a>>,
+    /// For each 32 bytes: a bit where an instruction starts, and the index of the first such.
+    starts: Vec<(u32, u32)>,
 }
 
 impl<'a> Part<'a> {
@@ -67,14 +69,8 @@ pub(super) fn decode<'a>(
         let bytes = binary.bytes_in(region.range.clone()).ok_or(PinReason::Undecodable)?;
         let first = instructions.len();
         instructions.reserve(bytes.len() / 3);
-        for instruction in program.arch.decode(bytes, region.range.start) {
-            let own = &bytes[(instruction.address() - region.range.start) as usize..];
-            let branch = instructions[first..].last();
-            let second_reading =
-                branch.and_then(|branch| program.arch.without_prefix(branch, &instruction, own));
-            instructions.push(instruction);
-            instructions.extend(second_reading);
-        }
+        program.arch.decode(bytes, region.range.start).append_to(&mut instructions);
+        add_second_readings(program, bytes, &mut instructions, first);
         if !instructions[first..].iter().all(|it| it.is_movable()) {
             return Err(PinReason::Undecodable);
         }
@@ -96,6 +92,7 @@ pub(super) fn decode<'a>(
             fde,
             rows,
             exceptions,
+            starts: index_starts(region, &instructions, first),
         });
     }
     let function = Function {
@@ -110,6 +107,35 @@ pub(super) fn decode<'a>(
     };
     function.check_unwind_boundaries()?;
     Ok(function)
+}
+
+/// Puts its second reading after each instruction from `first` on whose prefix a branch skips. They lie in `bytes`.
+fn add_second_readings(program: &Program, bytes: &[u8], instructions: &mut Vec<Instruction>, first: usize) {
+    let (mut readings, mut offset) = (Vec::new(), 0);
+    for ([branch, next], index) in instructions[first..].array_windows().zip(first + 1..) {
+        offset += branch.size();
+        if branch.branch_target().is_some_and(|target| next.address() < target && target < next.end()) {
+            readings
+                .extend(program.arch.without_prefix(branch, next, &bytes[offset..]).map(|it| (index, it)));
+        }
+    }
+    if !readings.is_empty() {
+        let (all, mut readings) = (instructions.split_off(first), readings.into_iter().peekable());
+        for (instruction, index) in all.into_iter().zip(first..) {
+            instructions.push(instruction);
+            instructions.extend(readings.next_if(|it| it.0 == index).map(|it| it.1));
+        }
+    }
+}
+
+/// [`Part::starts`] for `region`, which has the `instructions` from `first` on.
+fn index_starts(region: &Region, instructions: &[Instruction], first: usize) -> Vec<(u32, u32)> {
+    let mut starts = vec![(0, 0); (region.range.end - region.range.start).div_ceil(32) as usize];
+    for index in (first..instructions.len()).rev() {
+        let offset = (instructions[index].address() - region.range.start) as usize;
+        starts[offset / 32] = (starts[offset / 32].0 | 1 << (offset % 32), index as u32);
+    }
+    starts
 }
 
 /// The exception table of `fde`, if a copy can have one that means the same.
@@ -140,10 +166,10 @@ impl Function<'_> {
 
     /// The index of the instruction that starts at `address`.
     pub fn instruction_at(&self, address: u64) -> Option<usize> {
-        let Range { start, end } = self.parts[self.part_index(address)?].instructions;
-        let within =
-            self.instructions[start as usize..end as usize].binary_search_by_key(&address, |it| it.address());
-        within.ok().map(|index| start as usize + index)
+        let part = &self.parts[self.part_index(address)?];
+        let offset = (address - part.region.range.start) as usize;
+        let ((bits, first), bit) = (part.starts[offset / 32], 1 << (offset % 32));
+        (bits & bit != 0).then(|| (first + (bits & (bit - 1)).count_ones()) as usize)
     }
 
     /// Unwinders look a call up by its last byte. A copy gives each instruction the rule and handler of its
@@ -152,6 +178,9 @@ impl Function<'_> {
         for part in &self.parts {
             let body = &self.instructions[part.instructions.start as usize..part.instructions.end as usize];
             let splits_call = |address: u64| {
+                if self.instruction_at(address).is_some() {
+                    return false;
+                }
                 let instruction = &body[body.partition_point(|it| it.address() <= address).saturating_sub(1)];
                 instruction.address() < address
                     && address < instruction.end()

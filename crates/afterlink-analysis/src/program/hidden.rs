@@ -26,8 +26,13 @@ impl Coverage {
     }
 
     #[inline]
+    pub fn add_start(&mut self, address: u64) {
+        self.starts[(address - self.start) as usize] = true;
+    }
+
+    #[inline]
     pub fn add(&mut self, instruction: &Instruction, control: Control) {
-        self.starts[(instruction.address() - self.start) as usize] = true;
+        self.add_start(instruction.address());
         if let Control::Jump(target) | Control::Branch(target) = control {
             self.targets.push(target);
         }

@@ -20,6 +20,8 @@ pub enum Behaviour {
     Profiles,
     /// It reads or writes the memory that its first two arguments point to.
     ReadsArguments,
+    /// It takes a range of addresses in which to sample the program counter, and does not read it.
+    TakesBounds,
     /// It is `mprotect`, or its like.
     Protects,
     /// It makes the system call that its first argument names.
@@ -63,6 +65,7 @@ impl Behaviour {
             | b"write" | b"fwrite" | b"crc32" | b"adler32" | b"SHA1" | b"SHA256" | b"SHA512"
             | b"SHA256_Update" | b"HMAC_Update" | b"EVP_Digest" | b"EVP_DigestUpdate" => Self::ReadsArguments,
             b"mprotect" | b"pkey_mprotect" => Self::Protects,
+            b"monstartup" | b"__monstartup" => Self::TakesBounds,
             b"syscall" => Self::MakesSystemCall,
             // std::__throw_length_error and its kin.
             [b'_', b'Z', b'S', b't', _, _, rest @ ..] if rest.starts_with(b"__throw_") => Self::NeverReturns,

@@ -38,7 +38,7 @@ pub use self::regions::Region;
 use self::scan::{Findings, Scanner};
 use self::site_tables::SiteTables;
 use afterlink_elf::file::CodeRanges;
-use afterlink_elf::{AddressSet, Binary};
+use afterlink_elf::{AddressIndex, AddressSet, Binary};
 
 /// A direct call, or a direct jump that leaves its region.
 #[derive(Clone, Copy, Debug)]
@@ -148,6 +148,7 @@ pub struct Program<'a> {
     pub(crate) crossing_registers: CrossingRegisters,
     /// The sections of linker stubs.
     stubs: Vec<Range<u64>>,
+    region_starts: AddressIndex,
     owners: Vec<FunctionId>,
     behaviours: FxHashMap<u64, Behaviour>,
 }
@@ -278,6 +279,7 @@ impl<'a> Program<'a> {
             binary,
             arch: afterlink_arch::of(binary),
             abi: abi_of(binary),
+            region_starts: AddressIndex::new(regions.iter().map(|region| region.range.start).collect()),
             regions,
             functions,
             branches,
@@ -313,19 +315,24 @@ impl<'a> Program<'a> {
         (0..self.functions.len()).into_par_iter().map(FunctionId::new)
     }
 
+    fn region_index(&self, address: u64) -> Option<usize> {
+        let index = self.region_starts.count_up_to(address).checked_sub(1)?;
+        (address < self.regions[index].range.end).then_some(index)
+    }
+
     /// The function that holds `address`.
     pub fn function_at(&self, address: u64) -> Option<FunctionId> {
-        regions::containing(&self.regions, address).map(|region| self.owners[region])
+        self.region_index(address).map(|region| self.owners[region])
     }
 
     /// The function whose main entry is `address`.
     pub fn function_starting_at(&self, address: u64) -> Option<FunctionId> {
-        self.functions.binary_search_by_key(&address, |extent| extent.address).ok().map(FunctionId::new)
+        self.function_at(address).filter(|&id| self.functions[id].address == address)
     }
 
     /// The region that holds `address`.
     pub fn region_at(&self, address: u64) -> Option<&Region> {
-        regions::containing(&self.regions, address).map(|index| &self.regions[index])
+        self.region_index(address).map(|index| &self.regions[index])
     }
 
     /// What is special about the function, linker stub or slot at `callee`.

@@ -94,8 +94,9 @@ impl Scanner<'_> {
             }
             found
         });
-        let mut all = Findings::default();
-        for found in chunks.collect::<Vec<_>>() {
+        let (mut all, chunks) = (Findings::default(), chunks.collect::<Vec<_>>());
+        all.branches.reserve_exact(chunks.iter().map(|found| found.branches.len()).sum());
+        for found in chunks {
             all.facts.extend(found.facts);
             all.branches.extend(found.branches);
             all.code_addresses.extend(found.code_addresses);
@@ -125,7 +126,7 @@ impl Scanner<'_> {
         let (mut tracker, mut calls) = (Tracker::new(self, region, index), CallWatcher::default());
         let (mut previous, first_branch, mut data_start) = (Control::Next, found.branches.len(), u64::MAX);
         coverage.begin(region);
-        sweep(self.binary, region, |instruction, control| {
+        sweep(self.binary, region, |instruction, control, rest| {
             coverage.add(instruction, control);
             calls.step(instruction, control, self.abi, &mut found.calls_before_flag_reads);
             if control != Control::Next {
@@ -146,7 +147,16 @@ impl Scanner<'_> {
             if named.is_some() || tracker.is_active() {
                 tracker.step(instruction, control, found);
             }
-            previous = control;
+            let mut skipped = 0;
+            while !tracker.is_active()
+                && let Some(plain) = self.binary.skim(&rest[skipped..])
+            {
+                coverage.add_start(instruction.end() + skipped as u64);
+                calls.pass(plain);
+                skipped += usize::from(plain.size);
+            }
+            previous = if skipped == 0 { control } else { Control::Next };
+            skipped
         });
         for branch in &mut found.branches[first_branch..] {
             branch.may_be_data = branch.site + u64::from(branch.length) > data_start;

@@ -10,6 +10,7 @@ use afterlink_arch::{Control, Instruction, Mask, Operand, Operation, Register};
 
 use super::PinReason;
 use super::escapes::{self, Escape, Holders};
+use super::imports::Behaviour;
 use super::regions::{self, Region};
 use super::scan::{Findings, Scanner};
 use crate::values::{Value, Values};
@@ -128,6 +129,9 @@ impl<'a> Tracker<'a> {
     /// Pins what a known function reads, and ranges that are passed by their bounds.
     fn note_arguments(&self, callee: u64, pin: &mut impl FnMut(Range<u64>)) {
         let Scanner { behaviours, abi, regions, .. } = self.scanner;
+        if behaviours.get(&callee) == Some(&Behaviour::TakesBounds) {
+            return;
+        }
         let pointers = behaviours.get(&callee).map_or(0, |it| it.pointer_arguments(abi));
         for (register, address) in self.arguments() {
             // What ends a function and starts none can only be the end of a range.

@@ -118,7 +118,9 @@ impl SiteTables<'_> {
 
     /// Whether nearly all of `offsets` name instructions. By chance, one in four would.
     fn name_instructions(&self, offsets: &[Offset]) -> bool {
-        let sample = &offsets[..offsets.len().min(SAMPLE)];
+        // Pinned code may not decode as it runs, so it is evidence for neither side.
+        let is_telling = |it: &&Offset| self.region_at(it.target).is_none_or(|region| region.pin.is_none());
+        let sample: Vec<_> = offsets.iter().filter(is_telling).take(SAMPLE).collect();
         4 * sample.iter().filter(|it| self.starts_instruction(it.target)).count() >= 3 * sample.len()
     }
 

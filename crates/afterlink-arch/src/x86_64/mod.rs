@@ -111,15 +111,30 @@ impl Decoder<'_> {
     #[inline]
     pub fn visit<B>(
         mut self,
-        mut visit: impl FnMut(&crate::Instruction) -> ControlFlow<B>,
+        mut visit: impl FnMut(&crate::Instruction) -> ControlFlow<B, usize>,
     ) -> ControlFlow<B> {
         let mut instruction = crate::Instruction(Form::X86_64(Instruction(iced_x86::Instruction::new())));
         while self.0.can_decode() {
             let Form::X86_64(Instruction(raw)) = &mut instruction.0;
             self.0.decode_out(raw);
-            visit(&instruction)?;
+            let skipped = visit(&instruction)?;
+            self.0.set_ip(self.0.ip().wrapping_add(skipped as u64));
+            if self.0.set_position(self.0.position() + skipped).is_err() {
+                break;
+            }
         }
         ControlFlow::Continue(())
+    }
+
+    pub fn append_to(mut self, list: &mut Vec<crate::Instruction>) {
+        while self.0.can_decode() {
+            let slot =
+                list.push_mut(crate::Instruction(Form::X86_64(Instruction(iced_x86::Instruction::new()))));
+            #[allow(irrefutable_let_patterns, reason = "there may be other processors")]
+            if let Form::X86_64(Instruction(raw)) = &mut slot.0 {
+                self.0.decode_out(raw);
+            }
+        }
     }
 }
 

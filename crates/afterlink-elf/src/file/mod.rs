@@ -27,7 +27,7 @@ pub use self::relocations::{Relocation, Stored};
 pub use self::symbols::Symbol;
 use self::unwind::UnwindTable;
 use crate::limits::{Budget, MAX_SECTIONS, MAX_SEGMENTS};
-use crate::{Error, Machine};
+use crate::{Error, Machine, Plain};
 
 type Sections<'a> = SectionTable<'a, FileHeader64<LE>>;
 
@@ -227,6 +227,27 @@ impl<'a> Binary<'a> {
     /// The slot of the linker stub at `address`, if the stub does nothing but jump through it.
     pub fn stub_slot(&self, address: u64) -> Option<u64> {
         (self.machine.stub_slot)(self.bytes_from(address), address)
+    }
+
+    /// The first instruction of `code`, if it is one of the commonest and [`Plain`]. This takes a fraction of the time
+    /// of a decoder.
+    #[inline]
+    pub fn skim(&self, code: &[u8]) -> Option<Plain> {
+        (self.machine.skim)(code, self.fixed_address)
+    }
+
+    /// Whether plain instructions from `address` on overwrite the status flags.
+    pub fn plainly_sets_flags(&self, address: u64) -> bool {
+        const WINDOW: usize = 128;
+        let code = self.bytes_from(address);
+        let mut code = &code[..code.len().min(WINDOW)];
+        while let Some(plain) = (self.machine.skim)(code, false) {
+            if plain.sets_flags {
+                return true;
+            }
+            code = &code[plain.size.into()..];
+        }
+        false
     }
 
     /// A hash of the code and its addresses. Stripping a file does not change it.

@@ -85,8 +85,15 @@ impl<'a> Binary<'a> {
 
     /// The relocations whose words overlap `range`.
     pub fn relocations_in(&self, range: Range<u64>) -> &[Relocation<'a>] {
+        // Most questions are about code and constants, which lie before all relocated data.
+        if self.relocations.first().is_none_or(|first| range.end <= first.site) {
+            return &[];
+        }
         let first = self.relocations.partition_point(|it| it.site.saturating_add(8) <= range.start);
         let rest = &self.relocations[first..];
+        // Sites are a word apart, unless they are odd.
+        let near = (range.end.saturating_sub(range.start) / 8 + 2) as usize;
+        let rest = if rest.get(near).is_some_and(|it| it.site >= range.end) { &rest[..near] } else { rest };
         &rest[..rest.partition_point(|it| it.site < range.end)]
     }
 

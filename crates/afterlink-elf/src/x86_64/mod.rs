@@ -1,5 +1,7 @@
 //! The x86-64 supplement to ELF and DWARF.
 
+mod skim;
+
 use gimli::X86_64;
 use object::elf;
 
@@ -20,6 +22,7 @@ static MACHINE: Machine = Machine {
     resolver_relocation: elf::R_X86_64_IRELATIVE,
     symbol_relocations: &[elf::R_X86_64_64, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_JUMP_SLOT],
     stub_slot,
+    skim: skim::skim,
 };
 
 /// The machine, if `header` names this one.

@@ -101,6 +101,9 @@ impl Callees {
     ) -> Summary {
         let is_flags = held & P::FLAGS != 0;
         let (mut summary, mut steps) = (Summary::default(), 0);
+        if is_flags && original.input.plainly_sets_flags(start) {
+            return summary;
+        }
         let (mut pending, mut seen) = (Vec::new(), FxHashSet::default());
         let mut next = Some((start, held));
         while let Some((address, mut held)) = next.take().or_else(|| pending.pop()) {
@@ -136,6 +139,7 @@ impl Callees {
             if let Control::Return(_) = control {
                 summary.kept |= held;
             } else if let Destination::Local(target) = original.destination(control)
+                && !(is_flags && original.input.plainly_sets_flags(target))
                 && seen.insert((target, held))
             {
                 pending.push((target, held));

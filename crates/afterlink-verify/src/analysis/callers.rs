@@ -23,13 +23,17 @@ pub struct CallSites {
 
 impl CallSites {
     pub fn new(input: &Binary) -> Self {
-        let [all, suspects, targets] = [(); 3].map(|()| AddressSet::new(input.contents()));
+        let [all, suspects, targets] = [(); 3].map(|()| AddressSet::new(input.code.span.clone()));
         Self { all, suspects, targets }
     }
 
-    /// Takes the next instruction. `last_call` is the call whose flags it may see.
+    /// Takes the next instruction. `last_call` is the call whose flags it may see. Returns whether one is left.
     #[inline]
-    pub fn add<'a, P: Processor<'a>>(&self, instruction: &P::Instruction, last_call: &mut Option<u64>) {
+    pub fn add<'a, P: Processor<'a>>(
+        &self,
+        instruction: &P::Instruction,
+        last_call: &mut Option<u64>,
+    ) -> bool {
         let control = instruction.control();
         if let Control::Call(target) = control {
             self.all.insert(instruction.address());
@@ -46,6 +50,7 @@ impl CallSites {
                 *last_call = None;
             }
         }
+        last_call.is_some()
     }
 }
 

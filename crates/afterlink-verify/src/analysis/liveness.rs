@@ -87,6 +87,9 @@ impl<'a> Liveness<'a> {
         start: u64,
         flags: RegisterSet,
     ) -> FlagVerdict {
+        if original.input.plainly_sets_flags(start) {
+            return FlagVerdict::Dead;
+        }
         self.restart();
         self.pending.push((start, flags));
         let mut verdict = FlagVerdict::Dead;

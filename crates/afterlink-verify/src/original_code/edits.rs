@@ -78,6 +78,12 @@ impl<'a> Comparison<'a> {
         }
     }
 
+    /// Whether no change before `address` is left to explain.
+    #[inline]
+    pub fn is_unchanged_before(&self, address: u64) -> bool {
+        address <= self.next_change
+    }
+
     fn explain<I: Isa>(&mut self, instruction: &I::Instruction, site: u64, end: u64) {
         let bytes = &self.new[(site - self.start) as usize..];
         let is_under_patch = self.has_patch_past(site);

@@ -31,8 +31,9 @@ struct Restart {
 }
 
 impl<'a> Scan<'a> {
-    /// Each task shows its instructions, in order, to an `observer` of its own. That saves others a decode.
-    pub fn run<I: Isa, O: FnMut(&I::Instruction)>(
+    /// Each task shows its instructions, in order, to an `observer` of its own. That saves others a decode. It
+    /// sees no plain ones, but for the next that overwrites the flags if it returns true.
+    pub fn run<I: Isa, O: FnMut(&I::Instruction) -> bool>(
         input: &'a Binary<'a>,
         output: &Binary,
         observer: impl Fn() -> O + Sync,
@@ -92,7 +93,7 @@ fn decode<I: Isa>(
     output: &Binary,
     stops: &[u64],
     references: &References,
-    mut observe: impl FnMut(&I::Instruction),
+    mut observe: impl FnMut(&I::Instruction) -> bool,
 ) -> Edits {
     let (start, end) = (stops[0], stops[stops.len() - 1]);
     let Some((old, new)) = references.input.bytes_in(start..end).zip(output.bytes_in(start..end)) else {
@@ -115,9 +116,16 @@ fn decode<I: Isa>(
             } else {
                 to.min(address + I::ALIGNMENT)
             };
-            observe(&instruction);
+            let watches_flags = observe(&instruction);
             comparison.visit::<I>(&instruction, address..next);
             address = next;
+            while let Some(plain) = references.input.skim(&bytes[(address - from) as usize..])
+                && !(plain.sets_flags & watches_flags)
+                && comparison.is_unchanged_before(address + u64::from(plain.size))
+            {
+                stretch.starts[(address - from) as usize] = true;
+                address += u64::from(plain.size);
+            }
         }
         comparison.check_tables(&mut stretch.named, from..to, references.input.fixed_address);
         // Most branches stay within their function, and their targets matter only if that has a patch.

@@ -3,6 +3,7 @@
 //! Both are rare. The scan names the calls that are worth a look, and the work spreads only from what is found.
 
 use afterlink_arch::{Abi, Control, Instruction, Mask, instructions_at, instructions_in};
+use afterlink_elf::Plain;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -40,6 +41,12 @@ impl CallWatcher {
                 self.call = None;
             }
         }
+    }
+
+    /// Takes an instruction that was only skimmed.
+    #[inline]
+    pub fn pass(&mut self, plain: Plain) {
+        self.call = self.call.filter(|_| !plain.sets_flags);
     }
 
     /// Ends a region, from which control may run into the next.

@@ -89,6 +89,9 @@ impl<'p> Search<'p> {
         let mut pending: SmallVec<[(u64, Mask); 4]> = smallvec![(start, set)];
         let mut followed: FxHashMap<u64, Mask> = FxHashMap::default();
         while let Some((address, mut open)) = pending.pop() {
+            if self.subject == Subject::Flags && binary.plainly_sets_flags(address) {
+                continue;
+            }
             let mut go_to = |target: u64, open: Mask| {
                 let before = followed.entry(target).or_default();
                 if open & !*before != 0 {

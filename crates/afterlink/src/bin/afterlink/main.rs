@@ -1,5 +1,6 @@
 //! The `afterlink` command: arguments in, one call of the library, a report out.
 
+mod allocator;
 mod bolt;
 mod commands;
 mod flags;
@@ -13,9 +14,8 @@ use clap::Parser;
 use crate::commands::Arguments;
 use crate::output::{json, timings};
 
-/// Rewriting makes millions of small allocations on all threads.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 fn main() -> ExitCode {
     if let Some(status) = bolt::run_if_called_as_tool() {
