@@ -19,6 +19,7 @@ impl AddressSet {
         Self { range, words: unsafe { words.assume_init() } }
     }
 
+    #[inline]
     fn locate(&self, address: u64) -> Option<(&AtomicU64, u64)> {
         self.range.contains(&address).then(|| {
             let index = address - self.range.start;
@@ -27,6 +28,7 @@ impl AddressSet {
     }
 
     /// Adds `address`, unless it lies outside the set's range.
+    #[inline]
     pub fn insert(&self, address: u64) {
         if let Some((word, bit)) = self.locate(address)
             && word.load(Relaxed) & bit == 0
@@ -36,6 +38,7 @@ impl AddressSet {
     }
 
     /// Whether `address` is a member.
+    #[inline]
     pub fn contains(&self, address: u64) -> bool {
         self.locate(address).is_some_and(|(word, bit)| word.load(Relaxed) & bit != 0)
     }

@@ -40,14 +40,16 @@ pub struct Machine {
     pub(crate) skim: fn(&[u8], bool) -> Option<Plain>,
 }
 
-/// An instruction that a scan for references can pass over: it goes on to the next, names no address, segment or
-/// constant argument, and reads no flag.
+/// An instruction that a scan for references need not decode. Unless it is a direct jump, it goes on to the next, names
+/// no address, segment or constant argument, and reads no flag.
 #[derive(Clone, Copy, Debug)]
 pub struct Plain {
     /// Its size in bytes.
     pub size: u8,
     /// Whether it overwrites all status flags. Otherwise it changes none.
     pub sets_flags: bool,
+    /// For a jump, conditional or not: the distance from its start to its target.
+    pub jump: Option<i32>,
 }
 
 impl PartialEq for Machine {

@@ -58,8 +58,12 @@ pub struct Pieces {
 impl Pieces {
     pub fn read(output: &Binary) -> Result<Self, Fault> {
         let section = output.section(MAP_SECTION).ok_or(Problem::Map.in_file())?;
-        let list = map::decode(section.data).map_err(|_| Problem::Map.in_file())?;
-        let list = list.into_iter().map(Piece::new).collect::<Option<_>>().ok_or(Problem::Map.in_file())?;
+        let (mut list, mut is_whole) = (Vec::new(), true);
+        let read = map::for_each(section.data, |piece| match Piece::new(piece) {
+            Some(piece) => list.push(piece),
+            None => is_whole = false,
+        });
+        require(read.is_ok() && is_whole, Problem::Map.in_file())?;
         let code = output.section(CODE_SECTION).filter(|it| it.is_code()).map_or(0..0, |it| it.range());
         let claims = output.section(CLAIMS_SECTION).map_or(&[][..], |section| section.data);
         Self::new(code, list, claims::decode(claims).map_err(|_| Problem::Claim.in_file())?)

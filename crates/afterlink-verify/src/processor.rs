@@ -132,6 +132,11 @@ pub trait Instruction: Copy + Send {
     fn is_relative(&self) -> bool;
     fn code_value(&self, input: &Binary) -> Option<CodeValue>;
 
+    /// The word that it changes, if it names that by its own address, and changes nothing else but these flags.
+    fn counts_at(&self) -> Option<(u64, RegisterSet)> {
+        None
+    }
+
     fn bytes(&self) -> Range<u64> {
         self.address()..self.end()
     }

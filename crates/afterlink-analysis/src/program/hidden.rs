@@ -31,10 +31,15 @@ impl Coverage {
     }
 
     #[inline]
+    pub fn add_target(&mut self, address: u64) {
+        self.targets.push(address);
+    }
+
+    #[inline]
     pub fn add(&mut self, instruction: &Instruction, control: Control) {
         self.add_start(instruction.address());
         if let Control::Jump(target) | Control::Branch(target) = control {
-            self.targets.push(target);
+            self.add_target(target);
         }
     }
 

@@ -82,7 +82,8 @@ impl Targets {
         let add = |sets: [&AddressSet; 2], address| sets.iter().for_each(|set| set.insert(address));
         add([&entered, &exported], binary.header.e_entry.get(LE));
         let calls = found.branches.par_iter().filter(|branch| branch.is_call);
-        calls.for_each(|call| add([&entered, &called], call.target));
+        calls.for_each(|call| called.insert(call.target));
+        called.within(code.span.clone()).for_each(|callee| entered.insert(callee));
         // The loader calls the first byte of these.
         for section in [".init", ".fini"].iter().filter_map(|name| binary.section(name)) {
             exported.insert(section.header.sh_addr);
@@ -374,6 +375,13 @@ impl<'a> Program<'a> {
     /// Whether a static probe names the instruction at `address`.
     pub fn is_probe(&self, address: u64) -> bool {
         self.probes.contains(address)
+    }
+
+    /// Whether a word of data may lead to the unwind tables, which lie in `range`.
+    pub fn points_to_unwind_tables(&self, range: Range<u64>) -> bool {
+        pointers::to_anything(self.binary).any(|it| {
+            range.contains(&it.target) && (it.is_certain || self.binary.unwind.is_landmark(it.target))
+        })
     }
 
     /// Whether an instruction names an address within `range`, which holds no code.

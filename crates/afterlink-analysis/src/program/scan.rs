@@ -151,10 +151,19 @@ impl Scanner<'_> {
             while !tracker.is_active()
                 && let Some(plain) = self.binary.skim(&rest[skipped..])
             {
-                coverage.add_start(instruction.end() + skipped as u64);
+                let address = instruction.end() + skipped as u64;
+                if let Some(distance) = plain.jump {
+                    let target = address.wrapping_add_signed(distance.into());
+                    if calls.is_watching() || !region.range.contains(&target) {
+                        break;
+                    }
+                    coverage.add_target(target);
+                }
+                coverage.add_start(address);
                 calls.pass(plain);
                 skipped += usize::from(plain.size);
             }
+            // A jump at the very end of a region is too short to be skimmed.
             previous = if skipped == 0 { control } else { Control::Next };
             skipped
         });
@@ -253,8 +262,8 @@ impl Scanner<'_> {
             self.code.contains(target)
         });
         let constant = instruction.wide_constant().filter(|&target| {
-            // A note that code names must stay where it is.
-            if self.binary.first_notes().contains(&target) {
+            // A note or an unwind table that code names must stay where it is.
+            if self.binary.first_notes().contains(&target) || self.binary.unwind.is_landmark(target) {
                 self.data_references.insert(target);
             }
             if self.code.touches(target) {

@@ -241,7 +241,7 @@ impl<'a> Binary<'a> {
         const WINDOW: usize = 128;
         let code = self.bytes_from(address);
         let mut code = &code[..code.len().min(WINDOW)];
-        while let Some(plain) = (self.machine.skim)(code, false) {
+        while let Some(plain) = (self.machine.skim)(code, false).filter(|it| it.jump.is_none()) {
             if plain.sets_flags {
                 return true;
             }

@@ -52,7 +52,8 @@ static FORMS: [Form; 512] = {
 };
 
 pub(super) fn skim(code: &[u8], fixed_address: bool) -> Option<Plain> {
-    let mut bytes = u64::from_le_bytes(*code.first_chunk()?);
+    let window = code.first_chunk()?;
+    let mut bytes = u64::from_le_bytes(*window);
     let rex = u8::from(bytes & 0xf0 == 0x40);
     bytes >>= 8 * rex;
     let escape = u8::from(bytes & 0xff == ESCAPE);
@@ -79,7 +80,17 @@ pub(super) fn skim(code: &[u8], fixed_address: bool) -> Option<Plain> {
         & (in_memory | (opcode != LEA))
         & !(fixed_address & (is_long | (form.immediate == 4)))
         & (usize::from(size) <= code.len());
-    is_plain.then_some(Plain { size, sets_flags: form.sets_flags })
+    if is_plain { Some(Plain { size, sets_flags: form.sets_flags, jump: None }) } else { jump(window) }
+}
+
+fn jump(code: &[u8; 8]) -> Option<Plain> {
+    let (size, distance) = match *code {
+        [0x70..=0x7f | 0xeb, short, ..] => (2, (short as i8).into()),
+        [0x0f, 0x80..=0x8f, a, b, c, d, ..] => (6, i32::from_le_bytes([a, b, c, d])),
+        [0xe9, a, b, c, d, ..] => (5, i32::from_le_bytes([a, b, c, d])),
+        _ => return None,
+    };
+    Some(Plain { size, sets_flags: false, jump: Some(distance.checked_add(size.into())?) })
 }
 
 #[cfg(test)]
@@ -97,6 +108,11 @@ mod tests {
                 let Some(plain) = super::skim(&code, false) else { continue };
                 let mut decoder = Decoder::new(64, &code, DecoderOptions::NONE);
                 let full = decoder.decode();
+                if let Some(distance) = plain.jump {
+                    assert!(full.is_jcc_short_or_near() || full.is_jmp_short_or_near(), "{code:02x?}");
+                    assert_eq!((full.len(), full.near_branch_target()), (plain.size.into(), distance as u64));
+                    continue;
+                }
                 let fields = decoder.get_constant_offsets(&full);
                 let is_wide = fields.displacement_size() >= 4 || fields.immediate_size() >= 4;
                 assert!(

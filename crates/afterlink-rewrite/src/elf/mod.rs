@@ -7,6 +7,7 @@
 mod allocator;
 mod exports;
 mod headers;
+mod hole;
 mod interpreter;
 mod notes;
 mod order;
@@ -25,6 +26,8 @@ use afterlink_elf::{Binary, Machine};
 use object::elf;
 
 pub use self::allocator::check_takes_allocator;
+use self::hole::Hole;
+pub(crate) use self::hole::repeated_unwind_size;
 use self::room::{Place, Room};
 pub(crate) use self::symbols::Body;
 
@@ -32,6 +35,10 @@ use crate::Error;
 
 /// The most zeros that are put into the file for the sake of profilers.
 const MAX_GAP: u64 = 16 << 20;
+/// The most of those that may stand for addresses which the input does not use, as between segments with a large
+/// alignment. A larger file may spend one byte in [`IDLE_SHARE`].
+const MAX_IDLE_GAP: u64 = 160 << 10;
+const IDLE_SHARE: u64 = 32;
 /// The most that are put there if the output would not work without them.
 const MAX_NEEDED_GAP: u64 = 256 << 20;
 /// Fills the rest of a page, where `strip` would otherwise end the segment earlier.
@@ -51,6 +58,8 @@ pub(crate) struct Image<'a> {
     others: Vec<ProgramHeader>,
     others_in_front: usize,
     sections: Vec<NewSection<'a>>,
+    /// The indices of the sections that have left the file, for new ones of the same names.
+    vacant: Vec<usize>,
     room: Room,
     /// No new segment starts below this address.
     floor: u64,
@@ -79,7 +88,13 @@ impl<'a> Image<'a> {
             return Err(Error::TooManyHeaders);
         }
         let kept = kept_size(binary);
-        let room = Room::find(program, count, kept).ok_or(Error::NoRoomForHeaders)?;
+        let with_hole = Hole::find(program).and_then(|hole| {
+            let room = Room::find(program, count + usize::from(hole.splits(binary)), kept)?;
+            room.spares(&hole.addresses, binary).then_some((room, Some(hole)))
+        });
+        let (room, hole) = with_hole
+            .or_else(|| Some((Room::find(program, count, kept)?, None)))
+            .ok_or(Error::NoRoomForHeaders)?;
 
         let mut sections = binary.sections_to_write();
         sections.iter_mut().for_each(|section| retire_if_stale(section, binary.machine));
@@ -90,7 +105,9 @@ impl<'a> Image<'a> {
             .try_reserve_exact(kept as usize + code * 2 * new_loads + (1 << 20))
             .map_err(|_| Error::TooLarge)?;
         bytes.resize(room.shift() as usize, 0);
-        bytes.extend_from_slice(&binary.bytes[..kept as usize]);
+        let left_out = hole.as_ref().map_or(0..0, |hole| hole.offsets.clone());
+        bytes.extend_from_slice(&binary.bytes[..left_out.start as usize]);
+        bytes.extend_from_slice(&binary.bytes[left_out.end as usize..kept as usize]);
         let (page, loads, floor) =
             (binary.machine.page_size, binary.loads().to_vec(), first_new_address(binary));
         let mut image = Self {
@@ -101,10 +118,12 @@ impl<'a> Image<'a> {
             others,
             others_in_front,
             sections,
+            vacant: Vec::new(),
             room,
             floor,
             build_id: None,
         };
+        hole.iter().for_each(|hole| image.close(hole));
         image.make_room();
         if interpreter::may_be_interpreter(binary) {
             image.store_zeros()?;
@@ -112,27 +131,31 @@ impl<'a> Image<'a> {
         if image.room.place == Place::Apart {
             image.pad_to_addresses();
         } else if is_debuggable || binary.section(".symtab").is_some() {
-            image.suit_profilers();
+            image.suit_profilers(left_out.end - left_out.start);
         }
         Ok(image)
     }
 
     /// `perf` takes all code to lie as far from its address as `.text` does, and it finds symbols by file offset, as if
     /// zero-filled data were in the file too. So the file is padded, or addresses are skipped if it is too long for that.
-    fn suit_profilers(&mut self) {
-        let (binary, shift) = (self.binary, self.room.shift());
-        let text =
-            binary.section(".text").map(|text| text.header.sh_addr.wrapping_sub(text.header.sh_offset));
-        let ends = binary.loads().iter().map(|load| load.p_offset.saturating_add(load.p_memsz));
-        let wished = ends.chain(text.map(|distance| self.floor.wrapping_sub(distance))).max().unwrap_or(0);
-        let (wished, size) = (wished.saturating_add(shift), self.bytes.len() as u64);
-        if wished < size {
-            let address = text.unwrap_or(0).wrapping_add((size - shift).next_multiple_of(self.page));
-            if address.wrapping_sub(self.floor) <= MAX_GAP && address.is_multiple_of(self.page) {
-                self.floor = address;
-            }
-        } else if wished <= size + MAX_GAP {
-            self.bytes.resize(wished as usize, 0);
+    ///
+    /// The output lacks `left_out` bytes of the input.
+    fn suit_profilers(&mut self, left_out: u64) {
+        let size = self.bytes.len() as u64;
+        let text = self.sections.iter().find(|it| *it.name == *b".text").map(|it| &it.header);
+        let distance = text.map_or(0, |text| text.sh_addr.wrapping_sub(text.sh_offset));
+        let for_names =
+            self.loads.iter().map(|it| it.p_offset.saturating_add(it.p_memsz)).fold(size, u64::max);
+        let for_code = if text.is_some() { self.floor.wrapping_sub(distance) } else { 0 };
+        let is_modest = for_code <= for_names.saturating_add(left_out + MAX_IDLE_GAP.max(size / IDLE_SHARE));
+        let wished = if is_modest { for_names.max(for_code) } else { for_names };
+        if wished - size > MAX_GAP + left_out {
+            return;
+        }
+        self.bytes.resize(wished as usize, 0);
+        let address = distance.wrapping_add(wished.next_multiple_of(self.page));
+        if address.wrapping_sub(self.floor) <= MAX_GAP && address.is_multiple_of(self.page) {
+            self.floor = address;
         }
     }
 
@@ -229,7 +252,11 @@ impl<'a> Image<'a> {
             sh_addralign: alignment,
             ..SectionHeader::default()
         };
-        self.sections.push(NewSection { name: name.as_bytes().into(), header, contents: None });
+        let section = NewSection { name: name.as_bytes().into(), header, contents: None };
+        match self.vacant.iter().find(|&&index| self.sections[index].name == section.name) {
+            Some(&index) => self.sections[index] = section,
+            None => self.sections.push(section),
+        }
         sh_addr
     }
 

@@ -88,6 +88,12 @@ impl Room {
             .or_else(|| search.apart(kept, MAX_NEEDED_GAP))
     }
 
+    /// Whether it has no use for `addresses`, and leaves no old headers that would lead there.
+    pub fn spares(&self, addresses: &Range<u64>, binary: &Binary) -> bool {
+        let end = binary.loads()[0].p_vaddr + self.table.end + (self.notes.end - self.notes.start);
+        self.place == Place::Front && end.max(self.displaced.end) < addresses.start
+    }
+
     /// How far the input's bytes move within the file.
     pub fn shift(&self) -> u64 {
         if let Place::Prepended(shift) = self.place { shift } else { 0 }

@@ -1,7 +1,8 @@
 //! Writes the LSDAs, `.eh_frame` and `.eh_frame_hdr`.
 //!
 //! Debuggers find `.eh_frame` by name, so one section describes both bodies: the original records at their
-//! old offsets, then the copies'. The old section stays in memory, since static programs register it.
+//! old offsets, then the copies'. The old section stays only where the program may name it, as static ones do to
+//! register it.
 
 use afterlink_elf::map;
 use afterlink_elf::unwind::{Encoding, PointerField};

@@ -13,8 +13,7 @@ const INDISPENSABLE: f64 = 5.0;
 /// site, and for a piece in the address map.
 const FRAME_SIZE: usize = 32;
 const CALL_SITE_SIZE: usize = 10;
-const PIECE_SIZE: usize = 3;
-const SEARCH_ROW_SIZE: usize = 8;
+const PIECE_SIZE: usize = 2;
 
 /// About how many bytes `copy` adds to the file.
 pub(crate) fn size(copy: &Emitted) -> u64 {
@@ -34,7 +33,7 @@ pub(crate) fn size(copy: &Emitted) -> u64 {
 pub(crate) fn usual_excess(plan: &Plan, copies: &[Emitted]) -> u64 {
     let binary = plan.program.binary;
     let loaded: u64 = binary.loads().iter().map(|load| load.p_filesz).sum();
-    let repeated = (binary.unwind.records.len() + binary.unwind.fdes.len() * SEARCH_ROW_SIZE) as u64;
+    let repeated = crate::elf::repeated_unwind_size(plan.program);
     let growth = repeated + copies.iter().map(size).sum::<u64>();
     growth.saturating_sub(FREE_GROWTH.max((loaded as f64 * MAX_GROWTH) as u64))
 }

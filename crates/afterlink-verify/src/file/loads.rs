@@ -8,15 +8,18 @@ use afterlink_elf::map::{CODE_SECTION, COUNTER_SECTION, EXCEPTION_SECTION, RUNTI
 use object::{LittleEndian as LE, elf};
 
 use super::headers::reserved_range;
+use super::holes;
 use crate::fault::{Fault, Problem, require};
 
 const READ: u32 = elf::PF_R.0;
 pub const WRITE: u32 = elf::PF_W.0;
 const EXECUTE: u32 = elf::PF_X.0;
 
-pub fn check(input: &Binary, output: &Binary) -> Result<(), Fault> {
+/// Returns the addresses that the input loads and the output does not.
+pub fn check(input: &Binary, output: &Binary) -> Result<Vec<Range<u64>>, Fault> {
     let page = input.machine.page_size;
-    let (loads, reserved) = (joined_loads(input, output), reserved_range(input, output));
+    let (mut loads, reserved) = (joined_loads(input, output), reserved_range(input, output));
+    let holes = holes::fill(input, &mut loads);
     let (kept, added) = loads.split_at_checked(input.loads().len()).ok_or(Problem::OldSegment.in_file())?;
     let is_mappable = |load: &ProgramHeader| load.p_offset % page == load.p_vaddr % page;
     for (index, (old, new)) in input.loads().iter().zip(kept).enumerate() {
@@ -44,7 +47,7 @@ pub fn check(input: &Binary, output: &Binary) -> Result<(), Fault> {
         require(sound, Problem::NewSegment.at(load.p_vaddr))?;
         floor = load.p_vaddr + load.p_memsz;
     }
-    Ok(())
+    Ok(holes)
 }
 
 /// The flags of the new segment that holds all of `range`.

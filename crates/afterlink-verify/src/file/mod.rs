@@ -4,6 +4,7 @@ pub mod added_library;
 mod bytes;
 pub mod exports;
 mod headers;
+mod holes;
 mod interpreter;
 mod loads;
 mod moves;
@@ -25,7 +26,8 @@ use crate::fault::{Fault, Problem, require};
 /// What differs between the files in a way that is right only if the original code does not mind.
 pub struct Changes {
     pub pointers: Pointers,
-    /// The addresses of the sections that the program headers grew over and of the notes that moved.
+    /// The addresses of the sections that the program headers grew over, of the notes that moved and of the
+    /// unwind tables that left the file.
     pub gone: Vec<Range<u64>>,
 }
 
@@ -33,7 +35,8 @@ pub struct Changes {
 pub fn check(input: &Binary, output: &Binary) -> Result<Changes, Fault> {
     let pointers = Pointers::find(input, output)?;
     headers::check(input, output)?;
-    loads::check(input, output)?;
+    let holes = loads::check(input, output)?;
+    holes.iter().try_for_each(|hole| holes::check(input, hole))?;
     loads::check_new_sections(input, output)?;
     let types = exports::dropped_types(input, output);
     let excused = |at| pointers.end_of_word_at(at).or(types.binary_search(&at).is_ok().then(|| at + 1));
@@ -45,7 +48,7 @@ pub fn check(input: &Binary, output: &Binary) -> Result<Changes, Fault> {
     let headers = reserved_range(input, output);
     unexplained::check(input, output, &headers)?;
     let is_covered = |range: &Range<u64>| range.start < headers.end && headers.start < range.end;
-    let mut gone = Vec::new();
+    let mut gone = holes;
     for section in input.sections.iter().filter(|it| it.is_loaded() && !it.data.is_empty()) {
         let range = section.range();
         if is_covered(&range) {

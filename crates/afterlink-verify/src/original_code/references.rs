@@ -35,7 +35,7 @@ pub struct References<'a> {
     pub guessed: AddressSet,
     /// The bytes of code that PC-relative operands read or write.
     pub read: AddressSet,
-    /// The targets of all PC-relative operands, and the absolute addresses of notes.
+    /// The targets of all PC-relative operands, and the absolute addresses of notes and unwind tables.
     pub named: AddressSet,
     /// Static probes.
     pub probes: AddressSet,
@@ -125,7 +125,7 @@ impl<'a> References<'a> {
 
     #[inline]
     fn add_absolute(&self, value: u64) {
-        if self.input.fixed_address && self.notes.contains(&value) {
+        if self.input.fixed_address && (self.notes.contains(&value) || self.input.unwind.is_landmark(value)) {
             self.named.insert(value);
         }
     }
@@ -133,6 +133,7 @@ impl<'a> References<'a> {
     /// Adds what the headers and the data refer to. All instructions must have been added.
     pub fn add_data(&self) {
         let input = self.input;
+        self.called.within(input.code.span.clone()).for_each(|callee| self.reached.insert(callee));
         self.reached.insert(input.header.e_entry.get(LE));
         input.symbols.iter().for_each(|symbol| self.reached.insert(symbol.address));
         input.probes().for_each(|(address, _)| self.probes.insert(address));

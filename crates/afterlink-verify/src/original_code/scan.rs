@@ -32,7 +32,7 @@ struct Restart {
 
 impl<'a> Scan<'a> {
     /// Each task shows its instructions, in order, to an `observer` of its own. That saves others a decode. It
-    /// sees no plain ones, but for the next that overwrites the flags if it returns true.
+    /// sees no plain ones, but for the next that jumps or overwrites the flags if it returns true.
     pub fn run<I: Isa, O: FnMut(&I::Instruction) -> bool>(
         input: &'a Binary<'a>,
         output: &Binary,
@@ -120,9 +120,12 @@ fn decode<I: Isa>(
             comparison.visit::<I>(&instruction, address..next);
             address = next;
             while let Some(plain) = references.input.skim(&bytes[(address - from) as usize..])
-                && !(plain.sets_flags & watches_flags)
+                && !(watches_flags & (plain.sets_flags | plain.jump.is_some()))
                 && comparison.is_unchanged_before(address + u64::from(plain.size))
             {
+                if let Some(distance) = plain.jump {
+                    stretch.add_jump(address.wrapping_add_signed(distance.into()), references);
+                }
                 stretch.starts[(address - from) as usize] = true;
                 address += u64::from(plain.size);
             }
@@ -183,13 +186,18 @@ impl Stretch {
         });
         let control = instruction.control();
         match control.direct_target() {
-            Some(target) if control.is_call() => {
-                references.reached.insert(target);
-                references.called.insert(target);
-            }
-            Some(target) if self.range.contains(&target) => self.targets.push(target),
-            Some(target) => references.reached.insert(target),
+            Some(target) if control.is_call() => references.called.insert(target),
+            Some(target) => self.add_jump(target, references),
             None => {}
+        }
+    }
+
+    #[inline]
+    fn add_jump(&mut self, target: u64, references: &References) {
+        if self.range.contains(&target) {
+            self.targets.push(target)
+        } else {
+            references.reached.insert(target)
         }
     }
 

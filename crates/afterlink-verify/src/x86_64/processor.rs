@@ -119,6 +119,14 @@ fn add_stack_usage(instruction: &iced_x86::Instruction, usage: &mut Usage) {
 
 impl Instruction for iced_x86::Instruction {
     #[inline]
+    fn counts_at(&self) -> Option<(u64, RegisterSet)> {
+        let is_increment = self.code() == Code::Inc_rm64
+            && self.memory_base() == Register::RIP
+            && self.segment_prefix() != Register::FS;
+        is_increment.then(|| (self.memory_displacement64(), flag_set(self.rflags_modified())))
+    }
+
+    #[inline]
     fn address(&self) -> u64 {
         self.ip()
     }

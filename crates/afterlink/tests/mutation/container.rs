@@ -143,3 +143,32 @@ fn an_interpreter_must_not_need_zeros_from_the_kernel() {
         pair.assert_caught("zero-filled", |it| it.output[(data.p_offset + within) as usize] = 1);
     }
 }
+
+#[test]
+fn only_unwind_tables_that_nothing_names_may_leave_the_file() {
+    let pair = Pair::new("c++ -O2 -fno-pie -no-pie -s $P/many_unwind_records.cpp -o input");
+    let (input, output) = (Binary::parse(&pair.input).unwrap(), Binary::parse(&pair.output).unwrap());
+    let tables = input.section(".eh_frame_hdr").unwrap().header.sh_addr;
+    assert!(output.file_offset(tables).is_none() && pair.output.len() < pair.input.len() + 40_000);
+
+    // The segment before the hole loses the end of `.rodata`.
+    let index =
+        output.segments.iter().rposition(|it| it.p_type == elf::PT_LOAD && it.p_vaddr < tables).unwrap();
+    let constants = output.sections.iter().position(|it| it.name == b".rodata").unwrap();
+    let segment = output.header.e_phoff.get(LE) as usize + index * size_of::<Segment>();
+    let section = output.header.e_shoff.get(LE) as usize + constants * size_of::<elf::SectionHeader64<LE>>();
+    pair.assert_caught("section", |files| {
+        let sizes = [segment + offset_of!(Segment, p_filesz), segment + offset_of!(Segment, p_memsz)];
+        for field in sizes.into_iter().chain([section + offset_of!(elf::SectionHeader64<LE>, sh_size)]) {
+            let size = files.output[field..].first_chunk_mut().unwrap();
+            *size = (u64::from_le_bytes(*size) - 8).to_le_bytes();
+        }
+    });
+    // A word of data names the search table.
+    let data = input.section(".data").unwrap().header.sh_addr;
+    let [old, new] = [&input, &output].map(|it| it.file_offset(data).unwrap());
+    pair.assert_caught("section", |files| {
+        files.input[old..][..8].copy_from_slice(&tables.to_le_bytes());
+        files.output[new..][..8].copy_from_slice(&tables.to_le_bytes());
+    });
+}

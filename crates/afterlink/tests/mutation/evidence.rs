@@ -99,7 +99,11 @@ fn direct_calls_in_place_of_a_table_that_may_change_are_refused() {
 fn a_private_table_in_place_of_labels_that_may_change_is_refused() {
     for flags in [&[][..], &["-fno-pie", "-no-pie"]] {
         let input = compile("changed_labels.c", flags);
-        assert_refused(&input, &shuffle_disguised(&input, b"mprotect", b"harmless"), "not equivalent");
+        assert_refused(
+            &input,
+            &shuffle_disguised(&input, b"mprotect", b"harmless"),
+            "an instruction differs from the original",
+        );
     }
 }
 

@@ -2,6 +2,8 @@
 // no more alignment than the input did.
 //@ build lld-64k: clang-22 -fuse-ld=lld -Wl,-z,max-page-size=65536
 //@ build bfd-2m-stripped: gcc -Wl,-z,max-page-size=0x200000,-z,noseparate-code => strip
+//@ build bfd-2m-fixed: gcc -fno-pie -no-pie -Wl,-z,max-page-size=0x200000,-z,noseparate-code,-z,norelro
+//@ [bfd-2m-fixed] output: stat -c %s $FILE =~ ^\d{5}\b
 //@ build one-code-segment: gcc -fno-pie -no-pie -Wl,-z,noseparate-code,-z,norelro,--build-id=none
 //@ build sframe: gcc -Wa,--gsframe
 //@ [lld-64k] input: readelf -lW $FILE =~ R E 0x10000;

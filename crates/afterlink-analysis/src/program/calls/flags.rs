@@ -43,6 +43,11 @@ impl CallWatcher {
         }
     }
 
+    /// Whether the flags of a call are still there.
+    pub fn is_watching(&self) -> bool {
+        self.call.is_some()
+    }
+
     /// Takes an instruction that was only skimmed.
     #[inline]
     pub fn pass(&mut self, plain: Plain) {

@@ -26,6 +26,9 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 /// The length and id fields that open each record.
 pub const RECORD_HEADER_SIZE: usize = 8;
 
+/// The start-up files that come before `crtbegin.o`, which marks its place among the records, have fewer.
+const MAX_LANDMARKS: usize = 10;
+
 /// A common information entry: what a group of [`Fde`]s shares.
 pub struct Cie<'a> {
     /// Its offset in the section.
@@ -67,14 +70,16 @@ pub struct UnwindTable<'a> {
     starts: AddressIndex,
     /// Where exception tables start, by rising address.
     tables: Vec<u64>,
+    /// See [`Self::is_landmark`].
+    landmarks: Vec<u64>,
     evidence: runtimes::Evidence,
     machine: &'static Machine,
 }
 
 impl<'a> UnwindTable<'a> {
     pub(crate) fn empty(machine: &'static Machine) -> Self {
-        let (cies, fdes, starts, tables, evidence) = Default::default();
-        Self { address: 0, records: &[], cies, fdes, starts, tables, evidence, machine }
+        let (cies, fdes, starts, tables, landmarks, evidence) = Default::default();
+        Self { address: 0, records: &[], cies, fdes, starts, tables, landmarks, evidence, machine }
     }
 
     pub(crate) fn read(binary: &Binary<'a>) -> Result<Self, Error> {
@@ -89,7 +94,11 @@ impl<'a> UnwindTable<'a> {
         let (section, bases) = table.section();
         let mut entries = section.entries(&bases);
         let mut end = 0;
+        table.landmarks.extend(binary.section(".eh_frame_hdr").map(|section| section.header.sh_addr));
         while let Some(entry) = entries.next()? {
+            if table.landmarks.len() < MAX_LANDMARKS {
+                table.landmarks.push(table.address + end as u64);
+            }
             end = match entry {
                 CieOrFde::Cie(entry) => {
                     let end = entry.offset() + 4 + entry.entry_len();
@@ -196,6 +205,13 @@ impl<'a> UnwindTable<'a> {
     /// Where the next exception table after the one at `address` starts.
     fn table_after(&self, address: u64) -> u64 {
         self.tables.get(self.tables.partition_point(|&start| start <= address)).copied().unwrap_or(u64::MAX)
+    }
+
+    /// Whether a linker may give a program `address` to find its unwind tables by: it is the start of the search table,
+    /// or of one of the first records. Any other number that lies within the tables does so by chance.
+    #[inline]
+    pub fn is_landmark(&self, address: u64) -> bool {
+        self.landmarks.contains(&address)
     }
 
     /// The CIE that `fde` belongs to.

@@ -262,7 +262,11 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         })
     }
 
-    fn check_dead_flags(&mut self, mut flags: RegisterSet, calls: &[Pending]) -> Result<(), Problem> {
+    pub(super) fn check_dead_flags(
+        &mut self,
+        mut flags: RegisterSet,
+        calls: &[Pending],
+    ) -> Result<(), Problem> {
         let mut position = self.path.old.address;
         for call in calls.iter().rev() {
             if flags != 0 {

@@ -6,6 +6,7 @@ use super::{COPY, Flow, ORIGINAL, Prover};
 use crate::analysis::{MAX_CHAIN, check_movable};
 use crate::fault::Problem;
 use crate::processor::{Conditions, Control, Instruction, Processor, Target};
+use crate::symbolic::Image;
 
 impl<'a, P: Processor<'a>> Prover<'a, P> {
     /// Takes `copy` if it is the original's next instruction, or a plain jump or `nop`.
@@ -20,6 +21,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
                 let fits = self.has_neighbouring_rule(copy.address()) && self.fall_in_lockstep(target)?;
                 return Ok(fits.then_some(Flow::Ends));
             }
+            Control::Next if self.passes_counter(copy) => return Ok(Some(Flow::Continues)),
             _ => {}
         }
         // Most instructions take this way, which need not decode the original.
@@ -47,6 +49,16 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         }
         check_movable(&mut self.original, self.callers, copy, old, false)?;
         Ok(Some(if control.is_final() { Flow::Ends } else { Flow::Continues }))
+    }
+
+    /// Whether `copy` adds to a counter where the flags are dead, which leaves the states as good as equal.
+    #[inline]
+    fn passes_counter(&mut self, copy: &P::Instruction) -> bool {
+        copy.counts_at().is_some_and(|(address, flags)| {
+            self.constants.is_counter(address)
+                && self.cfi.compare(&mut self.original, copy.address(), self.path.old.address).is_ok()
+                && self.check_dead_flags(flags, &[]).is_ok()
+        })
     }
 
     #[inline]
