@@ -1,5 +1,6 @@
 """The repository and the machine: paths, building afterlink, and running and installing programs."""
 
+import hashlib
 import json
 import os
 import re
@@ -25,6 +26,11 @@ def run(*command: str | Path, directory: Path | None = None) -> str:
     if done.returncode != 0:
         sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stderr}")
     return done.stdout
+
+
+def digest(*files: Path, salt: str = "") -> str:
+    """A short name for the contents of some files, and of `salt`."""
+    return hashlib.sha256(salt.encode() + b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 def install_packages(*packages: str) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.options import argument_parser, chosen_afterlink, refuse_partial_write
-from harness.project import REPOSITORY, TARGET, Command, processors
+from harness.project import REPOSITORY, TARGET, Command, digest, processors
 
 BENCH = REPOSITORY / "bench"
 LLVM = Path("/usr/lib/llvm-22/bin")
@@ -29,6 +29,13 @@ BOLT_FLAGS = [
     "-split-eh",
     "-dyno-stats",
 ]
+# What other builds add to those: rustc's, and CPython's with the PLT bypass.
+MORE_BOLT_FLAGS = {
+    "usual": "",
+    "cdsplit": "-split-strategy=cdsplit -jump-tables=move -icf=all",
+    "all": "-icf=all -inline-all -inline-ap -indirect-call-promotion=all -jump-tables=aggressive -frame-opt=hot"
+    " -plt=hot",
+}
 
 
 @dataclass(frozen=True)
@@ -90,6 +97,22 @@ def run_afterlink(afterlink: Path, directory: Path, name: str) -> Product:
     return Product(instrumented, fast, instrument, optimize, fast.stat().st_size, json.loads(report)["coverage"])
 
 
+def tune(afterlink: Path, name: str, binary: Path) -> Path:
+    """Optimize `binary` with the defaults. The output lies beside it, and is reused until either file changes."""
+    counting, live, fast = (binary.with_name(f"{binary.name}.{kind}") for kind in ("counting", "live", "fast"))
+    stamp, makers = fast.with_suffix(".makers"), digest(afterlink, binary)
+    if not (fast.exists() and stamp.exists() and stamp.read_text() == makers):
+        live.unlink(missing_ok=True)
+        # PostgreSQL runs as another user.
+        sharing = ["--share-profile"] if name == "postgres" else []
+        measure(afterlink, "instrument", binary, "-o", counting, "--profile", live, *sharing)
+        measure(*workload(name, "train", counting))
+        counting.unlink()
+        measure(afterlink, "optimize", binary, "--profile", live, "-o", fast)
+        stamp.write_text(makers)
+    return fast
+
+
 def train_bolt(directory: Path, name: str) -> Cost:
     """Write NAME.fdata with BOLT's instrumented copy, and return the cost of making that copy."""
     binary, instrumented, profile = (directory / f"{name}{suffix}" for suffix in ("", ".bolt-instrumented", ".fdata"))
@@ -116,6 +139,27 @@ def run_bolt(directory: Path, name: str, reuse: bool) -> Product | None:
         record.write_text("".join(f"{step} {cost.seconds:.3f} {cost.kilobytes}\n" for step, cost in costs.items()))
     measure(LLVM / "llvm-strip", optimized, "-o", stripped)
     return Product(instrumented, optimized, costs["instrument"], costs["optimize"], stripped.stat().st_size)
+
+
+def bolt_outputs(directory: Path, name: str, reuse: bool) -> dict[str, Path]:
+    """BOLT's output for each set of flags that gives a working program."""
+    binary, profile = directory / name, directory / f"{name}.fdata"
+    if not binary.exists():
+        return {}
+    if not (reuse and profile.exists()):
+        train_bolt(directory, name)
+    outputs = {}
+    for label, flags in MORE_BOLT_FLAGS.items():
+        output, failed = (directory / f"{name}.bolt-{label}{suffix}" for suffix in ("", ".failed"))
+        if not (reuse and (output.exists() or failed.exists())):
+            output.unlink(missing_ok=True)
+            command: Command = [LLVM / "llvm-bolt", binary, "-data", profile, "-o", output, *BOLT_FLAGS, *flags.split()]
+            subprocess.run(command, capture_output=True, check=False)
+        if subprocess.run(workload(name, "eval", output), capture_output=True, check=False).returncode == 0:
+            outputs[label] = output
+        else:
+            failed.touch()
+    return outputs
 
 
 def print_method(rounds: int) -> None:

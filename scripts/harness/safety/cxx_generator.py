@@ -8,6 +8,7 @@ function calls only earlier ones, or itself to a bounded depth, so every run end
 """
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 FUNCTIONS = 22
@@ -140,7 +141,7 @@ class Generator:
 
     def simple_statement(self) -> str:
         target, rng = self.variable(), self.rng
-        forms = [
+        forms: list[tuple[float, Callable[[], str]]] = [
             (6, lambda: f"{target} = {self.value()};"),
             (6, lambda: f"{target} += {self.call()};"),
             (3, lambda: f"if ({self.condition()}) return {self.value(1)};"),

@@ -1,13 +1,13 @@
 """Keeping a check apart from other builds and from the machine: its work directory, and its namespaces."""
 
 import argparse
-import hashlib
 import os
 import shlex
 import shutil
 from pathlib import Path
 
 from harness.options import argument_parser, chosen_afterlink
+from harness.project import digest
 
 
 def work_parser(description: str | None, work: Path, *, writes: bool) -> argparse.ArgumentParser:
@@ -15,11 +15,6 @@ def work_parser(description: str | None, work: Path, *, writes: bool) -> argpars
     parser = argument_parser(description, writes=writes)
     parser.add_argument("--work", type=Path, default=work, help="where results are kept (default: %(default)s)")
     return parser
-
-
-def digest(*files: Path, salt: str = "") -> str:
-    """A short name for the contents of some files, and of `salt`."""
-    return hashlib.sha256(salt.encode() + b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 def snapshot(options: argparse.Namespace) -> Path:

@@ -23,8 +23,8 @@ from string import Template
 
 from harness.markdown import figures, print_table
 from harness.options import refuse_partial_write
-from harness.project import REPOSITORY, install_packages, note
-from harness.safety.isolation import digest, in_namespaces, snapshot, work_parser
+from harness.project import REPOSITORY, digest, install_packages, note
+from harness.safety.isolation import in_namespaces, snapshot, work_parser
 
 PROGRAMS = REPOSITORY / "safety/programs"
 TRAINING = "work"

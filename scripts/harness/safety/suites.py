@@ -20,8 +20,8 @@ from typing import Any
 
 from harness.markdown import figures, print_table
 from harness.options import refuse_partial_write
-from harness.project import REPOSITORY, install_packages, note
-from harness.safety.isolation import digest, in_namespaces, snapshot, work_parser
+from harness.project import REPOSITORY, digest, install_packages, note
+from harness.safety.isolation import in_namespaces, snapshot, work_parser
 
 LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 GLIBC = [LIBRARIES / "libc.so.6", LIBRARIES / "ld-linux-x86-64.so.2"]
