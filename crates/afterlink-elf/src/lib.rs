@@ -21,4 +21,4 @@ pub use address_index::AddressIndex;
 pub use address_set::AddressSet;
 pub use error::Error;
 pub use file::{Binary, unwind};
-pub use machine::{Machine, Plain};
+pub use machine::{HugePages, Machine, Plain};

@@ -1,6 +1,7 @@
 //! What the file formats say differently for each processor.
 
 use std::fmt;
+use std::ops::Range;
 
 use object::elf::{RelocationType, SectionType};
 
@@ -36,8 +37,20 @@ pub struct Machine {
     pub symbol_relocations: &'static [RelocationType],
     /// Given a linker stub's bytes and address, the slot that it jumps through, if it does nothing else.
     pub(crate) stub_slot: fn(&[u8], u64) -> Option<u64>,
+    /// How an output moves its code to huge pages, if it can.
+    pub huge_pages: Option<HugePages>,
     /// See [`Binary::skim`](crate::Binary::skim). The second argument says whether the file has a fixed address.
     pub(crate) skim: fn(&[u8], bool) -> Option<Plain>,
+}
+
+/// A processor's huge pages.
+#[derive(Clone, Copy)]
+pub struct HugePages {
+    /// The size of one.
+    pub size: u64,
+    /// The code that, at the first address, moves a range to huge pages and goes on at the last address. `None` if
+    /// those are out of its reach.
+    pub stub: fn(u64, Range<u64>, u64) -> Option<Vec<u8>>,
 }
 
 /// An instruction that a scan for references need not decode. Unless it is a direct jump, it goes on to the next, names

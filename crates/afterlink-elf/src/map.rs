@@ -36,6 +36,8 @@ pub const LOADER_SYMBOL_SECTION: &str = ".afterlink.dynsym";
 pub const LOADER_GNU_HASH_SECTION: &str = ".afterlink.gnu.hash";
 /// The section that holds the System V hash table for those.
 pub const LOADER_HASH_SECTION: &str = ".afterlink.hash";
+/// The section that holds the code which moves the hot copies to huge pages.
+pub const HUGE_PAGE_SECTION: &str = ".afterlink.huge";
 /// In an instrumented file, the section that holds the runtime's code.
 pub const RUNTIME_SECTION: &str = ".afterlink.runtime";
 /// In an instrumented file, the zero-filled section that holds the counters.
@@ -216,7 +218,7 @@ mod tests {
     fn pieces(count: u64) -> Vec<Piece> {
         let piece = |index: u64| Piece {
             start: OutputAddress(0x5000 + 7 * index),
-            origin: InputAddress(0x1000 + 7 * (index ^ 1)),
+            origin: InputAddress(5000 + 7 * (index ^ 1)),
             inlined_at: index.is_multiple_of(5).then_some(InputAddress(0x2000 + 7 * index)),
         };
         (0..count).map(piece).collect()

@@ -39,6 +39,12 @@ pub enum Error {
     /// An allocator was asked for, and the file would not use it.
     #[error("it cannot load another allocator: {0}")]
     NoAllocator(&'static str),
+    /// The file cannot move its code to huge pages, for this reason.
+    #[error("cannot use huge pages: {0}; leave --huge-pages out")]
+    NoHugePages(&'static str),
+    /// The file's relocations cannot be packed, for this reason.
+    #[error("cannot pack the relocations: {0}; leave --pack-relocations out")]
+    NoPacking(&'static str),
     /// The file's own tables contradict one another.
     #[error("damaged ELF file: {0}; copy or build it again")]
     Damaged(&'static str),

@@ -183,7 +183,7 @@ impl Copies<'_, '_> {
                 redirected.push(InputAddress(remarks.address));
             }
         }
-        let (program, is_debuggable) = (plan.program, plan.options.is_debuggable);
+        let (program, form) = (plan.program, plan.options.form());
         let link = Link {
             program,
             pins,
@@ -191,7 +191,7 @@ impl Copies<'_, '_> {
             order: &order,
             redirected: &redirected,
             runtime: None,
-            is_debuggable,
+            form,
             allocator: plan.options.allocator.as_deref(),
         };
         Ok((link.run()?, order))

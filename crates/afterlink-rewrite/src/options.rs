@@ -8,6 +8,7 @@ use afterlink_analysis::{FunctionId, PinReason, Program};
 use afterlink_elf::{AddressSet, map};
 use afterlink_profile::live::Access;
 
+use crate::elf::Form;
 use crate::{Error, Pass, Selection, Selector};
 
 /// Settings that all transforms take.
@@ -24,6 +25,10 @@ pub struct Options {
     /// By how many percent the file may grow, before debug information is extended. With `None`, only a large file
     /// has a limit, and its hottest functions are exempt.
     pub max_growth: Option<f64>,
+    /// Whether the output moves its hot code to huge pages as it starts.
+    pub huge_pages: bool,
+    /// Whether relative relocations are packed, which takes glibc 2.36 or musl 1.2.4 to load.
+    pub pack_relocations: bool,
     /// The functions whose IR the summary is to show after each pass.
     pub print_ir: Vec<Selector>,
     /// What becomes of debug information.
@@ -78,6 +83,11 @@ impl FromStr for TailDuplication {
 }
 
 impl Options {
+    pub(crate) fn form(&self) -> Form {
+        let Self { is_debuggable, huge_pages, pack_relocations, .. } = *self;
+        Form { is_debuggable, huge_pages, pack_relocations }
+    }
+
     pub(crate) fn runs(&self, pass: Pass) -> bool {
         !self.disabled.contains(&pass)
     }

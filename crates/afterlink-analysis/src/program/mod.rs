@@ -377,8 +377,8 @@ impl<'a> Program<'a> {
         self.probes.contains(address)
     }
 
-    /// Whether a word of data may lead to the unwind tables, which lie in `range`.
-    pub fn points_to_unwind_tables(&self, range: Range<u64>) -> bool {
+    /// Whether a word of data may lead into `range`, which holds tables of the linker's.
+    pub fn points_to_tables(&self, range: Range<u64>) -> bool {
         pointers::to_anything(self.binary).any(|it| {
             range.contains(&it.target) && (it.is_certain || self.binary.unwind.is_landmark(it.target))
         })

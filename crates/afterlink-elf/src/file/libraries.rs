@@ -16,6 +16,14 @@ impl<'a> Binary<'a> {
         self.bytes_in(start..start.checked_add(size)?)
     }
 
+    /// The index of the section at the address that the dynamic entry `tag` holds.
+    pub fn dynamic_section(&self, tag: elf::DynamicTag) -> Option<usize> {
+        let address = self.dynamic_value(tag)?;
+        self.sections
+            .iter()
+            .position(|it| it.is_loaded() && !it.data.is_empty() && it.header.sh_addr == address)
+    }
+
     /// The string of each dynamic entry with this tag, such as `DT_NEEDED`.
     pub fn dynamic_names(&self, tag: elf::DynamicTag) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let strings = self.dynamic_strings().unwrap_or_default();

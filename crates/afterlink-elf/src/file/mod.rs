@@ -9,6 +9,7 @@ mod relocations;
 mod symbols;
 mod unexplained;
 pub mod unwind;
+pub mod versions;
 pub mod write;
 mod zip;
 

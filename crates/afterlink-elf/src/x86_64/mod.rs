@@ -1,10 +1,12 @@
 //! The x86-64 supplement to ELF and DWARF.
 
+mod huge_pages;
 mod skim;
 
 use gimli::X86_64;
 use object::elf;
 
+use crate::HugePages;
 use crate::Machine;
 
 static MACHINE: Machine = Machine {
@@ -23,6 +25,7 @@ static MACHINE: Machine = Machine {
     symbol_relocations: &[elf::R_X86_64_64, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_JUMP_SLOT],
     stub_slot,
     skim: skim::skim,
+    huge_pages: Some(HugePages { size: 2 << 20, stub: huge_pages::stub }),
 };
 
 /// The machine, if `header` names this one.

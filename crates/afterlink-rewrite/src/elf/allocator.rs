@@ -45,10 +45,7 @@ impl Image<'_> {
 
         let strings = [old, library.as_os_str().as_bytes(), &[0]].concat();
         let size = strings.len() as u64;
-        let (address, offset) = self.grow(self.sections[section].header.sh_addralign.max(1), size, true);
-        self.bytes_at(address, strings.len()).copy_from_slice(&strings);
-        let header = &mut self.sections[section].header;
-        (header.sh_addr, header.sh_offset, header.sh_size) = (address, offset, size);
+        let address = self.replace_section(section, &strings);
 
         let dynamic = binary.segments.iter().find(|it| it.p_type == elf::PT_DYNAMIC).ok_or_else(odd)?;
         let bytes = self.bytes_at(dynamic.p_vaddr, binary.dynamic_entries().count() * size_of::<Entry>());

@@ -52,10 +52,8 @@ impl Image<'_> {
     }
 
     fn add_for_loader(&mut self, name: &'static str, tag: elf::DynamicTag, bytes: &[u8]) {
-        let (binary, address) = (self.binary, self.add(name, 8, bytes));
-        for (site, ..) in binary.dynamic_entries().filter(|entry| entry.1 == tag) {
-            self.bytes_at(site, 8).copy_from_slice(&address.to_le_bytes());
-        }
+        let address = self.add(name, 8, bytes);
+        self.set_dynamic(tag, address);
     }
 
     fn untype(&mut self, exports: &Exports, is_chosen: impl Fn(u64) -> bool) {

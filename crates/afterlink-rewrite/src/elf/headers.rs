@@ -144,6 +144,7 @@ impl Image<'_> {
         }
         let mut header = self.binary.header_with_sections(section_table, self.sections.len());
         header.e_shstrndx.set(LE, elf::SymbolSection(section_names as u16));
+        header.e_entry.set(LE, self.entry);
         header.e_phoff.set(LE, offset);
         header.e_phnum.set(LE, count as u16);
         self.bytes[..size_of_val(&header)].copy_from_slice(pod::bytes_of(&header));

@@ -1,4 +1,5 @@
-//! Takes the input's unwind tables out of the file, since the output's repeat all that they say.
+//! Takes tables of the input out of the file where the output's repeat all that they say: the unwind tables, and
+//! relocations that are packed.
 //!
 //! Their addresses are left unmapped, and what follows them in the file moves up by whole pages.
 //!
@@ -30,10 +31,20 @@ pub(super) struct Hole {
 }
 
 impl Hole {
-    /// The place of the unwind tables, if only headers lead there, and nothing depends on offsets in the file.
-    pub fn find(program: &Program) -> Option<Self> {
+    /// The place of the unwind tables, if they can go.
+    pub fn of_unwind_tables(program: &Program) -> Option<Self> {
+        Self::around(
+            program,
+            program.binary.section(".eh_frame").filter(|it| it.is_loaded())?,
+            is_unwind_table,
+        )
+    }
+
+    /// The place of `table` and of its neighbours that `go`, if only headers lead there, and nothing depends on offsets
+    /// in the file.
+    pub fn around(program: &Program, table: &Section, go: impl Fn(&Section) -> bool) -> Option<Self> {
         let binary = program.binary;
-        let (addresses, page) = (unwind_tables(binary)?, binary.machine.page_size);
+        let (addresses, page) = (free_space(binary, table, go)?, binary.machine.page_size);
         let (load, segment) = binary.loads().iter().enumerate().rfind(|it| it.1.p_vaddr < addresses.start)?;
         let start = segment.p_offset + (addresses.start - segment.p_vaddr);
         // What moves keeps its offset modulo its alignment.
@@ -67,7 +78,9 @@ impl Hole {
 pub(crate) fn repeated_unwind_size(program: &Program) -> u64 {
     let sections = program.binary.sections.iter().filter(|it| is_unwind_table(it));
     let size: u64 = sections.map(|it| it.data.len() as u64).sum();
-    size.saturating_sub(Hole::find(program).map_or(0, |hole| hole.offsets.end - hole.offsets.start))
+    size.saturating_sub(
+        Hole::of_unwind_tables(program).map_or(0, |hole| hole.offsets.end - hole.offsets.start),
+    )
 }
 
 fn end_of(segment: &ProgramHeader) -> u64 {
@@ -78,13 +91,12 @@ fn is_unwind_table(section: &Section) -> bool {
     section.name == b".eh_frame" || section.name == b".eh_frame_hdr"
 }
 
-/// From the end of the section before `.eh_frame` to the start of the one after it, with the search table if that is
-/// its neighbour. At the end of a segment, up to there.
-fn unwind_tables(binary: &Binary) -> Option<Range<u64>> {
-    let records = binary.section(".eh_frame").filter(|it| it.is_loaded())?.range();
+/// The addresses around `table` in its segment that no section needs but those that `go`.
+fn free_space(binary: &Binary, table: &Section, go: impl Fn(&Section) -> bool) -> Option<Range<u64>> {
+    let records = table.range();
     let segment = binary.loads().iter().rfind(|it| it.p_vaddr <= records.start)?;
     let (mut start, mut end) = (segment.p_vaddr, end_of(segment));
-    for section in binary.sections.iter().filter(|it| it.is_loaded() && !is_unwind_table(it)) {
+    for section in binary.sections.iter().filter(|it| it.is_loaded() && !go(it)) {
         let range = section.range();
         if range.start <= records.start {
             start = start.max(range.end);
@@ -114,17 +126,18 @@ fn is_named(program: &Program, addresses: &Range<u64>) -> bool {
         || symbols.any(|it| it.st_type() != elf::STT_TLS && addresses.contains(&it.st_value.get(LE)))
         || !binary.relocations_in(addresses.clone()).is_empty()
         || program.refers_to_data(addresses.clone())
-        || program.points_to_unwind_tables(addresses.clone())
+        || program.points_to_tables(addresses.clone())
 }
 
 impl Image<'_> {
     /// Makes the headers describe a file without `hole`. The new unwind tables will get the old ones' section headers.
+    /// Of several holes, the highest must come first.
     pub(super) fn close(&mut self, hole: &Hole) {
         let Hole { addresses, offsets, .. } = hole;
         let whole = self.loads[hole.load].clone();
         let size = addresses.start - whole.p_vaddr;
         (self.loads[hole.load].p_filesz, self.loads[hole.load].p_memsz) = (size, size);
-        if hole.splits(self.binary) {
+        if addresses.end < end_of(&whole) {
             let skipped = addresses.end - whole.p_vaddr;
             let rest = ProgramHeader {
                 p_offset: whole.p_offset + skipped,

@@ -8,9 +8,11 @@ mod allocator;
 mod exports;
 mod headers;
 mod hole;
+mod huge_pages;
 mod interpreter;
 mod notes;
 mod order;
+mod packed_relocations;
 mod pointers;
 mod room;
 mod symbols;
@@ -19,7 +21,7 @@ use std::ops::Range;
 
 use afterlink_analysis::Program;
 use afterlink_elf::file::write::{self, NewSection, NewSymbol, encoder};
-use afterlink_elf::file::{ProgramHeader, SectionHeader, is_debug_section};
+use afterlink_elf::file::{ProgramHeader, Section, SectionHeader, is_debug_section};
 use afterlink_elf::limits::{MAX_SECTIONS, MAX_SEGMENTS, MAX_SPAN};
 use afterlink_elf::map::RETIRED_PREFIX;
 use afterlink_elf::{Binary, Machine};
@@ -46,6 +48,15 @@ const PADDING_SECTION: &str = ".afterlink.padding";
 /// More than any output adds.
 const MAX_NEW_SECTIONS: usize = 32;
 
+/// What is asked of an output as a file.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Form {
+    /// Whether it will get debug information.
+    pub is_debuggable: bool,
+    pub huge_pages: bool,
+    pub pack_relocations: bool,
+}
+
 /// An output file under construction.
 pub(crate) struct Image<'a> {
     binary: &'a Binary<'a>,
@@ -60,6 +71,9 @@ pub(crate) struct Image<'a> {
     sections: Vec<NewSection<'a>>,
     /// The indices of the sections that have left the file, for new ones of the same names.
     vacant: Vec<usize>,
+    /// The index of the relocations that have left it, to be packed.
+    table_to_pack: Option<usize>,
+    entry: u64,
     room: Room,
     /// No new segment starts below this address.
     floor: u64,
@@ -69,7 +83,7 @@ pub(crate) struct Image<'a> {
 
 impl<'a> Image<'a> {
     /// Starts from the input's loaded bytes, with room in the program headers for `new_loads` segments.
-    pub fn new(program: &'a Program<'a>, new_loads: usize, is_debuggable: bool) -> Result<Self, Error> {
+    pub fn new(program: &'a Program<'a>, new_loads: usize, form: Form) -> Result<Self, Error> {
         let binary = program.binary;
         // Readers find our sections by name, so none may be left from an earlier rewrite.
         if binary.sections.iter().any(|section| section.name.starts_with(b".afterlink.")) {
@@ -88,13 +102,14 @@ impl<'a> Image<'a> {
             return Err(Error::TooManyHeaders);
         }
         let kept = kept_size(binary);
-        let with_hole = Hole::find(program).and_then(|hole| {
-            let room = Room::find(program, count + usize::from(hole.splits(binary)), kept)?;
-            room.spares(&hole.addresses, binary).then_some((room, Some(hole)))
-        });
-        let (room, hole) = with_hole
-            .or_else(|| Some((Room::find(program, count, kept)?, None)))
+        let table = if form.pack_relocations { packed_relocations::table(binary)? } else { None };
+        let table =
+            table.filter(|&index| packed_relocations::has_packable(binary, binary.sections[index].data));
+        let (room, holes) = make_space(program, count, table.map(|index| &binary.sections[index]))
             .ok_or(Error::NoRoomForHeaders)?;
+        let table_to_pack = table.filter(|&index| {
+            holes.iter().any(|it| it.addresses.contains(&binary.sections[index].header.sh_addr))
+        });
 
         let mut sections = binary.sections_to_write();
         sections.iter_mut().for_each(|section| retire_if_stale(section, binary.machine));
@@ -105,9 +120,11 @@ impl<'a> Image<'a> {
             .try_reserve_exact(kept as usize + code * 2 * new_loads + (1 << 20))
             .map_err(|_| Error::TooLarge)?;
         bytes.resize(room.shift() as usize, 0);
-        let left_out = hole.as_ref().map_or(0..0, |hole| hole.offsets.clone());
-        bytes.extend_from_slice(&binary.bytes[..left_out.start as usize]);
-        bytes.extend_from_slice(&binary.bytes[left_out.end as usize..kept as usize]);
+        let mut start = 0;
+        for left_out in holes.iter().map(|hole| hole.offsets.clone()).chain(std::iter::once(kept..kept)) {
+            bytes.extend_from_slice(&binary.bytes[start..left_out.start as usize]);
+            start = left_out.end as usize;
+        }
         let (page, loads, floor) =
             (binary.machine.page_size, binary.loads().to_vec(), first_new_address(binary));
         let mut image = Self {
@@ -119,19 +136,24 @@ impl<'a> Image<'a> {
             others_in_front,
             sections,
             vacant: Vec::new(),
+            table_to_pack,
+            entry: binary.header.e_entry.get(object::LittleEndian),
             room,
             floor,
             build_id: None,
         };
-        hole.iter().for_each(|hole| image.close(hole));
+        holes.iter().rev().for_each(|hole| image.close(hole));
         image.make_room();
         if interpreter::may_be_interpreter(binary) {
             image.store_zeros()?;
         }
+        if form.huge_pages {
+            image.align_to(huge_pages::of(binary)?);
+        }
         if image.room.place == Place::Apart {
             image.pad_to_addresses();
-        } else if is_debuggable || binary.section(".symtab").is_some() {
-            image.suit_profilers(left_out.end - left_out.start);
+        } else if !form.huge_pages && (form.is_debuggable || binary.section(".symtab").is_some()) {
+            image.suit_profilers(holes.iter().map(|hole| hole.offsets.end - hole.offsets.start).sum());
         }
         Ok(image)
     }
@@ -274,6 +296,24 @@ impl<'a> Image<'a> {
         address
     }
 
+    /// Gives the section with this index new contents, in the current segment. Returns their address.
+    fn replace_section(&mut self, index: usize, bytes: &[u8]) -> u64 {
+        let size = bytes.len() as u64;
+        let (address, offset) =
+            self.grow(self.sections[index].header.sh_addralign.clamp(1, self.page), size, true);
+        self.bytes_at(address, bytes.len()).copy_from_slice(bytes);
+        let header = &mut self.sections[index].header;
+        (header.sh_addr, header.sh_offset, header.sh_size) = (address, offset, size);
+        address
+    }
+
+    /// Changes the value of the input's dynamic entries with this tag.
+    fn set_dynamic(&mut self, tag: elf::DynamicTag, value: u64) {
+        for (site, ..) in self.binary.dynamic_entries().filter(|entry| entry.1 == tag) {
+            self.bytes_at(site, 8).copy_from_slice(&value.to_le_bytes());
+        }
+    }
+
     /// Adds a section that takes no space in the file. It must be the last of its segment.
     pub fn add_zeroed(&mut self, name: &'static str, alignment: u64, size: u64) -> u64 {
         self.add_section(name, elf::SHT_NOBITS, alignment, size)
@@ -325,6 +365,27 @@ impl<'a> Image<'a> {
         self.write_headers(section_table, names);
         self.renew_build_id();
         Ok(self.bytes)
+    }
+}
+
+/// Room for `count` program headers and for those that the holes add, and the holes that fit it, by rising address.
+/// `relocations` is a table that is to leave the file.
+fn make_space(program: &Program, count: usize, relocations: Option<&Section>) -> Option<(Room, Vec<Hole>)> {
+    let (binary, kept) = (program.binary, kept_size(program.binary));
+    let mut holes = Vec::from_iter(Hole::of_unwind_tables(program));
+    let packed = relocations.and_then(|table| Hole::around(program, table, |it| std::ptr::eq(it, table)));
+    let lies_before = |hole: &Hole| holes.iter().all(|other| hole.addresses.end < other.addresses.start);
+    let packed = packed.filter(lies_before);
+    holes.splice(..0, packed);
+    loop {
+        let room = Room::find(program, count + holes.iter().filter(|it| it.splits(binary)).count(), kept);
+        if holes
+            .first()
+            .is_none_or(|first| room.as_ref().is_some_and(|it| it.spares(&first.addresses, binary)))
+        {
+            return Some((room?, holes));
+        }
+        holes.remove(0);
     }
 }
 

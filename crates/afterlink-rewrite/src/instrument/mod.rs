@@ -13,6 +13,7 @@ use afterlink_profile::live::{Layout, Record};
 use afterlink_profile::{EdgeCount, FunctionProfile};
 
 use self::placement::Placement;
+use crate::elf::Form;
 use crate::emit::{self, Emitted};
 use crate::ids::{Id, IdVec};
 use crate::ir::{Block, BlockId, Body, Exit, Node, Op, Origin, Sequence, Target, Terminator};
@@ -46,7 +47,7 @@ pub fn instrument(program: &Program, profile: &Path, options: &Options) -> Resul
         order: &order,
         redirected: &[],
         runtime: Some(&runtime),
-        is_debuggable: options.is_debuggable,
+        form: Form { is_debuggable: options.is_debuggable, ..Form::default() },
         allocator: options.allocator.as_deref(),
     }
     .run()?;

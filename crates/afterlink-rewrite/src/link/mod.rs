@@ -26,7 +26,7 @@ use rustc_hash::FxHashSet;
 use self::addresses::Addresses;
 use self::names::Names;
 use crate::Error;
-use crate::elf::{Body, Image};
+use crate::elf::{Body, Form, Image};
 use crate::emit::{CopyId, Emitted, Fragment, FragmentId};
 use crate::ids::IdVec;
 use crate::ir::Target;
@@ -43,8 +43,7 @@ pub(crate) struct Link<'a> {
     /// The functions whose pointers are to lead to their copies.
     pub redirected: &'a [InputAddress],
     pub runtime: Option<&'a Runtime>,
-    /// Whether the output will get debug information.
-    pub is_debuggable: bool,
+    pub form: Form,
     /// The absolute path of a library that the output loads first.
     pub allocator: Option<&'a Path>,
 }
@@ -65,8 +64,7 @@ impl Link<'_> {
     pub fn run(&self) -> Result<(Vec<u8>, InstructionMap), Error> {
         let _phase = tracing::info_span!("link").entered();
         let (binary, cache_line) = (self.program.binary, self.program.abi.cache_line);
-        let mut image =
-            Image::new(self.program, 2 + usize::from(self.runtime.is_some()), self.is_debuggable)?;
+        let mut image = Image::new(self.program, 2 + usize::from(self.runtime.is_some()), self.form)?;
 
         image.start_segment(elf::PF_R.0 | elf::PF_X.0);
 
@@ -78,12 +76,23 @@ impl Link<'_> {
         let runtime_code =
             self.runtime.map(|it| image.reserve(map::RUNTIME_SECTION, cache_line, it.code_size() as u64));
 
+        if self.form.huge_pages {
+            let hot = self.order.iter().rfind(|id| id.fragment == 0);
+            let end = hot.map(|&id| addresses.of_fragment(id) + self.fragment(id).bytes.len() as u32);
+            image.move_to_huge_pages(end.map_or(0, |end| end.0 - addresses.code.start.0))?;
+        }
+
         image.start_segment(elf::PF_R.0);
         image.add_displaced_sections()?;
         image.add_aliases(self.pieces(&addresses), |entry| {
             !names.unavoidable.contains(&entry) && names.moved.contains(&entry)
         });
+        let moves = addresses.pointers.iter().map(|(old, new)| (old.0, new.0)).collect();
+        image.pack_relocations(&moves)?;
         if let Some(library) = self.allocator {
+            if self.form.pack_relocations {
+                return Err(Error::NoPacking("--allocator needs the same dynamic entries"));
+            }
             image.load_first(library)?;
         }
         let tables_size = addresses.place_tables(OutputAddress(image.next_address(8)));
@@ -108,12 +117,16 @@ impl Link<'_> {
         self.write_code(&addresses, &mut image)?;
         self.write_tables(&addresses, &mut image)?;
         divert::write(self, &addresses, &mut image)?;
-        image.redirect_pointers(&addresses.pointers.iter().map(|(old, new)| (old.0, new.0)).collect());
+        image.redirect_pointers(&moves);
         image.rename_originals(&names.moved)?;
         let bytes = image.finish(self.symbols(&addresses, &names).into_iter(), &self.probes(&addresses))?;
         Ok((
             bytes,
-            if self.is_debuggable { origins::collect(self, &addresses) } else { InstructionMap::default() },
+            if self.form.is_debuggable {
+                origins::collect(self, &addresses)
+            } else {
+                InstructionMap::default()
+            },
         ))
     }
 

@@ -6,6 +6,7 @@ use afterlink_elf::Binary;
 use afterlink_elf::file::Section;
 use object::{LittleEndian as LE, elf};
 
+use super::huge_pages;
 use crate::fault::{Fault, Problem, require};
 
 /// The section that keeps room for more program headers.
@@ -13,8 +14,9 @@ const HEADROOM_SECTION: &str = ".afterlink.headroom";
 
 pub fn check(input: &Binary, output: &Binary) -> Result<(), Fault> {
     let (old, new) = (input.header, output.header);
-    let before_offsets = std::mem::offset_of!(elf::FileHeader64<LE>, e_phoff);
-    let same = input.bytes[..before_offsets] == output.bytes[..before_offsets]
+    let before_entry = std::mem::offset_of!(elf::FileHeader64<LE>, e_entry);
+    let same = input.bytes[..before_entry] == output.bytes[..before_entry]
+        && huge_pages::starts_alike(input, output, old.e_entry.get(LE), new.e_entry.get(LE))
         && old.e_flags == new.e_flags
         && old.e_ehsize == new.e_ehsize;
     // The loader and the unwinder read the program headers from memory.

@@ -1,4 +1,5 @@
-//! Addresses of the input that the output does not map. Only unwind tables that nothing names may lie there.
+//! Addresses of the input that the output does not map. Only tables that the output replaces may lie there, and
+//! nothing may name them.
 
 use std::ops::Range;
 
@@ -7,9 +8,10 @@ use afterlink_elf::file::{ProgramHeader, Stored};
 use object::{LittleEndian as LE, elf, pod};
 
 use super::moves::is_unwind_table;
+use super::packed_relocations::Packing;
 use crate::fault::{Fault, Problem, require};
 
-/// Makes each of the output's `loads` that ends early as long as the input's again, with the segment that holds the
+/// Makes each of the output's `loads` that ends early as long as the input's again, with the segments that hold the
 /// rest of it. Returns the addresses that were missing.
 pub fn fill(input: &Binary, loads: &mut Vec<ProgramHeader>) -> Vec<Range<u64>> {
     let (mut holes, page) = (Vec::new(), input.machine.page_size);
@@ -21,17 +23,17 @@ pub fn fill(input: &Binary, loads: &mut Vec<ProgramHeader>) -> Vec<Range<u64>> {
         else {
             continue;
         };
-        let is_rest = |rest: &&ProgramHeader| {
-            end_of(rest) == end_of(old)
+        let mut end = end_of(&first);
+        while let Some(rest) = loads.get(index + 1).filter(|rest| {
+            end_of(rest) <= end_of(old)
                 && is_constant(rest)
                 && (rest.p_flags, rest.p_align) == (old.p_flags, old.p_align)
                 && rest.p_offset % page == rest.p_vaddr % page
-        };
-        let rest = loads.get(index + 1).filter(is_rest).map(|rest| rest.p_vaddr);
-        if rest.is_some() {
-            loads.remove(index + 1);
+        }) {
+            holes.push(end..rest.p_vaddr);
+            end = end_of(&loads.remove(index + 1));
         }
-        holes.push(end_of(&first)..rest.unwrap_or(end_of(old)));
+        holes.extend((end < end_of(old)).then(|| end..end_of(old)));
         let size = end_of(old) - first.p_vaddr;
         (loads[index].p_filesz, loads[index].p_memsz) = (size, size);
     }
@@ -39,7 +41,7 @@ pub fn fill(input: &Binary, loads: &mut Vec<ProgramHeader>) -> Vec<Range<u64>> {
 }
 
 /// Checks what lay in `hole`, and that no data names it. Instructions are checked with the old code.
-pub fn check(input: &Binary, hole: &Range<u64>) -> Result<(), Fault> {
+pub fn check(input: &Binary, hole: &Range<u64>, packing: &Packing) -> Result<(), Fault> {
     let fault = Problem::MovedSection.at(hole.start);
     let is_lost = |address: u64| hole.contains(&address);
     let offset = input.file_offset(hole.start).ok_or(fault.clone())? as u64;
@@ -47,9 +49,14 @@ pub fn check(input: &Binary, hole: &Range<u64>) -> Result<(), Fault> {
         && input.relocations_in(hole.clone()).is_empty()
         && !input.unwind.pointers().any(|field| is_lost(field.target))
         && !input.relocations.iter().any(|it| matches!(it.value, Stored::Address(to) if is_lost(to)));
-    for section in
-        input.sections.iter().filter(|it| it.is_loaded() && !it.data.is_empty() && !is_unwind_table(it))
-    {
+    for (index, section) in input.sections.iter().enumerate() {
+        if !section.is_loaded()
+            || section.data.is_empty()
+            || is_unwind_table(section)
+            || packing.replaced.contains(&index)
+        {
+            continue;
+        }
         let range = section.range();
         is_free &= range.end <= hole.start || hole.end <= range.start;
         if section.header.sh_type == elf::SHT_DYNSYM {

@@ -8,7 +8,7 @@ use afterlink_elf::map::{CODE_SECTION, COUNTER_SECTION, EXCEPTION_SECTION, RUNTI
 use object::{LittleEndian as LE, elf};
 
 use super::headers::reserved_range;
-use super::holes;
+use super::{holes, huge_pages};
 use crate::fault::{Fault, Problem, require};
 
 const READ: u32 = elf::PF_R.0;
@@ -34,7 +34,9 @@ pub fn check(input: &Binary, output: &Binary) -> Result<Vec<Range<u64>>, Fault> 
         let same = (new.p_vaddr == old.p_vaddr || grew_down)
             && ends(new) == (contents_end.max(least), ends(old).1.max(least))
             && new.p_flags == old.p_flags
-            && (new.p_align == old.p_align || (input.fixed_address && new.p_align == page))
+            && (new.p_align == old.p_align
+                || (input.fixed_address && new.p_align == page)
+                || index == 0 && huge_pages::explain_alignment(output, new.p_align))
             && is_mappable(new) == is_mappable(old);
         require(same, Problem::OldSegment.at(old.p_vaddr))?;
     }

@@ -5,10 +5,12 @@ mod bytes;
 pub mod exports;
 mod headers;
 mod holes;
+mod huge_pages;
 mod interpreter;
 mod loads;
 mod moves;
 mod notes;
+mod packed_relocations;
 mod pointers;
 mod unexplained;
 mod unwind;
@@ -20,6 +22,7 @@ use afterlink_elf::Binary;
 pub use self::bytes::first_difference;
 use self::headers::{header_range, reserved_range};
 use self::moves::{Moves, build_id_range, check_dynamic, check_other_segments, is_unwind_table};
+use self::packed_relocations::Packing;
 pub use self::pointers::Pointers;
 use crate::fault::{Fault, Problem, require};
 
@@ -33,16 +36,17 @@ pub struct Changes {
 
 /// Checks all but the contents of code sections and the names of copies.
 pub fn check(input: &Binary, output: &Binary) -> Result<Changes, Fault> {
-    let pointers = Pointers::find(input, output)?;
+    let packing = Packing::find(input, output)?;
+    let pointers = Pointers::find(input, output, &packing)?;
     headers::check(input, output)?;
     let holes = loads::check(input, output)?;
-    holes.iter().try_for_each(|hole| holes::check(input, hole))?;
     loads::check_new_sections(input, output)?;
     let types = exports::dropped_types(input, output);
     let excused = |at| pointers.end_of_word_at(at).or(types.binary_search(&at).is_ok().then(|| at + 1));
-    let moves = Moves::find(input, output, &excused)?;
+    let moves = Moves::find(input, output, &excused, &packing)?;
+    holes.iter().try_for_each(|hole| holes::check(input, hole, &packing))?;
     check_other_segments(input, output, &moves)?;
-    let dynamic = check_dynamic(input, output, &moves)?;
+    let dynamic = check_dynamic(input, output, &moves, &packing)?;
     interpreter::check(input, output)?;
 
     let headers = reserved_range(input, output);

@@ -9,7 +9,8 @@ use object::{LittleEndian as LE, elf, pod};
 use super::bytes::first_change;
 use super::headers::{reserved_range, table_range, table_size};
 use super::loads::{WRITE, new_segment_flags};
-use super::{added_library, exports, notes};
+use super::packed_relocations::Packing;
+use super::{added_library, exports, huge_pages, notes};
 use crate::fault::{Fault, Problem, require};
 
 /// The old range and the new address of each section that moved.
@@ -20,10 +21,11 @@ impl Moves {
         input: &Binary,
         output: &Binary,
         excused: &impl Fn(u64) -> Option<u64>,
+        packing: &Packing,
     ) -> Result<Self, Fault> {
         let build_id = build_id_range(input);
         let mut moves = Vec::new();
-        for (old, new) in input.sections.iter().zip(&output.sections) {
+        for (index, (old, new)) in input.sections.iter().zip(&output.sections).enumerate() {
             let (from, to) = (old.header.sh_addr, new.header.sh_addr);
             if !old.is_loaded() || old.data.is_empty() || from == to || is_unwind_table(old) {
                 continue;
@@ -31,7 +33,7 @@ impl Moves {
             let excused = |at| excused(at).or(build_id.contains(&at).then_some(build_id.end));
             let same_bytes = old.data.len() + added_library::growth(input, output, new) == new.data.len()
                 && first_change(from, old.data, &new.data[..old.data.len()], excused).is_none();
-            let intact = same_bytes
+            let intact = (same_bytes || packing.replaced.contains(&index))
                 && new.is_loaded()
                 && old.name == new.name
                 && old.header.sh_type == new.header.sh_type
@@ -85,7 +87,12 @@ pub fn check_other_segments(input: &Binary, output: &Binary, moves: &Moves) -> R
 }
 
 /// Returns the addresses of the entries that it checked.
-pub fn check_dynamic(input: &Binary, output: &Binary, moves: &Moves) -> Result<Range<u64>, Fault> {
+pub fn check_dynamic(
+    input: &Binary,
+    output: &Binary,
+    moves: &Moves,
+    packing: &Packing,
+) -> Result<Range<u64>, Fault> {
     let Some(segment) = input.segments.iter().find(|it| it.p_type == elf::PT_DYNAMIC) else {
         return Ok(0..0);
     };
@@ -104,7 +111,11 @@ pub fn check_dynamic(input: &Binary, output: &Binary, moves: &Moves) -> Result<R
         let wanted =
             if tables.contains(&tag) || versions.contains(&tag) { moves.apply(value) } else { value };
         let wanted = exports::new_table(output, tag).unwrap_or(wanted);
-        require(new.d_tag.get(LE) == tag && new.d_val.get(LE) == wanted, Problem::DynamicEntry.at(address))?;
+        let found = new.d_val.get(LE);
+        let is_same =
+            found == wanted || tag == elf::DT_INIT && huge_pages::starts_alike(input, output, wanted, found);
+        let fits = new.d_tag.get(LE) == tag && is_same || packing.explains(old, new);
+        require(fits, Problem::DynamicEntry.at(address))?;
     }
     Ok(range)
 }

@@ -5,6 +5,7 @@ use afterlink_elf::{AddressSet, Binary};
 use object::{LittleEndian as LE, elf, pod};
 use rustc_hash::FxHashMap;
 
+use super::packed_relocations::Packing;
 use crate::fault::{Fault, Problem, require};
 
 type Record = elf::Rela64<LE>;
@@ -22,11 +23,12 @@ pub struct Pointers {
 }
 
 impl Pointers {
-    pub fn find(input: &Binary, output: &Binary) -> Result<Self, Fault> {
+    pub(super) fn find(input: &Binary, output: &Binary, packing: &Packing) -> Result<Self, Fault> {
         let set = || AddressSet::new(input.contents());
         let mut found = Self { values: FxHashMap::default(), functions: set(), words: set() };
         let unlike = Problem::Relocations.in_file();
-        for (index, old) in input.sections.iter().enumerate() {
+        packing.sites.iter().for_each(|&site| found.words.insert(site));
+        for (index, old) in input.sections.iter().enumerate().filter(|it| !packing.replaced.contains(&it.0)) {
             if old.is_loaded() && [elf::SHT_RELA, elf::SHT_RELR].contains(&old.header.sh_type) {
                 output
                     .sections

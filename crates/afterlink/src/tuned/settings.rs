@@ -21,6 +21,8 @@ pub(crate) struct Settings {
     disable: Vec<String>,
     tail_duplication: Option<String>,
     strip_debug: bool,
+    huge_pages: bool,
+    pack_relocations: bool,
     allocator: Option<StoredPath>,
 }
 
@@ -34,6 +36,8 @@ impl Settings {
             max_functions: *max_functions,
             disable: options.disabled.iter().map(|pass| pass.name().into()).collect(),
             tail_duplication: mode.map(|(_, name)| name.to_string()),
+            huge_pages: options.huge_pages,
+            pack_relocations: options.pack_relocations,
             strip_debug: options.debug_info == DebugInfo::Drop,
             allocator: options.allocator.clone().map(StoredPath),
         }
@@ -55,6 +59,8 @@ impl Settings {
             selection: Selection { only, skip, max_functions: None },
             disabled: disabled.collect::<Result<_, _>>()?,
             tail_duplication: mode.unwrap_or_default(),
+            huge_pages: self.huge_pages,
+            pack_relocations: self.pack_relocations,
             debug_info: if self.strip_debug { DebugInfo::Drop } else { DebugInfo::Extend },
             allocator: self.allocator.clone().map(|path| path.0),
             ..RewriteOptions::default()

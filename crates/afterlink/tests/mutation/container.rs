@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use std::path::Path;
 use std::process::Command;
 
-use afterlink::StressOptions;
+use afterlink::{RewriteOptions, StressOptions};
 use afterlink_elf::Binary;
 use object::{LittleEndian as LE, elf};
 
@@ -25,10 +25,14 @@ struct Pair {
 impl Pair {
     /// `script` makes the file `input`, from the programs in `$P`.
     fn new(script: &str) -> Self {
+        Self::with(script, RewriteOptions::default())
+    }
+
+    fn with(script: &str, rewrite: RewriteOptions) -> Self {
         let directory = tempfile::tempdir().unwrap();
         run(Command::new("sh").args(["-ec", script]).env("P", PROGRAMS).current_dir(&directory));
         let [binary, output] = ["input", "output"].map(|name| directory.path().join(name));
-        let options = StressOptions { binary, output, seed: 1, ..Default::default() };
+        let options = StressOptions { binary, output, seed: 1, rewrite };
         afterlink::stress(&options, |_| {}).unwrap();
         let read = |path: &Path| fs::read(path).unwrap();
         Self { input: read(&options.binary), output: read(&options.output) }
@@ -171,4 +175,35 @@ fn only_unwind_tables_that_nothing_names_may_leave_the_file() {
         files.input[old..][..8].copy_from_slice(&tables.to_le_bytes());
         files.output[new..][..8].copy_from_slice(&tables.to_le_bytes());
     });
+}
+
+/// The offset in `file` of the section `name`.
+fn offset_of_section(file: &[u8], name: &str) -> usize {
+    Binary::parse(file).unwrap().section(name).unwrap().header.sh_offset as usize
+}
+
+#[test]
+fn packed_relocations_must_store_the_same_words() {
+    let options = RewriteOptions { pack_relocations: true, ..Default::default() };
+    let pair = Pair::with("c++ -O2 -s $P/relocations_to_pack.cpp -o input", options);
+    let [packed, kept, data] =
+        [".relr.dyn", ".rela.dyn", ".init_array"].map(|it| offset_of_section(&pair.output, it));
+    pair.assert_caught("relocation", |files| files.output[packed + 8] ^= 2);
+    pair.assert_caught("relocation", |files| files.output[kept + 24 + 16] ^= 8);
+    pair.assert_caught("pointer", |files| files.output[data] ^= 16);
+    let version = find(&pair.output, b"GLIBC_ABI_DT_RELR")[0];
+    pair.assert_caught("relocation", |files| files.output[version] = b'X');
+}
+
+#[test]
+fn only_the_known_code_may_move_copies_to_huge_pages() {
+    let options = RewriteOptions { huge_pages: true, ..Default::default() };
+    for (flags, complaint) in [("", "header"), ("-shared -fPIC", "dynamic")] {
+        let pair = Pair::with(&format!("cc -O2 -s {flags} $P/huge_pages.c -o input"), options.clone());
+        let stub = Binary::parse(&pair.output).unwrap().section(".afterlink.huge").unwrap().header.clone();
+        // The range's start and its size, a system call, and where the program goes on.
+        for offset in [0x0c, 0x13, 0x3d, stub.sh_size - 4] {
+            pair.assert_caught(complaint, |files| files.output[(stub.sh_offset + offset) as usize] ^= 0x40);
+        }
+    }
 }

@@ -62,9 +62,9 @@ fn functions_are_chosen_by_bolts_names() {
 #[test]
 fn a_useless_flag_is_named_once() {
     let log = trained().run(
-        "llvm-bolt machine -data profile -o out -hugify -frame-opt hot -hugify -update-debug-sections 2>&1 > log",
+        "llvm-bolt machine -data profile -o out -hot-text -frame-opt hot -hot-text -update-debug-sections 2>&1 > log",
     );
-    assert_eq!(log, "afterlink: llvm-bolt: these flags have no effect: -hugify, -frame-opt\n");
+    assert_eq!(log, "afterlink: llvm-bolt: these flags have no effect: -hot-text, -frame-opt\n");
 }
 
 #[test]

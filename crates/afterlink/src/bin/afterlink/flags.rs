@@ -91,6 +91,12 @@ pub struct Narrowing {
     /// Let the file grow by this percentage at most, keeping the copies that gain most for their size
     #[arg(long, value_name = "PERCENT", value_parser = growth, help_heading = "Size")]
     max_growth: Option<f64>,
+    /// Pack the relative relocations. Only glibc 2.36, musl 1.2.4 and later ones load the output
+    #[arg(long, help_heading = "Size")]
+    pack_relocations: bool,
+    /// Move the hot code to 2 MiB pages at start-up, where the kernel allows. Each process gets its own copy of it
+    #[arg(long, help_heading = "Size")]
+    huge_pages: bool,
     /// The detached debug file of BINARY, if it is not where gdb would find it. OUT.debug is made from it
     #[arg(long, value_name = "FILE", help_heading = "Debug information")]
     debug_file: Option<PathBuf>,
@@ -113,6 +119,8 @@ impl Narrowing {
                 None => DebugInfo::Extend,
             },
             max_growth: self.max_growth,
+            pack_relocations: self.pack_relocations,
+            huge_pages: self.huge_pages,
             tail_duplication: self.tail_duplication.unwrap_or_default(),
             ..RewriteOptions::default()
         }

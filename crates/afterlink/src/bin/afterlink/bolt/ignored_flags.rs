@@ -21,7 +21,7 @@ const UNUSED_SWITCHES: &str = "
     dump-para-sites dump-pci-fixups dump-smp-locks dump-static-calls dump-static-keys dyno-stats-all
     elim-link-veneers eliminate-unreachable equalize-bb-counts fail-on-invalid-padding filter-mem-profile
     fix-block-counts fix-func-counts force-data-relocations force-patch frame-opt-rm-stores group-stubs
-    hot-data hot-functions-at-end hot-text hugify icp-eliminate-loads icp-inline icp-jt-targets
+    hot-data hot-functions-at-end hot-text icp-eliminate-loads icp-inline icp-jt-targets
     icp-jump-tables-targets icp-old-code-sequence icp-use-mp ignore-build-id ignore-interrupt-lbr
     impute-trace-fall-through indirect-call-promotion-use-mispredicts infer-fall-throughs inline-memcpy
     instrument-hot-only iterative-guess jt-footprint-optimize-for-icache jt-footprint-reduction

@@ -76,6 +76,7 @@ impl BoltOptions {
             "split-functions" => self.set(Pass::Split, flag.is_on(&["2", "3"])?),
             "icf" => self.set(Pass::Fold, flag.is_on(&["all", "safe"])?),
             "lite" => self.set(Pass::Select, flag.is_on(&[])?),
+            "hugify" => self.rewrite.huge_pages = flag.is_on(&[])?,
             "no-inline" => self.set(Pass::Inline, !flag.is_on(&[])?),
             "plt" => self.set(Pass::DirectCalls, lexer.choice(flag, "none hot all")? != "none"),
             "indirect-call-promotion" | "icp" => {
