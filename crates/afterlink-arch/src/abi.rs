@@ -42,6 +42,8 @@ pub struct Abi {
     pub stack_pointer: Register,
     /// The frame pointer, in code that has one.
     pub frame_pointer: Register,
+    /// The register where a call leaves its return address; empty if that goes on the stack.
+    pub link_register: Mask,
     /// The registers of the arguments, in order.
     pub arguments: &'static [Register],
     /// The registers that a callee keeps, the stack pointer among them.
@@ -72,6 +74,10 @@ pub struct Abi {
     pub patch_size: u64,
     /// The size of the instruction that marks a legal target of indirect branches.
     pub landing_marker_size: u64,
+    /// The most instructions in a linker's stub.
+    pub stub_length: usize,
+    /// Whether conditional branches reach no further than their function, and the others not across every file.
+    pub has_short_branches: bool,
     /// The size of a cache line.
     pub cache_line: u64,
     /// The byte that fills gaps in code, and traps if it is run.

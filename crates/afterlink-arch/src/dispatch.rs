@@ -7,6 +7,7 @@ macro_rules! on_form {
     ($form:expr, $own:ident => $value:expr) => {
         match $form {
             crate::Form::X86_64($own) => $value,
+            crate::Form::AArch64($own) => $value,
         }
     };
 }

@@ -14,6 +14,12 @@ dispatched! {
         /// Its size in bytes.
         fn size(&self) -> usize;
 
+        /// The size of its copy at a distant address.
+        #[inline]
+        fn copy_size(&self) -> usize {
+            self.size()
+        }
+
         /// Where the next one starts.
         #[inline]
         fn end(&self) -> u64 {
@@ -36,7 +42,21 @@ dispatched! {
         fn memory(&self) -> Option<Memory>;
 
         /// The address that it names by a distance from itself, other than as the target of a branch.
+        ///
+        /// Where an address takes two instructions, the second names it. Which first one that belongs to is a good
+        /// guess, so a proof must follow [`Self::address_part`] instead.
         fn relative_address(&self) -> Option<u64>;
+
+        /// The address that a distance in its own bytes gives, other than as the target of a branch.
+        fn encoded_address(&self) -> Option<u64> {
+            self.relative_address()
+        }
+
+        /// What it does, if it may be one of the two instructions that make an address.
+        #[inline]
+        fn address_part(&self) -> Option<AddressPart> {
+            None
+        }
 
         /// Its second operand, if that is a constant.
         fn constant(&self) -> Option<u64>;
@@ -73,6 +93,16 @@ dispatched! {
 
         /// Whether it marks a legal target of indirect branches.
         fn is_landing_marker(&self) -> bool;
+
+        /// Whether it has other work, and marks a legal target of indirect calls as well.
+        fn doubles_as_landing_marker(&self) -> bool {
+            false
+        }
+
+        /// Which half it is of an exclusive pair, which fails if anything is stored in between.
+        fn exclusive(&self) -> Option<Exclusive> {
+            None
+        }
 
         /// Whether it is what assemblers and linkers put between functions.
         fn is_filler(&self) -> bool;
@@ -197,6 +227,8 @@ pub enum Operation {
     Add(Operand, Operand),
     /// Subtracts the second operand.
     Subtract(Operand, Operand),
+    /// Sets the first operand to the second less the third.
+    Difference(Operand, Operand, Operand),
     /// Sets the flags as a subtraction would.
     Compare(Operand, Operand),
     /// Sets the flags as a comparison of the operands' common bits with zero would.
@@ -205,7 +237,11 @@ pub enum Operation {
     Combine(Operand, Operand),
     /// Stores the operand on the stack.
     Push(Operand),
-    /// Stores the flags on the stack.
+    /// Stores these registers in the frame, and may move the stack pointer.
+    Save(Mask),
+    /// Loads them from there, and may move the stack pointer.
+    Restore(Mask),
+    /// Stores the flags on the stack, or in a register.
     PushFlags,
     /// Takes the operand off the stack.
     Pop(Operand),
@@ -215,6 +251,25 @@ pub enum Operation {
     Return,
     /// Anything else.
     Other,
+}
+
+/// One of the two instructions that make an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AddressPart {
+    /// Puts the address of this page in the register.
+    Page(Register, u64),
+    /// Adds a constant to one register, and puts the sum in another.
+    #[expect(missing_docs, reason = "the variant describes its fields")]
+    Offset { to: Register, from: Register, offset: u64 },
+}
+
+/// One half of an exclusive pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exclusive {
+    /// Loads, and starts to watch the memory.
+    Load,
+    /// Stores, unless the watch has ended.
+    Store,
 }
 
 /// An operand of an [`Operation`].

@@ -2,12 +2,13 @@
 //!
 //! Analyses, passes and the linker see a processor only through [`Arch`], which is chosen once for a file. It
 //! decodes [`Instruction`]s, which describe themselves in terms that every processor shares, and it encodes the few
-//! sequences that a rewrite adds. A new processor is one more folder beside `x86_64/`, and one more
-//! arm in each `match` of this file.
+//! sequences that a rewrite adds. A new processor is one more folder beside `x86_64/` and `aarch64/`, and one more
+//! arm in each `match` of this file and of `dispatch.rs`.
 //!
 //! The checker does not use this crate. It has a decoder and semantics of its own, so that one mistake cannot both
 //! make a wrong output and pass it.
 
+mod aarch64;
 mod abi;
 mod code;
 mod condition;
@@ -16,15 +17,17 @@ mod instruction;
 mod table;
 mod x86_64;
 
-use std::ops::{ControlFlow, Deref};
+use std::ops::{ControlFlow, Deref, Range};
 
-use afterlink_elf::Binary;
+use afterlink_elf::{Binary, Processor};
 
 pub use self::abi::{Abi, Mask, Register};
 pub use self::code::{Code, Encode, Encoding, JumpForm, OutOfReach, Reference, Referent, Unencodable};
 pub use self::condition::{Bits, Condition};
-pub use self::instruction::{Control, Decoded, Effect, Fingerprint, Idiom, Memory, Operand, Operation};
-pub use self::table::{TableKind, TableLoad};
+pub use self::instruction::{
+    AddressPart, Control, Decoded, Effect, Exclusive, Fingerprint, Idiom, Memory, Operand, Operation,
+};
+pub use self::table::{LabelOffsets, TableKind, TableLoad};
 
 /// One processor, with its Linux ABI.
 pub trait Arch: Encode + Sync {
@@ -48,6 +51,22 @@ pub trait Arch: Encode + Sync {
 
     /// Zeroes the field in `bytes`, which are those of `instruction`, that holds a distance from it.
     fn clear_distance(&self, instruction: &Instruction, bytes: &mut [u8]);
+
+    /// The pages that instructions in `code`, which lies at `address`, name without the rest of an address close
+    /// behind. That may come anywhere, so any address in them may be meant. They rise, and none is listed twice.
+    fn named_pages(&self, _code: &[u8], _address: u64) -> Vec<Range<u64>> {
+        Vec::new()
+    }
+
+    /// Whether some processor would run `code` wrongly if it lay at `address`. Its distances need not be complete.
+    fn is_misplaced(&self, _code: &[u8], _address: u64) -> bool {
+        false
+    }
+
+    /// The instruction that makes a legal target for an indirect jump, if a file can ask for those to be enforced.
+    fn landing_marker(&self) -> Option<Instruction> {
+        None
+    }
 }
 
 /// One instruction of any processor. [`Decoded`] has its methods.
@@ -57,6 +76,7 @@ pub struct Instruction(Form);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Form {
     X86_64(x86_64::Instruction),
+    AArch64(aarch64::Instruction),
 }
 
 impl Deref for Instruction {
@@ -74,6 +94,7 @@ pub struct Decoder<'a>(DecoderForm<'a>);
 
 enum DecoderForm<'a> {
     X86_64(x86_64::Decoder<'a>),
+    AArch64(aarch64::Decoder<'a>),
 }
 
 impl Decoder<'_> {
@@ -84,6 +105,7 @@ impl Decoder<'_> {
     pub fn visit<B>(self, visit: impl FnMut(&Instruction) -> ControlFlow<B, usize>) -> ControlFlow<B> {
         match self.0 {
             DecoderForm::X86_64(decoder) => decoder.visit(visit),
+            DecoderForm::AArch64(decoder) => decoder.visit(visit),
         }
     }
 
@@ -91,6 +113,7 @@ impl Decoder<'_> {
     pub fn append_to(self, list: &mut Vec<Instruction>) {
         match self.0 {
             DecoderForm::X86_64(decoder) => decoder.append_to(list),
+            DecoderForm::AArch64(decoder) => list.extend(decoder.map(Instruction::from)),
         }
     }
 }
@@ -102,14 +125,18 @@ impl Iterator for Decoder<'_> {
     fn next(&mut self) -> Option<Instruction> {
         match &mut self.0 {
             DecoderForm::X86_64(decoder) => decoder.next().map(|it| Instruction(Form::X86_64(it))),
+            DecoderForm::AArch64(decoder) => decoder.next().map(Into::into),
         }
     }
 }
 
 /// The processor that `binary` is for.
 #[inline]
-pub fn of(_binary: &Binary) -> &'static dyn Arch {
-    &x86_64::X86_64
+pub fn of(binary: &Binary) -> &'static dyn Arch {
+    match binary.machine.processor {
+        Processor::X86_64 => &x86_64::X86_64,
+        Processor::AArch64 => &aarch64::AArch64,
+    }
 }
 
 /// The registers, conventions and sizes of the processor that `binary` is for.
@@ -124,6 +151,6 @@ pub fn instructions_at<'a>(binary: &Binary<'a>, address: u64) -> Decoder<'a> {
 }
 
 /// The instructions of `binary` in `range`; none unless one segment holds it all.
-pub fn instructions_in<'a>(binary: &Binary<'a>, range: std::ops::Range<u64>) -> Decoder<'a> {
+pub fn instructions_in<'a>(binary: &Binary<'a>, range: Range<u64>) -> Decoder<'a> {
     of(binary).decode(binary.bytes_in(range.clone()).unwrap_or_default(), range.start)
 }

@@ -45,8 +45,9 @@ pub(crate) fn extend<'a>(
 
 /// The rules that the section `old` gives to new code, by rising address.
 fn spans<'a>(old: Slice<'a>, output: &Binary, copies: &Copies) -> Result<Vec<Span<'a>>> {
-    let (section, bases, mut context) =
+    let (mut section, bases, mut context) =
         (DebugFrame::from(old), BaseAddresses::default(), UnwindContext::new());
+    section.set_vendor(output.machine.vendor);
     let uncovered = |range| {
         let code = copies.mappings.within(range).map(|mapping| mapping.new);
         code.filter(|code| !code.is_empty() && output.unwind.fde_at(code.start).is_none())
@@ -85,7 +86,7 @@ fn add_cie(out: &mut Buffer, machine: &Machine) {
 /// Appends the FDE for a `run` of adjacent spans, whose CIE has the offset `cie`.
 fn add_fde(out: &mut Buffer, cie: usize, run: &[Span]) {
     let (start, end) = (run[0].code.start, run[run.len() - 1].code.end);
-    let mut writer = CfiWriter::new(0, DATA_FACTOR);
+    let mut writer = CfiWriter::new(0, 1, DATA_FACTOR);
     for span in run {
         writer.set_rule((span.code.start - start) as u32, span.rule.cfa, &span.rule);
     }

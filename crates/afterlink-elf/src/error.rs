@@ -7,7 +7,9 @@ pub enum Error {
     #[error("not an ELF file; give the compiled program or library itself, not a script or an archive")]
     NotElf,
     /// ELF for another processor or word size.
-    #[error("not an x86-64 ELF file; only 64-bit x86 programs and libraries are supported")]
+    #[error(
+        "not an x86-64 or AArch64 ELF file; only 64-bit, little-endian programs and libraries for those are supported"
+    )]
     WrongMachine,
     /// An object file or a core dump.
     #[error("neither an executable nor a shared library; link it first")]

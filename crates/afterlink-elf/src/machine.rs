@@ -5,18 +5,34 @@ use std::ops::Range;
 
 use object::elf::{RelocationType, SectionType};
 
+/// A processor whose files can be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Processor {
+    #[default]
+    X86_64,
+    AArch64,
+}
+
 /// The facts of one processor's ELF and DWARF supplements. Instructions are not among them.
 ///
 /// There is one static value for each processor.
 pub struct Machine {
+    /// Which processor it is.
+    pub processor: Processor,
     /// The processor's usual name.
     pub name: &'static str,
-    /// The smallest page that a loader maps.
+    /// The largest page that a loader maps.
     pub page_size: u64,
+    /// Whether a page of new headers may go in front of a file with a fixed address. A static program of glibc 2.36, as
+    /// Debian's cross compiler links it, would go on reading the old ones at `__ehdr_start`.
+    pub allows_prepended_headers: bool,
     /// The byte with which linkers fill the gaps in code.
     pub code_filler: u8,
     /// The type that the section of unwind records may have in place of `SHT_PROGBITS`.
     pub unwind_section: SectionType,
+    /// Whose extensions its unwind records use.
+    pub vendor: gimli::Vendor,
     /// The DWARF number of the stack pointer.
     pub stack_pointer: u16,
     /// The DWARF number of the frame pointer.
@@ -35,6 +51,10 @@ pub struct Machine {
     pub resolver_relocation: RelocationType,
     /// The relocations that store a symbol's address.
     pub symbol_relocations: &'static [RelocationType],
+    /// The type and the bit of the GNU property by which a file has indirect branches fault unless they land on a marker.
+    pub(crate) landing_property: Option<(u32, u32)>,
+    /// Whether the symbols `$x` and `$d` say where instructions and data start.
+    pub(crate) has_mapping_symbols: bool,
     /// Given a linker stub's bytes and address, the slot that it jumps through, if it does nothing else.
     pub(crate) stub_slot: fn(&[u8], u64) -> Option<u64>,
     /// How an output moves its code to huge pages, if it can.

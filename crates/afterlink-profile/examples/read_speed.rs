@@ -28,7 +28,7 @@ fn record(index: u32) -> Record {
 
 /// Lets three functions in twenty run, spread so that no page of counters is a hole.
 fn make_file(path: &Path) -> Result<(), Box<dyn Error>> {
-    let layout = Layout::new(1, 0, (0..FUNCTIONS).map(record).collect(), 100_000);
+    let layout = Layout::new(Default::default(), 1, 0, (0..FUNCTIONS).map(record).collect(), 100_000);
     layout.create(path)?;
     let file = File::options().write(true).open(path)?;
     for function in (0..FUNCTIONS).filter(|function| function % 20 < 3) {

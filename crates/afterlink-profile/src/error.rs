@@ -67,6 +67,14 @@ pub enum Error {
          name the build to match them to with --binary"
     )]
     DifferentBinaries(u128, u128),
+    /// The profile was made on another kind of machine than the binary is for.
+    #[error("the profile is for {profile}, and the binary for {binary}; train the {binary} build itself")]
+    OtherProcessor {
+        /// The processor of the profile.
+        profile: afterlink_elf::Processor,
+        /// That of the binary.
+        binary: afterlink_elf::Processor,
+    },
     /// A bundle was given where the binary is not known.
     #[error("it holds profiles of several binaries; name the one of interest with --binary")]
     SeveralBinaries,
@@ -84,7 +92,8 @@ pub enum Error {
 impl Error {
     pub(crate) const TRUNCATED: Error = Error::Damaged("it is truncated");
 
-    pub(crate) fn in_file(self, path: &Path) -> Error {
+    /// The same error, naming the file that it concerns.
+    pub fn in_file(self, path: &Path) -> Error {
         Error::File { path: path.to_owned(), cause: Box::new(self) }
     }
 }

@@ -40,7 +40,7 @@ fn layout(binary: u128) -> Layout {
         Record::new(&shape)
     };
     assert_eq!(record(0).counters(), 2);
-    Layout::new(binary, BASE, (0..FUNCTIONS).map(record).collect(), 10)
+    Layout::new(Default::default(), binary, BASE, (0..FUNCTIONS).map(record).collect(), 10)
 }
 
 struct LiveFile {

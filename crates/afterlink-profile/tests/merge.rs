@@ -17,6 +17,7 @@ fn edge(from: Option<u32>, to: Option<u32>, count: u64) -> EdgeCount {
 fn profile(address: u64, blocks: Vec<BlockShape>, edges: Vec<EdgeCount>) -> Profile {
     Profile {
         binary: 1,
+        processor: Default::default(),
         is_estimate: false,
         functions: vec![FunctionProfile { address, blocks, edges, ..Default::default() }],
     }

@@ -44,6 +44,7 @@ fn golden() -> Profile {
     let unnamed = FunctionProfile { address: 0x40_2000, ..FunctionProfile::default() };
     Profile {
         binary: 0x0011_2233_4455_6677_8899_aabb_ccdd_eeff,
+        processor: Default::default(),
         is_estimate: true,
         functions: vec![dispatch, unnamed],
     }
@@ -143,7 +144,7 @@ proptest! {
     #[test]
     fn any_profile_survives_a_round_trip(binary: u128, functions in btree_map(any::<u64>(), any_function(), 0..4)) {
         let functions = functions.into_iter().map(|(address, function)| FunctionProfile { address, ..function });
-        let profile = Profile { binary, is_estimate: binary % 2 == 1, functions: functions.collect() };
+        let profile = Profile { binary, processor: Default::default(), is_estimate: binary % 2 == 1, functions: functions.collect() };
         prop_assert_eq!(Profile::parse(&profile.to_bytes())?, profile);
     }
 

@@ -4,12 +4,11 @@
 //! only an unfinished one is written or shrunk, under `flock`. `live::Layout::create` does the same.
 
 use core::mem::MaybeUninit;
-use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::Parameters;
 use crate::errno::Errno;
 use crate::sys::{self, File, IoVector, PATH_MAX};
-use crate::{access, environment};
+use crate::{access, environment, processor};
 
 /// Not an error of the kernel's: the path names something other than our live file.
 const FOREIGN: Errno = Errno(0);
@@ -30,7 +29,7 @@ pub fn map_or_warn(parameters: &Parameters) {
         false => parameters.address(parameters.path) as *const u8,
     };
     if let Err(error) = map(parameters, path)
-        && !state.warned.swap(true, Relaxed)
+        && !processor::test_and_set(&state.warned)
     {
         warn(path, error);
     }

@@ -15,6 +15,7 @@ mod access;
 mod environment;
 mod errno;
 mod file;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod processor;
 mod state;
@@ -24,12 +25,14 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use abi::Parameters;
 
-/// The slow path of `enter`.
-extern "C" fn enter_slowly(parameters: &Parameters) {
+/// Multiplying by this spreads the keys of indirect branches over the high bits.
+const WIDE_HASH_FACTOR: u64 = 0x61c8_8646_80b5_83eb;
+
+/// Maps the live file, unless that has been tried.
+fn open_once(parameters: &Parameters) {
     let state = parameters.state();
     if !state.opened.load(Acquire) {
         file::map_or_warn(parameters);
         state.opened.store(true, Release);
     }
-    processor::admit_thread(parameters);
 }

@@ -1,21 +1,11 @@
 //! The runtime's private memory, which starts as zeros.
 
-use core::mem::offset_of;
-use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU8};
 
 use crate::abi::{FIXED_STATE_PAGES, Parameters};
-use crate::processor::kernel::{PAGE_SIZE, PageAlignment};
-use crate::sys::PATH_MAX;
-
-/// What `enter` does. Zero means that the thread pointer may be null: it takes the slow path now and then.
-pub mod mode {
-    /// Look the thread up in its shard.
-    pub const CHECK_THREAD: u8 = 1;
-    /// Nothing: threads cannot be given shards.
-    pub const IDLE: u8 = 2;
-}
-
-pub const THREAD_SET_BITS: u32 = 7;
+use crate::processor::Process;
+use crate::processor::kernel::PAGE_SIZE;
+use crate::sys::{self, PATH_MAX};
 
 #[repr(C)]
 pub struct State {
@@ -28,36 +18,9 @@ pub struct State {
     pub warned: AtomicBool,
     /// From here on, memory is zero again in the child of a fork.
     pub process: Process,
-    shards: [Shard; 0],
 }
 
-const _: () = assert!(size_of::<State>() as u64 == FIXED_STATE_PAGES * PAGE_SIZE);
-const _: () = assert!(size_of::<Shard>() as u64 == PAGE_SIZE);
-
-#[repr(C)]
-pub struct Process {
-    _alignment: PageAlignment,
-    pub mode: AtomicU8,
-    /// While the thread pointer is null: how many more entries may pass before it is read again.
-    pub patience: AtomicI64,
-    /// What `patience` was last set to.
-    pub full_patience: AtomicI64,
-}
-
-/// One page, so that the offset of a thread's counters selects it too.
-#[repr(C)]
-pub struct Shard {
-    _alignment: PageAlignment,
-    /// The distance from shard 0's table to this shard's.
-    pub table: AtomicU64,
-    /// The pointers of the threads that count here, by hash, the newer of each pair first. With room
-    /// for one only, two threads that collide would evict each other at every entry.
-    pub threads: [[AtomicU64; 2]; 1 << THREAD_SET_BITS],
-}
-
-impl State {
-    pub const FIRST_SHARD: usize = offset_of!(State, shards);
-}
+const _: () = assert!(size_of::<State>() as u64 <= FIXED_STATE_PAGES * PAGE_SIZE);
 
 impl Parameters {
     /// The run-time address of a place.
@@ -69,10 +32,14 @@ impl Parameters {
         // SAFETY: the rewriter reserves zeroed, page-aligned memory there, and all fields are atomic.
         unsafe { &*(self.address(self.state) as *const State) }
     }
+}
 
-    pub fn shard(&self, index: u64) -> Option<&Shard> {
-        let address = self.address(self.state) + State::FIRST_SHARD as u64 + index * PAGE_SIZE;
-        // SAFETY: as in `state`, which is followed by a page for each shard.
-        (index < self.shards).then(|| unsafe { &*(address as *const Shard) })
-    }
+/// Depends on the thread alone, so that all instrumented files of a process agree.
+///
+/// Other threads avoid the main thread's shard. A new thread may inherit its creator's shard, and often a dead
+/// thread's pointer; were that pointer known there, all its heirs would stay in that shard.
+pub fn shard_index(shards: u64) -> Option<u64> {
+    let (process, thread) = (sys::process_id().ok()?, sys::thread_id().ok()?);
+    let distance = if thread == process { 0 } else { 1 + thread.checked_rem(shards - 1)? };
+    (process + distance).checked_rem(shards)
 }

@@ -33,6 +33,16 @@ pub enum Error {
     /// The limit on growth leaves no room even for the tables that any output needs.
     #[error("any output is at least {0:.1}% larger than this file; give a higher --max-growth")]
     GrowthLimit(f64),
+    /// The counting runtime for the file's processor was left out of this build.
+    #[error(
+        "this build of afterlink cannot instrument {processor} files; run `rustup target add {target}` and build it again, or instrument on an {processor} machine"
+    )]
+    NoRuntime {
+        /// The file's processor.
+        processor: afterlink_elf::Processor,
+        /// The Rust target that was missing.
+        target: &'static str,
+    },
     /// A selector that matches nothing is more likely a typing error than a wish.
     #[error("no function matches `{0}`; give a symbol's exact name, or an address that --list prints")]
     NoSuchFunction(String),

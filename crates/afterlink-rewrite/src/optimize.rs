@@ -86,6 +86,7 @@ pub(crate) fn run(
     if plan.runs(Pass::Select) && counts.scrambler(0).is_none() {
         copies.retain(&select::paying(&plan, &copies.gains), PinReason::NoGain);
     }
+    copies.retain(&link::within_reach(program, copies.emitted.iter()), PinReason::OutOfReach);
     drop(phase);
     let ((bytes, origins), left_out) = copies.link_within_limit()?;
 
@@ -216,7 +217,7 @@ fn optimize_one<'a>(
     let caller = Caller::new(&weighted, &body, &layout[0]);
 
     emit::set_entry_apart(&mut body, &layout[0]);
-    emit::bring_pads_within_reach(&mut body, &mut layout);
+    emit::complete_layout(&mut body, &mut layout);
     let placed = lists_pieces.then(|| PlacedOrder::new(&body, &layout));
     let mut estimate = Estimate::of(plan, &weighted, &body, &layout);
     let mut copy = emit::emit(body, &layout, plan.options.is_debuggable)?;

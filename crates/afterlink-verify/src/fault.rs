@@ -99,6 +99,10 @@ pub(crate) enum Problem {
     LiveFlags,
     #[error("a value from a private table may be used for more than the jump")]
     LiveEntry,
+    #[error("an indirect jump leads to no landing marker, in a file that demands one")]
+    Unmarked,
+    #[error("a store was added between an exclusive load and its store")]
+    ExclusivePair,
     #[error("the index of a private table is not bounded")]
     Unbounded,
     #[error("the base of a private table is not the same on every path")]

@@ -11,6 +11,8 @@ use crate::processor::{Instruction, Processor, Register};
 pub enum Reference {
     /// An address that is computed relative to the code, and put in a register.
     Taken { address: u64, into: Option<Register> },
+    /// The start of a page that is put in a register. Any address in it may be meant.
+    Page(u64),
     /// Memory that is named relative to the code. A hint has the size zero.
     Accessed { address: u64, size: u64 },
     /// A constant that is stored or put in a register. In a file with a fixed address it may be a pointer.
@@ -36,6 +38,8 @@ pub trait Isa {
     const PATCH_SIZE: u64;
     /// The registers of a function's first arguments.
     const ARGUMENTS: [Register; 3];
+    /// The size of what [`Reference::Page`] names.
+    const PAGE: u64 = Self::ALIGNMENT;
 
     /// A decoder of `bytes`, which lie at `start`.
     fn decoder(bytes: &[u8], start: u64) -> Self::Decoder<'_>;

@@ -5,6 +5,7 @@
 //! piece is run symbolically beside the original, on the premise that all this holds for the pieces that it leads to,
 //! which proves it for all of them by induction. `docs/checker.md` gives the argument, and what it assumes.
 
+mod aarch64;
 mod analysis;
 mod context;
 mod fault;
@@ -17,8 +18,9 @@ mod proof;
 mod symbolic;
 mod x86_64;
 
-use afterlink_elf::Binary;
+use afterlink_elf::{Binary, Processor};
 
+use crate::aarch64::AArch64;
 use crate::analysis::{CallSites, Callers, Original};
 use crate::context::Context;
 pub use crate::fault::Fault;
@@ -52,7 +54,10 @@ pub struct Report {
 ///
 /// Returns what could not be proved, by rising origin. There is at least one fault, and at most 10,000.
 pub fn verify(input: &Binary, output: &Binary) -> Result<Report, Vec<Fault>> {
-    check::<X86_64>(input, output)
+    match input.machine.processor {
+        Processor::X86_64 => check::<X86_64>(input, output),
+        Processor::AArch64 => check::<AArch64>(input, output),
+    }
 }
 
 fn check<I: Isa>(input: &Binary, output: &Binary) -> Result<Report, Vec<Fault>> {
@@ -82,6 +87,7 @@ fn check<I: Isa>(input: &Binary, output: &Binary) -> Result<Report, Vec<Fault>> 
         }
     };
     let mut faults = original_code::check::<I, _>(output, &context.pieces, scan, &changes, entrance);
+    faults.extend(file::unwind::check_landing_pads::<I>(output, &context.pieces));
     faults.extend(file::exports::check(input, output, &context.pieces).err());
     let proof = proof::run::<I::Processor<'_>>(context, &callers, &Constants::new(context));
     faults.extend(proof.faults);

@@ -121,6 +121,10 @@ pub trait Instruction: Copy + Send {
     fn is_padding(&self) -> bool;
     /// Whether it is the trap that compilers put after a call that does not return.
     fn is_breakpoint(&self) -> bool;
+    /// Whether an indirect jump may land on it, in a file that enforces landing markers.
+    fn admits_indirect_jumps(&self) -> bool {
+        true
+    }
     /// The flags that it may read, and those that it overwrites whatever its operands hold.
     fn flag_usage(&self) -> (RegisterSet, RegisterSet);
     /// Compares this conditional branch with another. Branches that also write registers are unrelated.
@@ -164,6 +168,8 @@ pub trait Processor<'a>: Sized {
     const CALL_PUSH: i32;
     const RETURN_ADDRESS: Place;
     const MAX_INSTRUCTION_SIZE: u64;
+    /// Whether the entries of a jump table count from a label, the *anchor*, which a register holds for that alone.
+    const HAS_ANCHORED_TABLES: bool = false;
 
     fn new(binary: &Binary<'a>) -> Self;
     /// The instruction at `address`; an invalid one where there is no code.
@@ -174,4 +180,9 @@ pub trait Processor<'a>: Sized {
     /// Runs `instruction` on the machine's current side. Returns the condition of a conditional branch, or the
     /// target of a jump, call or return.
     fn execute(&mut self, instruction: &Self::Instruction, machine: &mut Machine) -> Option<Term>;
+
+    /// Whether the code at `address` goes on to an exclusive store, which would fail after any other store.
+    fn is_in_exclusive_pair(&mut self, _address: u64) -> bool {
+        false
+    }
 }

@@ -1,4 +1,4 @@
-//! A profile-guided post-link optimizer for x86-64 Linux ELF files.
+//! A profile-guided post-link optimizer for x86-64 and AArch64 Linux ELF files.
 //!
 //! afterlink copies the code that a program really runs into a new segment, laid out for the
 //! processor's caches and branch predictor. It needs no symbols and no kept relocations.

@@ -139,7 +139,7 @@ fn unusable_inputs_are_refused() {
         ("missing", "cannot read missing"),
         ("subject.c", "subject.c: not an ELF file"),
         ("empty", "not an ELF file"),
-        ("arm", "not an x86-64 ELF file"),
+        ("arm", "not an x86-64 or AArch64 ELF file"),
         ("subject.o", "link it first"),
         ("cut", "damaged"),
         ("pipe", "not a regular file"),

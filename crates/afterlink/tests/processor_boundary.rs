@@ -8,15 +8,15 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use regex_lite::{Captures, Regex};
 use serde::Deserialize;
 
-const FOLDER: &str = "x86_64";
+const FOLDERS: [&str; 2] = ["x86_64", "aarch64"];
 
 /// What must not be named, and how it looks in the result of [`code_of`].
 const LEAKS: [(&str, &str); 9] = [
-    ("the decoder", r"\biced_x86\b"),
+    ("the decoder", r"\b(iced_x86|yaxpeax_\w+)\b"),
     ("assembly", r"\b(global_|naked_)?asm !"),
     ("a register", r"\b([RE]([ABCD]X|[SD]I|[SBI]P)|R(8|9|1[0-5])|[XYZ]MM\d+)\b"),
-    ("gimli's registers", r"\bgimli : : (\{ [^;]*)?X86_64\b"),
-    ("a constant of the ELF supplement", r"\b[A-Z_]+_X86_64\w*"),
+    ("gimli's registers", r"\bgimli : : (\{ [^;]*)?(X86_64|AArch64)\b"),
+    ("a constant of the ELF supplement", r"\b[A-Z_]+_X86_64\w*|\b(R|EM|SHT|DT)_AARCH64\w*"),
     ("an opcode", r"(\b0x|\\x)(90|c3|cc|e8|e9|eb)(_?u8)?\b"),
     ("a sequence of opcodes", r"\b0x(0f|4[89cd]|66|f[23f]) , 0x[0-9a-f]{2}\b|\\x(0f|4[89cd]|66|f[23])\\x"),
     ("a jump size", r"\bconst (\w+_)?(JUMP|PATCH|CALL)_(SIZE|LENGTH|BYTES) : \w+ = \d"),
@@ -106,7 +106,9 @@ impl Package {
         let mut files = Vec::new();
         collect_sources(&root.join("src"), &mut files);
         collect_sources(&root.join("runtime"), &mut files);
-        files.into_iter().partition(|file| file.strip_prefix(root).unwrap().iter().any(|part| part == FOLDER))
+        files.into_iter().partition(|file| {
+            file.strip_prefix(root).unwrap().iter().any(|part| FOLDERS.iter().any(|it| part == *it))
+        })
     }
 
     /// The names of the crates that it needs outside of tests.
@@ -148,7 +150,7 @@ fn only_a_processors_folders_know_it() {
     }
     assert!(
         found.is_empty(),
-        "these belong in a folder `{FOLDER}`, or behind a trait:\n{}",
+        "these belong in one of the folders {FOLDERS:?}, or behind a trait:\n{}",
         found.join("\n")
     );
 }

@@ -1,4 +1,4 @@
-"""Run `afterlink stress` and `afterlink instrument` on every x86-64 ELF file, and print the results as Markdown.
+"""Run `afterlink stress` and `afterlink instrument` on every ELF file, and print the results as Markdown.
 
 Nothing is executed but afterlink, and each output is deleted at once. An interrupted sweep resumes where it
 stopped. The exit status is 1 if there was a crash, a hang, or a complaint of the checker.
@@ -25,8 +25,8 @@ from harness.safety.isolation import snapshot, work_parser
 
 COMMANDS = ["stress", "instrument"]
 FAULTS = ["crash", "hang", "checker failure", "checker rejection"]
-# 64-bit, little-endian, an executable or a shared library, x86-64.
-ELF_HEADER = re.compile(rb"\x7fELF\x02\x01.{10}[\x02\x03]\x00\x3e\x00", re.DOTALL)
+# 64-bit, little-endian, an executable or a shared library, x86-64 or AArch64.
+ELF_HEADER = re.compile(rb"\x7fELF\x02\x01.{10}[\x02\x03]\x00[\x3e\xb7]\x00", re.DOTALL)
 EXECUTABLE_SECTION = 4
 ZERO_FILLED_SECTION = 8
 

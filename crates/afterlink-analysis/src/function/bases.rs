@@ -1,15 +1,23 @@
 //! Constant propagation for the base registers of table loads, which compilers hoist out of loops.
 
-use afterlink_arch::{Instruction, TableLoad};
+use afterlink_arch::{AddressPart, Instruction, TableLoad};
 use rustc_hash::FxHashMap;
 
 use super::{BlockId, Function, Table};
 use crate::Program;
-use crate::values::Values;
+use crate::values::{Value, Values};
 
 /// Applies `instruction`, and what its callee changes.
 fn step(values: &mut Values, instruction: &Instruction, program: &Program) {
-    values.step(instruction, |value| value.address(program.binary.fixed_address).is_some_and(|it| it != 0));
+    match instruction.address_part() {
+        Some(AddressPart::Page(register, page)) => values.set(register, Value::Address(page)),
+        Some(AddressPart::Offset { to, from, offset }) => match values.get(from) {
+            Some(Value::Address(base)) => values.set(to, Value::Address(base.wrapping_add(offset))),
+            _ => values.forget(to.mask()),
+        },
+        None => values
+            .step(instruction, |value| value.address(program.binary.fixed_address).is_some_and(|it| it != 0)),
+    }
     if instruction.control().is_call() {
         values.forget(!program.abi.callee_saved);
         if values.known() != 0 {

@@ -149,6 +149,17 @@ fn mark_starts(function: &Function, labels: &Labels) -> Result<(Vec<u8>, Vec<Opt
         .chain(&labels.stray)
         .try_for_each(|&label| mark(label, TARGET).map(drop))?;
     after_branches.into_iter().for_each(|index| marks[index] |= FOLLOWS_BRANCH);
+    // A patch must not cover a landing marker, so calls through pointers enter the copy after one that has other work.
+    if function.program.binary.enforces_landing_markers() {
+        for (index, [first, second]) in function.instructions.array_windows().enumerate() {
+            if marks[index] & CALLED != 0
+                && first.doubles_as_landing_marker()
+                && first.end() == second.address()
+            {
+                marks[index + 1] |= CALLED;
+            }
+        }
+    }
     Ok((marks, direct_targets))
 }
 

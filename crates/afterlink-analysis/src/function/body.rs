@@ -77,8 +77,10 @@ pub(super) fn decode<'a>(
         let fde = region.fde.map(|index| &binary.unwind.fdes[index as usize]);
         let rows =
             fde.map_or(Some(Vec::new()), |fde| binary.unwind.rows(fde)).ok_or(PinReason::OddUnwindEntry)?;
-        let counts_bytes = fde.is_none_or(|fde| binary.unwind.cie(fde).entry.code_alignment_factor() == 1);
-        if !counts_bytes || rows.iter().any(|row| row.rule.depends_on_address()) {
+        let step = fde.map_or(1, |fde| binary.unwind.cie(fde).entry.code_alignment_factor());
+        if !program.abi.instruction_alignment.is_multiple_of(step)
+            || rows.iter().any(|row| row.rule.depends_on_address())
+        {
             return Err(PinReason::OddUnwindEntry);
         }
         let exceptions = match fde {

@@ -205,7 +205,7 @@ fn prove(function: &mut Function, jumps: &[Jump], tables: &[Option<usize>], open
             && !is_written[index]
             && match (load.kind, load.entry) {
                 // Hand-written code may go on to compute another label from the sum.
-                (TableKind::Relative, _) => {
+                (TableKind::Relative | TableKind::FromLabel(_), _) => {
                     let used = operands
                         .get_or_insert_with(|| Liveness::of_operands(function, holders))
                         .at_start(dispatch.junction);
@@ -260,7 +260,7 @@ fn holders_of(function: &Function, jump: &Jump) -> Mask {
         Some(Operation::JumpTo(operand)) => operand.mask(),
         _ => 0,
     };
-    target | jump.load.and_then(|load| load.entry).map_or(0, Register::mask)
+    target | jump.load.map_or(0, |load| load.entry.map_or(0, Register::mask) | load.temporaries)
 }
 
 /// Those of `set` that a case of `junction` passes to the first function that it calls, and that this reads at once.

@@ -86,7 +86,7 @@ impl Liveness {
                 }
                 Operation::JumpTo(Operand::Register(..)) => Effect::default(),
                 _ if instruction.is_system_call() => Effect { reads: 0, ..effect },
-                Operation::Push(_) => Effect { reads: 0, ..effect },
+                Operation::Push(_) | Operation::Save(_) => Effect { reads: 0, ..effect },
                 _ => effect,
             }
         };

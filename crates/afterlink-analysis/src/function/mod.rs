@@ -4,6 +4,7 @@ mod bases;
 mod blocks;
 mod body;
 mod dispatch;
+mod label_offsets;
 mod liveness;
 mod own_address;
 mod patch;

@@ -15,6 +15,9 @@ impl Function<'_> {
         if rest.first()?.is_landing_marker() {
             return None;
         }
+        if rest.first()?.doubles_as_landing_marker() && self.program.binary.enforces_landing_markers() {
+            return None;
+        }
         let (site, end) = (rest.first()?.address(), rest.first()?.address() + self.program.abi.patch_size);
         let covered = &rest[..rest.iter().take_while(|instruction| instruction.address() < end).count()];
 

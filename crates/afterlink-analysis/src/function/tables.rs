@@ -80,6 +80,8 @@ pub(super) fn find(function: &mut Function) -> Option<Labels> {
     }
     named.sort_unstable();
     named.dedup();
+    let from_labels = super::label_offsets::find(function);
+    named.retain(|address| from_labels.binary_search_by_key(address, |table| table.address).is_err());
     let mut strays = Budget::new(MAX_TABLE as usize, 16, function.instructions.len());
     for address in named.into_iter().filter(|address| address % 4 == 0) {
         let (kinds, known) = ([TableKind::Relative, TableKind::Absolute], labels.stray.len());
@@ -87,6 +89,8 @@ pub(super) fn find(function: &mut Function) -> Option<Labels> {
         function.tables.extend(table);
         strays.spend(labels.stray.len() - known)?;
     }
+    function.tables.extend(from_labels);
+    function.tables.sort_by_key(|table| table.address);
     Some(labels)
 }
 
@@ -99,6 +103,7 @@ fn read(function: &Function, address: u64, kind: TableKind, labels: &mut Labels)
             offsets = pointers::offsets_from(binary, address);
             &mut offsets
         }
+        TableKind::FromLabel(_) => return None,
         TableKind::Absolute => {
             words =
                 sites.clone().map_while(|site| match *binary.relocations_in(site..site.checked_add(8)?) {

@@ -35,9 +35,15 @@ pub(super) struct Escape {
 
 /// The offset of the local variable that `instruction` names.
 pub(super) fn frame_slot(instruction: &Instruction, abi: &Abi) -> Option<i32> {
-    let memory =
-        instruction.memory().filter(|it| it.base == Some(abi.frame_pointer) && it.index.is_none())?;
-    i32::try_from(memory.displacement).ok().filter(|&offset| offset < 0)
+    let memory = instruction.memory().filter(|it| it.index.is_none())?;
+    let offset = i32::try_from(memory.displacement).ok()?;
+    // Where calls push nothing, the stack pointer stands still and serves as well.
+    let base = if offset < 0 {
+        Some(abi.frame_pointer)
+    } else {
+        (abi.link_register != 0).then_some(abi.stack_pointer)
+    };
+    (memory.base? == base?).then_some(offset)
 }
 
 /// The code that is read or written through the addresses that escape.
@@ -134,7 +140,9 @@ impl Holders {
             {
                 false
             }
-            Operation::Compare(left, right) | Operation::Subtract(left, right) => {
+            Operation::Compare(left, right)
+            | Operation::Subtract(left, right)
+            | Operation::Difference(_, left, right) => {
                 self.holds(left, instruction, abi) != self.holds(right, instruction, abi)
             }
             _ => false,

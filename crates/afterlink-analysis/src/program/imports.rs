@@ -1,6 +1,6 @@
 //! Library functions whose behaviour matters to their callers.
 
-use afterlink_arch::{Abi, Mask, instructions_at};
+use afterlink_arch::{Abi, Mask, abi_of, instructions_at};
 use rustc_hash::FxHashMap;
 
 use super::regions;
@@ -84,9 +84,11 @@ pub(super) fn find(binary: &Binary) -> FxHashMap<u64, Behaviour> {
     let mut known: FxHashMap<_, _> =
         slots.chain(defined).filter_map(|(address, name)| Some((address, Behaviour::of(name)?))).collect();
     for section in binary.code_sections().into_iter().filter(|section| regions::holds_stubs(section)) {
-        // Stubs are 8 or 16 bytes long. mold's load an index before they jump.
+        // Stubs are a multiple of 8 bytes long. mold's load an index before they jump.
         for stub in section.range().step_by(8) {
-            let jump = instructions_at(binary, stub).take(3).find(|it| !it.control().continues());
+            let jump = instructions_at(binary, stub)
+                .take(abi_of(binary).stub_length)
+                .find(|it| !it.control().continues());
             if let Some(&behaviour) =
                 jump.as_ref().and_then(|it| it.branch_slot()).and_then(|slot| known.get(&slot))
             {

@@ -55,6 +55,7 @@ reasons! {
     TextRelocation "text-relocation" "the loader changes its bytes",
     TooLarge "too-large" "is larger than 4 MiB, or has too many table entries",
     Unencodable "unencodable" "its copy needs an instruction that cannot be encoded",
+    OutOfReach "out-of-reach" "its copy would lie above all data, beyond the 128 MiB that a branch reaches; allocate the largest arrays at run time",
     Excluded "excluded" "left out by an option",
     NoGain "no-gain" "its copy is predicted to be no faster",
     EarlierLayout "earlier-layout" "a broader profile has already laid it out",

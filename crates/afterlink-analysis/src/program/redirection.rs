@@ -66,12 +66,20 @@ impl Program<'_> {
                 unexplained.insert(target.wrapping_add(4));
             }
         }
+        let sections = binary.code_sections().into_par_iter();
+        let mut pages: Vec<_> =
+            sections.flat_map_iter(|it| self.arch.named_pages(it.data, it.header.sh_addr)).collect();
+        pages.sort_unstable_by_key(|page| page.start);
+        let is_in_named_page = |address| {
+            pages.get(pages.partition_point(|it| it.end <= address)).is_some_and(|it| it.start <= address)
+        };
         let is_free = |&address: &u64| {
             relocated.contains(address)
                 && ![&unexplained, &self.targets.computed, &self.targets.guessed]
                     .iter()
                     .any(|set| set.contains(address))
                 && !binary.symbols_at(address).iter().any(|symbol| symbol.is_exported)
+                && !is_in_named_page(address)
                 && self.stands_alone(address)
                 && !self.only_jumps(address)
         };

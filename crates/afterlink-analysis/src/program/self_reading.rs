@@ -104,19 +104,20 @@ impl<'a> Tracker<'a> {
             (Operation::Compare(left, right), _) if let (Some(a), Some(b)) = operands(left, right) => {
                 self.compared = Some(a.min(b)..a.max(b));
             }
-            (operation @ (Operation::Add(left, right) | Operation::Subtract(left, right)), _) => {
-                match operands(left, right) {
-                    (Some(a), Some(b)) if self.is_foreign(&a) || self.is_foreign(&b) => {
-                        pin(a.min(b)..a.max(b))
-                    }
-                    (Some(a), None) | (None, Some(a))
-                        if matches!(operation, Operation::Add(..)) && self.is_foreign(&a) =>
-                    {
-                        pin(a..a + 1);
-                    }
-                    _ => {}
+            (
+                operation @ (Operation::Add(left, right)
+                | Operation::Subtract(left, right)
+                | Operation::Difference(_, left, right)),
+                _,
+            ) => match operands(left, right) {
+                (Some(a), Some(b)) if self.is_foreign(&a) || self.is_foreign(&b) => pin(a.min(b)..a.max(b)),
+                (Some(a), None) | (None, Some(a))
+                    if matches!(operation, Operation::Add(..)) && self.is_foreign(&a) =>
+                {
+                    pin(a..a + 1);
                 }
-            }
+                _ => {}
+            },
             _ => {}
         }
         if self.has_read
@@ -177,8 +178,10 @@ impl<'a> Tracker<'a> {
                 }
                 _ => {}
             },
-            Operation::Subtract(left, right) if let (None, Some(address)) = operands(left, right) => {
-                distance = measured(left, address);
+            Operation::Subtract(to @ left, right) | Operation::Difference(to, left, right)
+                if let (None, Some(address)) = operands(left, right) =>
+            {
+                distance = measured(to, address);
             }
             _ => {}
         }

@@ -181,7 +181,8 @@ impl Encode for X86_64 {
         Ok(())
     }
 
-    fn far_field(&self, size: u8) -> Option<(u8, Encoding)> {
+    fn far_field(&self, branch: &[u8]) -> Option<(u8, Encoding)> {
+        let size = branch.len() as u8;
         (u32::from(size) >= JUMPS[1].size).then(|| (size - 4, FAR))
     }
 }

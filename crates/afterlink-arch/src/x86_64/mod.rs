@@ -35,6 +35,7 @@ const ABI: Abi = Abi {
     dwarf_numbers: &[0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15],
     stack_pointer: RSP,
     frame_pointer: RBP,
+    link_register: 0,
     arguments: &[RDI, RSI, RDX, RCX, Register(8), Register(9)],
     // `rbx`, `rsp`, `rbp` and `r12` to `r15`.
     callee_saved: 0xf038,
@@ -53,6 +54,8 @@ const ABI: Abi = Abi {
     function_alignment: 16,
     patch_size: 5,
     landing_marker_size: 4,
+    stub_length: 3,
+    has_short_branches: false,
     cache_line: 64,
     trap_byte: 0xcc,
 };
@@ -115,7 +118,7 @@ impl Decoder<'_> {
     ) -> ControlFlow<B> {
         let mut instruction = crate::Instruction(Form::X86_64(Instruction(iced_x86::Instruction::new())));
         while self.0.can_decode() {
-            let Form::X86_64(Instruction(raw)) = &mut instruction.0;
+            let Form::X86_64(Instruction(raw)) = &mut instruction.0 else { unreachable!("it was made so") };
             self.0.decode_out(raw);
             let skipped = visit(&instruction)?;
             self.0.set_ip(self.0.ip().wrapping_add(skipped as u64));
@@ -130,7 +133,7 @@ impl Decoder<'_> {
         while self.0.can_decode() {
             let slot =
                 list.push_mut(crate::Instruction(Form::X86_64(Instruction(iced_x86::Instruction::new()))));
-            #[allow(irrefutable_let_patterns, reason = "there may be other processors")]
+
             if let Form::X86_64(Instruction(raw)) = &mut slot.0 {
                 self.0.decode_out(raw);
             }
@@ -161,7 +164,7 @@ fn fields_of(bytes: &[u8]) -> iced_x86::ConstantOffsets {
 
 #[inline]
 fn raw(instruction: &crate::Instruction) -> &iced_x86::Instruction {
-    let Form::X86_64(Instruction(raw)) = &instruction.0;
+    let Form::X86_64(Instruction(raw)) = &instruction.0 else { unreachable!("a file is for one processor") };
     raw
 }
 

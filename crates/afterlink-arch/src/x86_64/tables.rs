@@ -26,6 +26,7 @@ pub(super) fn find_load(block: &[Instruction]) -> Option<TableLoad> {
     let sum = sum.filter(|&at| raw(&rest[at]).mnemonic() == Mnemonic::Add);
     Some(TableLoad {
         position: position as u32,
+        length: 1,
         kind,
         base: general(load.memory_base()),
         displacement: load.memory_displacement64(),
@@ -33,9 +34,11 @@ pub(super) fn find_load(block: &[Instruction]) -> Option<TableLoad> {
         limit: index_limit(before, index),
         target: general(raw(&rest[jump]).op0_register()),
         entry: general(load.op0_register()),
+        temporaries: 0,
         flag_setter: sum.map(|at| (position + at) as u32),
         is_compact: match kind {
             TableKind::Absolute => jump <= 1,
+            TableKind::FromLabel(_) => false,
             TableKind::Relative => {
                 jump == 2 && sum == Some(1) && raw(&rest[1]).op0_register() == load.op0_register()
             }

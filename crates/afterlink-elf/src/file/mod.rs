@@ -107,6 +107,7 @@ pub struct Binary<'a> {
     loads: Vec<ProgramHeader>,
     relro: Range<u64>,
     first_notes: Range<u64>,
+    enforces_landing_markers: bool,
 }
 
 impl<'a> Binary<'a> {
@@ -151,11 +152,13 @@ impl<'a> Binary<'a> {
                 it.p_vaddr..it.p_vaddr.saturating_add(it.p_memsz) & !(machine.page_size - 1)
             }),
             first_notes: 0..0,
+            enforces_landing_markers: false,
             segments,
         };
         binary.check_headers()?;
         binary.code = CodeRanges::new(&binary);
         binary.first_notes = binary.find_first_notes();
+        binary.enforces_landing_markers = binary.has_landing_property();
         let (unwind, (relocations, symbols)) = rayon::join(
             || UnwindTable::read(&binary),
             || (relocations::read(&binary, &table), symbols::read(&binary, &table)),
@@ -269,7 +272,9 @@ fn read_header(bytes: &[u8]) -> Result<(&FileHeader64<LE>, &'static Machine), Er
         _ => return Err(Error::NotElf),
     }
     let header = FileHeader64::<LE>::parse(bytes)?;
-    let machine = crate::x86_64::recognize(header).ok_or(Error::WrongMachine)?;
+    let machine = crate::x86_64::recognize(header)
+        .or_else(|| crate::aarch64::recognize(header))
+        .ok_or(Error::WrongMachine)?;
     if ![elf::ET_EXEC, elf::ET_DYN].contains(&header.e_type(LE)) {
         return Err(Error::NotLinked);
     }

@@ -80,6 +80,28 @@ impl<'a> Binary<'a> {
         early.map(Section::range).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
     }
 
+    /// Whether an indirect branch faults unless it lands on a marker. That holds for all code in the file, old or new.
+    pub fn enforces_landing_markers(&self) -> bool {
+        self.enforces_landing_markers
+    }
+
+    pub(super) fn has_landing_property(&self) -> bool {
+        let Some((wanted, bit)) = self.machine.landing_property else { return false };
+        let notes = self.sections.iter().flat_map(Section::notes);
+        for note in notes.filter(|it| it.owner == b"GNU" && it.kind == elf::NT_GNU_PROPERTY_TYPE_0.0) {
+            let mut rest = note.descriptor;
+            while let Some(&[kind, size, value]) = rest.as_chunks().0.first_chunk() {
+                if u32::from_le_bytes(kind) == wanted && u32::from_le_bytes(value) & bit != 0 {
+                    return true;
+                }
+                rest = rest
+                    .get(8 + (u32::from_le_bytes(size) as usize).next_multiple_of(8)..)
+                    .unwrap_or_default();
+            }
+        }
+        false
+    }
+
     /// The build id, borrowed from the file.
     pub fn build_id(&self) -> Option<&'a [u8]> {
         let mut notes = self.sections.iter().flat_map(Section::notes);

@@ -32,13 +32,21 @@ pub(super) fn read<'a>(binary: &Binary<'a>, table: &Sections<'a>) -> Result<Vec<
             let section = binary.sections.get(usize::from(entry.st_shndx.get(LE).0));
             let in_code =
                 section.is_some_and(|section| section.is_code() && section.range().contains(&address));
-            if in_code && entry.st_type() != elf::STT_SECTION {
+            if !in_code || entry.st_type() == elf::STT_SECTION {
+                continue;
+            }
+            let name = names.admit(entries.symbol_name(LE, entry))?;
+            let is_mapping = |kind| {
+                binary.machine.has_mapping_symbols
+                    && matches!(name, [b'$', it] | [b'$', it, b'.', ..] if *it == kind)
+            };
+            if !is_mapping(b'x') {
                 symbols.push(Symbol {
                     address,
-                    size: entry.st_size.get(LE),
-                    name: names.admit(entries.symbol_name(LE, entry))?,
+                    size: entry.st_size.get(LE).max(is_mapping(b'd').into()),
+                    name,
                     is_function: [elf::STT_FUNC, elf::STT_GNU_IFUNC].contains(&entry.st_type()),
-                    is_object: entry.st_type() == elf::STT_OBJECT,
+                    is_object: entry.st_type() == elf::STT_OBJECT || is_mapping(b'd'),
                     is_exported: kind == elf::SHT_DYNSYM,
                 });
             }

@@ -6,14 +6,16 @@ mod skim;
 use gimli::X86_64;
 use object::elf;
 
-use crate::HugePages;
-use crate::Machine;
+use crate::{HugePages, Machine, Processor};
 
-static MACHINE: Machine = Machine {
+pub(crate) static MACHINE: Machine = Machine {
+    processor: Processor::X86_64,
     name: "x86-64",
     page_size: 4096,
+    allows_prepended_headers: true,
     code_filler: 0xcc,
     unwind_section: elf::SHT_X86_64_UNWIND,
+    vendor: gimli::Vendor::Default,
     stack_pointer: X86_64::RSP.0,
     frame_pointer: X86_64::RBP.0,
     return_address: X86_64::RA.0,
@@ -23,6 +25,9 @@ static MACHINE: Machine = Machine {
     relative_relocation: elf::R_X86_64_RELATIVE,
     resolver_relocation: elf::R_X86_64_IRELATIVE,
     symbol_relocations: &[elf::R_X86_64_64, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_JUMP_SLOT],
+    // Linux enforces `endbr64` only in the kernel.
+    landing_property: None,
+    has_mapping_symbols: false,
     stub_slot,
     skim: skim::skim,
     huge_pages: Some(HugePages { size: 2 << 20, stub: huge_pages::stub }),

@@ -47,7 +47,8 @@ impl Bundle {
             None => vec![Profile::read(path)?],
         };
         for profile in members.into_iter().filter(|profile| !profile.is_empty()) {
-            let empty = || Profile { binary: profile.binary, ..Profile::default() };
+            let empty =
+                || Profile { binary: profile.binary, processor: profile.processor, ..Profile::default() };
             self.0.entry(profile.binary).or_insert_with(empty).merge(profile)?;
         }
         Ok(())
@@ -68,6 +69,13 @@ impl Bundle {
         members
             .iter()
             .try_for_each(|it| out.write_all(&(it.len() as u64).to_le_bytes()).and(out.write_all(it)))
+    }
+
+    /// Drops the profiles for other processors than that of `program`, and fails if they were all.
+    pub fn keep_processor_of(&mut self, program: &Program) -> Result<(), Error> {
+        let first = self.0.values().next().map_or(Ok(()), |it| it.check_processor(program.binary));
+        self.0.retain(|_, profile| profile.check_processor(program.binary).is_ok());
+        if self.0.is_empty() { first } else { Ok(()) }
     }
 
     /// The profile of `program`. If there is none, the one of another build that matches it best.

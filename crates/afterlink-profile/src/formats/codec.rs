@@ -5,6 +5,7 @@
 
 use crate::error::check_limit;
 use crate::{BlockShape, EdgeCount, Error, FunctionProfile, IndirectCount, Reference, Referent};
+use afterlink_elf::Processor;
 
 /// The length of a list is checked against both bounds before anything is allocated for it.
 pub(crate) struct ListBounds {
@@ -116,6 +117,13 @@ impl Decoder<'_> {
         if version == known { Ok(()) } else { Err(Error::Version(version)) }
     }
 
+    /// Reads what [`version_for`] gives.
+    pub fn processor(&mut self) -> Result<Processor, Error> {
+        let version = u32::from_le_bytes(self.array()?);
+        let mut known = [Processor::X86_64, Processor::AArch64].into_iter();
+        known.find(|&it| version_for(it) == version).ok_or(Error::Version(version))
+    }
+
     pub fn finish(self) -> Result<(), Error> {
         if self.0.is_empty() { Ok(()) } else { Err(Error::Damaged("bytes follow the last function")) }
     }
@@ -221,5 +229,13 @@ impl Decoder<'_> {
             };
             Ok(IndirectCount { site, target, count: input.number()? })
         })
+    }
+}
+
+/// The version of a stored profile or a live file, which also says its processor. The formats are otherwise the same.
+pub(crate) fn version_for(processor: Processor) -> u32 {
+    match processor {
+        Processor::X86_64 => 1,
+        Processor::AArch64 => 2,
     }
 }

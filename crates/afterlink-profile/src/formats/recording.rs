@@ -130,6 +130,7 @@ impl Recording {
             Self::Shaped(profile) if profile.binary == binary || profile.is_empty() => Fitted {
                 profile: Profile {
                     binary,
+                    processor: program.binary.machine.processor,
                     functions: attach::regroup(profile.functions, program),
                     ..profile
                 },

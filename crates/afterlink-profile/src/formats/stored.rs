@@ -4,11 +4,10 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::check_limit;
-use crate::formats::codec::{Decoder, Encoder, FUNCTIONS};
+use crate::formats::codec::{Decoder, Encoder, FUNCTIONS, version_for};
 use crate::{Error, Profile};
 
 pub(crate) const MAGIC: [u8; 8] = *b"AFTLPROF";
-const VERSION: u32 = 1;
 
 /// Decoding expands an item at most twenty-fold, so this keeps any file under 3 GB of memory.
 pub(crate) const MAX_SIZE: u64 = 128 << 20;
@@ -22,7 +21,7 @@ impl Profile {
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut output = Encoder::default();
         output.bytes(&MAGIC);
-        output.bytes(&VERSION.to_le_bytes());
+        output.bytes(&version_for(self.processor).to_le_bytes());
         output.bytes(&self.binary.to_le_bytes());
         output.bytes(&[self.is_estimate.into()]);
         output.number(self.functions.len() as u64);
@@ -42,7 +41,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Profile, Error> {
         return Err(Error::EmptyFile);
     }
     let mut input = Decoder(bytes.strip_prefix(&MAGIC).ok_or(Error::NotAProfile)?);
-    input.version(VERSION)?;
+    let processor = input.processor()?;
     check_size(bytes.len() as u64)?;
     let (body, checksum) = input.0.split_last_chunk().ok_or(Error::TRUNCATED)?;
     if xxh3_64(&bytes[..bytes.len() - checksum.len()]) != u64::from_le_bytes(*checksum) {
@@ -63,5 +62,5 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Profile, Error> {
         Ok(function)
     })?;
     input.finish()?;
-    Ok(Profile { binary, is_estimate: kind == 1, functions })
+    Ok(Profile { binary, processor, is_estimate: kind == 1, functions })
 }

@@ -4,6 +4,7 @@ pub(crate) mod counts;
 pub(crate) mod merge;
 mod uncounted;
 
+use afterlink_elf::{Binary, Processor};
 pub use uncounted::Uncounted;
 
 /// How often each part of one binary ran. All addresses are link-time addresses.
@@ -11,6 +12,8 @@ pub use uncounted::Uncounted;
 pub struct Profile {
     /// The identity of the binary's code.
     pub binary: u128,
+    /// The processor that it is for.
+    pub processor: Processor,
     /// Whether any counts come from samples or from another build. A count of zero then means unseen, not never.
     pub is_estimate: bool,
     /// The functions that ran, by strictly ascending address.
@@ -90,6 +93,17 @@ pub struct IndirectCount {
 }
 
 impl Profile {
+    /// The profile of `binary` in which nothing ran.
+    pub fn empty(binary: &Binary) -> Self {
+        Self { binary: binary.identity(), processor: binary.machine.processor, ..Self::default() }
+    }
+
+    /// Fails unless it is for the processor that `binary` is for.
+    pub fn check_processor(&self, binary: &Binary) -> Result<(), crate::Error> {
+        let (profile, binary) = (self.processor, binary.machine.processor);
+        if profile == binary { Ok(()) } else { Err(crate::Error::OtherProcessor { profile, binary }) }
+    }
+
     /// Whether nothing ran.
     pub fn is_empty(&self) -> bool {
         self.functions.is_empty()

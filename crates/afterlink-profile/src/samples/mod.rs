@@ -68,7 +68,7 @@ impl Events {
         if !qualities.into_iter().sum::<SampleQuality>().pays(source) {
             functions.clear();
         }
-        Profile { binary: program.binary.identity(), is_estimate: true, functions }
+        Profile { is_estimate: true, functions, ..Profile::empty(program.binary) }
     }
 
     /// Paths come with a sample each, and say far more, unless nearly all of them are missing.

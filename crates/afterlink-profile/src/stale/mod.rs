@@ -42,7 +42,7 @@ pub(crate) fn carry_over(profile: &Profile, program: &Program) -> Fitted {
     add_new_callees(&mut functions, program);
     functions.sort_by_key(|function| function.address);
     Fitted {
-        profile: Profile { binary: program.binary.identity(), is_estimate: true, functions },
+        profile: Profile { is_estimate: true, functions, ..Profile::empty(program.binary) },
         matched: matched.ratio(),
     }
 }

@@ -2,9 +2,11 @@
 
 use core::mem::offset_of;
 
-use super::shard::HASH_FACTOR;
+use super::shard::{HASH_FACTOR, enter_slowly};
+use super::state::{Shard, THREAD_SET_BITS, mode};
+use crate::WIDE_HASH_FACTOR;
 use crate::abi::{PROBES, Parameters};
-use crate::state::{Shard, State, THREAD_SET_BITS, mode};
+use crate::state::State;
 
 core::arch::global_asm!(
     r#"
@@ -162,7 +164,7 @@ enter:
     idle = const mode::IDLE,
     set_bits = const THREAD_SET_BITS,
     hash_factor = const HASH_FACTOR,
-    wide_hash_factor = const 0x61c8_8646_80b5_83eb_u64,
+    wide_hash_factor = const WIDE_HASH_FACTOR,
     probes = const PROBES,
-    enter_slowly = sym crate::enter_slowly,
+    enter_slowly = sym enter_slowly,
 );

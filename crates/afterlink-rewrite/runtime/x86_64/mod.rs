@@ -3,8 +3,17 @@
 mod hooks;
 pub mod kernel;
 mod shard;
+mod state;
 
-pub use shard::admit_thread;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+pub use state::Process;
+
+/// Sets `flag`, and returns what it was.
+pub fn test_and_set(flag: &AtomicBool) -> bool {
+    flag.swap(true, Relaxed)
+}
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

@@ -4,9 +4,10 @@ use core::arch::asm;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::kernel::{Call, PAGE_SIZE, call};
+use super::state::{Process, Shard, THREAD_SET_BITS, mode};
 use crate::abi::Parameters;
 use crate::errno::Errno;
-use crate::state::{Process, Shard, THREAD_SET_BITS, mode};
+use crate::state::shard_index;
 use crate::sys::{self, call_reading};
 
 const ARCH_SET_GS: u64 = 0x1001;
@@ -16,8 +17,14 @@ const ARCH_GET_GS: u64 = 0x1004;
 /// Multiplying by this spreads evenly spaced thread pointers over the high bits.
 pub const HASH_FACTOR: u32 = 0x61c8_8647;
 
+/// The slow path of `enter`.
+pub extern "C" fn enter_slowly(parameters: &Parameters) {
+    crate::open_once(parameters);
+    admit_thread(parameters);
+}
+
 /// Gives the calling thread its shard, and lets its later entries take the fast path.
-pub fn admit_thread(parameters: &Parameters) {
+fn admit_thread(parameters: &Parameters) {
     let process = &parameters.state().process;
     if process.mode.load(Relaxed) != mode::CHECK_THREAD {
         // Should this fail, forked children count in their parent's shard.
@@ -50,16 +57,6 @@ fn select_shard(parameters: &Parameters) -> Option<&Shard> {
     shard.table.store(index * parameters.table_size, Relaxed);
     set_gs_base(index * PAGE_SIZE).ok()?;
     Some(shard)
-}
-
-/// Depends on the thread alone, so that all instrumented files of a process agree.
-///
-/// Other threads avoid the main thread's shard. A new thread inherits its creator's `gs`, and often
-/// a dead thread's `fs`; were that pointer known there, all its heirs would stay in that shard.
-fn shard_index(shards: u64) -> Option<u64> {
-    let (process, thread) = (sys::process_id().ok()?, sys::thread_id().ok()?);
-    let distance = if thread == process { 0 } else { 1 + thread.checked_rem(shards - 1)? };
-    (process + distance).checked_rem(shards)
 }
 
 /// Backs off by an eighth each time: libc's start-up is noticed soon, and a program that never

@@ -395,6 +395,14 @@ fn first_new_address(binary: &Binary) -> u64 {
     binary.image().end.next_multiple_of(page) + page
 }
 
+/// An address that new code does not start above.
+pub(crate) fn highest_code_start(binary: &Binary) -> u64 {
+    let (page, kept) = (binary.machine.page_size, kept_size(binary));
+    // New code may lie as far from its place in the file as the file header or `.text` does.
+    let text = binary.section(".text").map_or(0, |it| it.header.sh_addr.saturating_sub(it.header.sh_offset));
+    first_new_address(binary).max(binary.image().start.max(text).saturating_add(kept)) + 2 * page
+}
+
 /// How much of the input stays where it is in the file: all that a segment holds, and all that no header explains.
 fn kept_size(binary: &Binary) -> u64 {
     let filled = binary.segments.iter().filter(|it| it.p_filesz > 0);

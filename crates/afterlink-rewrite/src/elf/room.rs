@@ -190,7 +190,8 @@ impl<'a> Search<'a> {
         let room =
             Room { place: Place::Prepended(shift), table: FILE_HEADER_SIZE..end, displaced: 0..0, notes };
         let has_space = self.binary.fixed_address && self.base >= LOWEST_ADDRESS + shift;
-        (has_space && self.binary.unexplained_end().is_none()).then_some(room)
+        (has_space && self.binary.machine.allows_prepended_headers && self.binary.unexplained_end().is_none())
+            .then_some(room)
     }
 
     fn split(&self) -> Option<Room> {

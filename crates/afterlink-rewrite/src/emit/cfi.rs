@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use afterlink_analysis::PinReason;
-use afterlink_elf::unwind::{Cfa, CfiWriter};
+use afterlink_elf::unwind::{Cfa, CfiWriter, FrameRule, Saved};
 
 use super::lsda::Lsda;
 use crate::ir::{Body, FrameState};
@@ -42,10 +42,14 @@ pub(super) fn frames(body: &Body, spans: &[Span], size: u32) -> Result<Vec<Frame
         consumed += run.len();
         let code = run[0].offset..spans.get(consumed).map_or(size, |next| next.offset);
         let Some(cie) = part(&run[0]).fde.map(|fde| fde.cie) else { continue };
+        let (entry, with_links) =
+            (&binary.unwind.cies[cie as usize].entry, rules_with_saved_links(body, run)?);
         let mut writer =
-            CfiWriter::new(code.start, binary.unwind.cies[cie as usize].entry.data_alignment_factor());
+            CfiWriter::new(code.start, entry.code_alignment_factor() as u32, entry.data_alignment_factor());
+        let mut with_links = with_links.iter().peekable();
         for span in run {
             let Some(rule) = span.frame.rule.map(|rule| body.rules[rule]) else { continue };
+            let rule = with_links.next_if(|it| it.0 == span.offset).map_or(rule, |it| &it.1);
             if span.stack_depth != 0 && !rule.can_follow_stack_pointer() {
                 return Err(PinReason::OddUnwindEntry);
             }
@@ -64,4 +68,26 @@ pub(super) fn frames(body: &Body, spans: &[Span], size: u32) -> Result<Vec<Frame
         frames.push(Frame { code, cie, program: writer.finish(), lsda });
     }
     Ok(frames)
+}
+
+/// The offset and the rule of each span where added code keeps the return address on the stack, and uses its register.
+fn rules_with_saved_links<'a>(
+    body: &Body<'_, 'a>,
+    spans: &[Span],
+) -> Result<Vec<(u32, FrameRule<'a>)>, PinReason> {
+    let mut rules = Vec::new();
+    for span in spans.iter().filter(|span| span.stack_depth != 0) {
+        let Some(rule) = span.frame.rule.map(|rule| body.rules[rule]).filter(|it| it.reads_link_register())
+        else {
+            continue;
+        };
+        let offset = match rule.cfa {
+            Cfa::Register(base, offset) if base == rule.machine.stack_pointer && offset % 8 == 0 => offset,
+            _ => return Err(PinReason::OddUnwindEntry),
+        };
+        let mut rule = rule.clone();
+        rule.set(rule.machine.return_address, Saved::At((-8i64).wrapping_sub(offset)));
+        rules.push((span.offset, rule));
+    }
+    Ok(rules)
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use crate::ir::{Block, Body, Exit, FrameState, Origin, Sequence, Target};
 
 /// Adds the jumps to the last of `sequences`, whose order must be final.
-pub(crate) fn bring_pads_within_reach(body: &mut Body, sequences: &mut [Sequence]) {
+pub(super) fn bring_pads_within_reach(body: &mut Body, sequences: &mut [Sequence]) {
     let function = body.function;
     if function.parts.iter().all(|part| part.exceptions.is_none()) {
         return;

@@ -2,6 +2,8 @@
 
 mod cfi;
 mod entry;
+mod exit_stubs;
+mod landing_markers;
 mod landing_pads;
 mod lsda;
 mod origins;
@@ -15,7 +17,7 @@ use smallvec::SmallVec;
 
 use self::cfi::Frame;
 pub(crate) use self::entry::set_entry_apart;
-pub(crate) use self::landing_pads::bring_pads_within_reach;
+
 pub(crate) use self::lsda::Lsda;
 use self::origins::OriginRange;
 use crate::ids::{IdVec, id};
@@ -93,6 +95,13 @@ impl Emitted {
     pub fn originals(&self) -> impl Iterator<Item = InputAddress> {
         std::iter::once(self.address).chain(self.twins.iter().copied())
     }
+}
+
+/// Adds what only the final order of `sequences` shows to be needed: jumps within reach, and landing markers.
+pub(crate) fn complete_layout(body: &mut Body, sequences: &mut [Sequence]) {
+    exit_stubs::add(body, sequences);
+    landing_pads::bring_pads_within_reach(body, sequences);
+    landing_markers::add(body);
 }
 
 /// Encodes the blocks that `sequences` list. These must include every block that anything refers to.

@@ -75,12 +75,12 @@ pub(super) fn choose_jumps(
 }
 
 /// The fewest jumps that give `terminator` when `next` follows.
-fn fewest_jumps(arch: &dyn Arch, terminator: Terminator, next: Option<Target>) -> Jumps {
+pub(super) fn fewest_jumps(arch: &dyn Arch, terminator: Terminator, next: Option<Target>) -> Jumps {
     let jump = |condition: Option<_>, edge| Jump {
         condition,
         edge,
         form: 0,
-        forms: arch.jump_forms(condition.is_some()),
+        forms: condition.map_or(arch.jump_forms(false), |it| arch.branch_forms(it)),
     };
     let (first, last) = match terminator {
         Terminator::Jump(edge) => (None, edge),

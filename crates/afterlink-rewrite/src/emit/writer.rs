@@ -99,6 +99,7 @@ impl Writer<'_, '_, '_> {
         for reference in self.code.references.drain(..) {
             let target = match reference.referent {
                 Referent::Target => node.target().ok_or(Unencodable)?,
+                Referent::CountHook => Target::CountHook,
                 Referent::Input(address) => Target::Original(InputAddress(address)),
             };
             self.fixups.push(Fixup { offset: reference.offset, encoding: reference.encoding, target });

@@ -18,26 +18,37 @@ use crate::emit::{self, Emitted};
 use crate::ids::{Id, IdVec};
 use crate::ir::{Block, BlockId, Body, Exit, Node, Op, Origin, Sequence, Target, Terminator};
 use crate::link::{self, Link};
-use crate::runtime::Runtime;
+use crate::runtime::{Blob, Runtime};
 use crate::{Error, Options, Output, Summary, recover};
 
 /// Copies every function that can move, with counters. The output adds to the file at `profile`, which must
 /// be absolute. The layout describes that file, and can create it.
 pub fn instrument(program: &Program, profile: &Path, options: &Options) -> Result<(Output, Layout), Error> {
+    let blob = Blob::of(program.binary.machine.processor)?;
     let mut pins = options.pins(program, |_| true)?;
     let (mut copies, mut records, mut indirect_sites) = (IdVec::default(), Vec::new(), 0);
     let phase = tracing::info_span!("instrument").entered();
     let results =
         recover::each(program, &mut pins, |_| true, |_, function| instrument_one(&function, options));
-    for (copy, record, sites) in results {
+    let reaches = link::within_reach(program, results.iter().map(|(copy, ..)| copy));
+    for ((copy, record, sites), reaches) in results.into_iter().zip(reaches) {
+        if let Some(id) = program.function_at(copy.address.0).filter(|_| !reaches) {
+            pins[id] = Some(PinReason::OutOfReach);
+            continue;
+        }
         copies.push(copy);
         records.push(record);
         indirect_sites += sites;
     }
     let summary = Summary::new(program, &copies, &pins, |_| 0)?;
-    let layout =
-        Layout::new(program.binary.identity(), program.binary.image().start, records, indirect_sites);
-    let runtime = Runtime::new(&layout, profile, options.profile_access, !program.uses_shard_base);
+    let layout = Layout::new(
+        program.binary.machine.processor,
+        program.binary.identity(),
+        program.binary.image().start,
+        records,
+        indirect_sites,
+    );
+    let runtime = Runtime::new(blob, &layout, profile, options.profile_access, !program.uses_shard_base);
     drop(phase);
     let order = link::by_temperature(&copies, &Vec::from_iter(copies.ids()));
     let (bytes, origins) = Link {
@@ -86,7 +97,7 @@ fn instrument_one(function: &Function, options: &Options) -> Result<(Emitted, Re
     counting.count_cases(&mut out_of_line);
 
     let (mut body, mut layout) = (counting.body, [Sequence::unaligned(order.into_iter().chain(out_of_line))]);
-    emit::bring_pads_within_reach(&mut body, &mut layout);
+    emit::complete_layout(&mut body, &mut layout);
     let copy = emit::emit(body, &layout, options.is_debuggable)?;
     Ok((Emitted { counters: placement.counters, ..copy }, Record::new(&shape), indirect_sites))
 }

@@ -5,6 +5,7 @@
 
 use afterlink_analysis::Function;
 use afterlink_analysis::function::{BlockId, Liveness};
+use afterlink_arch::Exclusive;
 use afterlink_flow::{Cfg, counters, frequency};
 use afterlink_profile::{EdgeCount, estimate};
 
@@ -31,11 +32,12 @@ impl Placement {
         let frequencies = frequency::block_frequencies(cfg, &probabilities);
         let mut arrivals = vec![0u32; cfg.block_count()];
         edges.iter().filter_map(|edge| edge.to).for_each(|block| arrivals[block as usize] += 1);
-        let is_code = |block: &BlockId| function.block(*block).is_code();
+        let is_watched = within_exclusive_pairs(function, cfg);
+        let can_count = |block: &BlockId| function.block(*block).is_code() && !is_watched[*block as usize];
         // The block that runs exactly when the edge does.
         let host = |edge: &EdgeCount| {
-            let entered = edge.to.filter(|&to| arrivals[to as usize] == 1).filter(is_code);
-            entered.or(edge.from.filter(|&from| cfg.successors(from).len() <= 1).filter(is_code))
+            let entered = edge.to.filter(|&to| arrivals[to as usize] == 1).filter(can_count);
+            entered.or(edge.from.filter(|&from| cfg.successors(from).len() <= 1).filter(can_count))
         };
         let costs = edges.iter().enumerate().map(|(index, edge)| {
             let frequency = match (edge.from, edge.to) {
@@ -43,7 +45,7 @@ impl Placement {
                 (None, to) => f64::from(to == Some(0)),
             };
             // A block of its own needs the CFI row of the edge's target, and so one in this function.
-            let Some(place) = host(edge).or(edge.to.filter(is_code)) else { return f64::INFINITY };
+            let Some(place) = host(edge).or(edge.to.filter(can_count)) else { return f64::INFINITY };
             let keeps_flags = flags.at_start(place) & function.program.abi.counter_flags != 0;
             frequency
                 * if host(edge).is_none() { DETOUR_COST } else { 1.0 }
@@ -70,4 +72,20 @@ impl Placement {
         }
         placement
     }
+}
+
+/// Marks the blocks that may start between the halves of an exclusive pair. A counter's store would make it fail for ever.
+fn within_exclusive_pairs(function: &Function, cfg: &Cfg) -> Vec<bool> {
+    let first_half =
+        |block: BlockId| function.body(function.block(block)).iter().find_map(|it| it.exclusive());
+    let mut pending: Vec<BlockId> =
+        cfg.blocks().filter(|&it| first_half(it) == Some(Exclusive::Store)).collect();
+    let mut is_within = vec![false; cfg.block_count()];
+    while let Some(block) = pending.pop() {
+        if !std::mem::replace(&mut is_within[block as usize], true) {
+            let sources = cfg.in_edges(block).iter().map(|&edge| cfg.source(edge));
+            pending.extend(sources.filter(|&source| first_half(source).is_none()));
+        }
+    }
+    is_within
 }

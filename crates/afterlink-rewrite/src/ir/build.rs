@@ -119,6 +119,10 @@ impl<'f, 'a> Body<'f, 'a> {
                     .extend(self.guard(private, id).map(|guard| self.node(guard, origin.synthetic(), frame)));
                 nodes.push(self.node(Op::LoadEntry(*instruction, id), origin, frame));
                 table = Some(id);
+            } else if private
+                .is_some_and(|it| (it.load.position..it.load.position + it.load.length).contains(&position))
+            {
+                nodes.push(self.node(Op::Removed, origin, frame));
             } else if let Some(op) = self.plain_copy(instruction) {
                 nodes.push(self.node(op, origin, frame));
             }

@@ -81,6 +81,8 @@ pub(crate) enum Target {
     EnterHook,
     /// The runtime's hook for indirect branches.
     RecordHook,
+    /// The runtime's hook that adds to a counter, where that takes too many instructions in line.
+    CountHook,
 }
 
 /// What a node does.
@@ -104,6 +106,8 @@ pub(crate) enum Op {
     CompareCallee(Instruction, InputAddress),
     /// Leaves for the original of this node unless the register is below the limit.
     Guard(Register, u32),
+    /// The same, by way of a block that lies within the reach of a short branch.
+    NearGuard(Register, u32, BlockId),
     /// Does what the instruction does with a jump table, but with a private one.
     LoadEntry(Instruction, TableId),
     /// Adds one to a counter, and keeps these flags.
@@ -154,6 +158,7 @@ impl Node {
             Op::CallThrough(slot) | Op::JumpThrough(slot) => Target::Original(slot),
             Op::CompareCallee(_, callee) => Target::Pointer(callee),
             Op::Guard(..) => Target::Original(self.origin.address),
+            Op::NearGuard(.., exit) => Target::Block(exit),
             Op::LoadEntry(_, table) => Target::Table(table),
             Op::Count(counter, _) => Target::Counter(counter),
             Op::Enter => Target::EnterHook,
@@ -167,7 +172,7 @@ impl Body<'_, '_> {
     pub fn node(&self, op: Op, origin: Origin, frame: FrameState) -> Node {
         let mut node = Node { op, origin, frame, size: 0 };
         node.size = match &op {
-            Op::Original(instruction) => instruction.size() as u8,
+            Op::Original(instruction) => instruction.copy_size() as u8,
             _ => {
                 let mut scratch = self.scratch.borrow_mut();
                 scratch.clear();
@@ -200,6 +205,10 @@ impl Body<'_, '_> {
             &Op::Guard(index, limit) => {
                 arch.compare(index, limit, code)?;
                 arch.jump(Some(Condition::AboveOrEqual), arch.jump_forms(true).len() - 1, code);
+            }
+            &Op::NearGuard(index, limit, _) => {
+                arch.compare(index, limit, code)?;
+                arch.jump(Some(Condition::AboveOrEqual), 0, code);
             }
             Op::LoadEntry(load, table) => {
                 arch.load_entry(load, self.tables[*table].base_slot.map(|it| it.0), code)?

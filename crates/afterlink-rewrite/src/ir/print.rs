@@ -67,6 +67,7 @@ impl Body<'_, '_> {
             Op::Compare(register, value) => format!("compare {}, {value}", name(register)),
             Op::CompareCallee(call, callee) => format!("compare ({}), {}", &*call, self.address(callee)),
             Op::Guard(index, limit) => format!("guard {} < {limit}", name(index)),
+            Op::NearGuard(index, limit, exit) => format!("guard {} < {limit} else {exit}", name(index)),
             Op::LoadEntry(load, table) => format!("{} from {table}", &*load),
             Op::Count(counter, 0) => format!("count {counter}"),
             Op::Count(counter, _) => format!("count {counter}, keeping flags"),
@@ -96,7 +97,7 @@ impl Body<'_, '_> {
             Target::Original(address) => format!("original {}", self.address(address)),
             Target::Table(table) => table.to_string(),
             Target::Counter(counter) => counter.to_string(),
-            Target::EnterHook | Target::RecordHook => format!("{target:?}"),
+            Target::EnterHook | Target::RecordHook | Target::CountHook => format!("{target:?}"),
         }
     }
 

@@ -13,8 +13,9 @@ pub(crate) struct PrivateTable {
     pub source: u32,
     /// The original's address.
     pub original: InputAddress,
-    /// Entries are offsets from this address. With `None` they are addresses.
+    /// Entries are offsets from this address. With `None` they are addresses, or offsets from the table.
     pub base: Option<InputAddress>,
+    pub counts_from_itself: bool,
     /// The word from which code must load the base, if the base is not the original table.
     pub base_slot: Option<InputAddress>,
     pub entries: Vec<Target>,
@@ -22,7 +23,8 @@ pub(crate) struct PrivateTable {
 
 impl PrivateTable {
     pub fn entry_size(&self) -> u64 {
-        if self.base.is_some() { TableKind::Relative } else { TableKind::Absolute }.entry_size()
+        if self.base.is_some() || self.counts_from_itself { TableKind::Relative } else { TableKind::Absolute }
+            .entry_size()
     }
 
     pub fn size(&self) -> u64 {
@@ -40,13 +42,16 @@ impl Body<'_, '_> {
         let original = InputAddress(table.address);
         let (base, base_slot) = match table.kind {
             TableKind::Relative => (Some(original), None),
+            TableKind::FromLabel(_) => (None, None),
             TableKind::Absolute if function.program.binary.fixed_address => (None, None),
             // A table of addresses would need relocations and a writable page. Offsets from the original's first
             // entry, which the loader relocates anyway, need neither.
             TableKind::Absolute => (Some(InputAddress(table.targets[0])), Some(original)),
         };
         let entries = self.all_entries(dispatch.table);
-        let mut private = PrivateTable { source: dispatch.table, original, base, base_slot, entries };
+        let counts_from_itself = matches!(table.kind, TableKind::FromLabel(_));
+        let mut private =
+            PrivateTable { source: dispatch.table, original, base, counts_from_itself, base_slot, entries };
         if !dispatch.is_bounded {
             // The guard sends any index past the last copied target to the original, so those need no entries.
             let last = private.entries.iter().rposition(|entry| matches!(entry, Target::Block(_)));

@@ -38,6 +38,7 @@ pub(super) struct Addresses<'a> {
     counters: OutputAddress,
     enter_hook: OutputAddress,
     record_hook: OutputAddress,
+    count_hook: OutputAddress,
 }
 
 impl<'a> Addresses<'a> {
@@ -54,13 +55,22 @@ impl<'a> Addresses<'a> {
         }
         let mut end = start;
         for &id in link.order {
-            end = end + link.fragment(id).alignment.padding(end.0);
+            end = link.first_fit(link.fragment(id), end);
             placed[id.copy].fragments[id.fragment as usize] = end;
             end = end + link.fragment(id).bytes.len() as u32;
         }
-        let (pointers, entries, counters, enter_hook, record_hook) = Default::default();
-        let mut addresses =
-            Self { code: start..end, pointers, copies, placed, entries, counters, enter_hook, record_hook };
+        let (pointers, entries, counters, enter_hook, record_hook, count_hook) = Default::default();
+        let mut addresses = Self {
+            code: start..end,
+            pointers,
+            copies,
+            placed,
+            entries,
+            counters,
+            enter_hook,
+            record_hook,
+            count_hook,
+        };
         for (id, copy) in copies.with_ids() {
             for &CopiedEntry { address, from_original, from_copy } in &copy.entries {
                 if !link.program.may_be_detoured(address.0) && !unavoidable.contains(&address.0) {
@@ -87,9 +97,9 @@ impl<'a> Addresses<'a> {
         size
     }
 
-    pub fn place_runtime(&mut self, counters: u64, runtime: &Linked) {
-        [self.counters, self.enter_hook, self.record_hook] =
-            [counters, runtime.enter, runtime.record].map(OutputAddress);
+    pub fn place_runtime(&mut self, runtime: &Linked) {
+        [self.counters, self.enter_hook, self.record_hook, self.count_hook] =
+            [runtime.counters, runtime.enter, runtime.record, runtime.count].map(OutputAddress);
     }
 
     pub fn of_fragment(&self, id: FragmentId) -> OutputAddress {
@@ -122,6 +132,7 @@ impl<'a> Addresses<'a> {
             ),
             Target::EnterHook => self.enter_hook,
             Target::RecordHook => self.record_hook,
+            Target::CountHook => self.count_hook,
         }
     }
 }

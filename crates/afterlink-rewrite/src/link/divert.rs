@@ -30,15 +30,16 @@ pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Re
         pinned.flat_map(|it| &it.0.regions).map(|&it| &link.program.regions[it as usize].range).collect();
     pinned.sort_unstable_by_key(|range| range.start);
     let retargeted = link.program.branches.par_iter().filter_map(|branch| {
-        let (target, (offset, encoding)) =
-            addresses.diverted(InputAddress(branch.target)).zip(arch.far_field(branch.length))?;
+        let target = addresses.diverted(InputAddress(branch.target))?;
+        let (offset, encoding) = link.far_field(branch)?;
         let (field, end) =
             (InputAddress(branch.site).in_output() + offset.into(), branch.site + u64::from(branch.length));
         let next = pinned.get(pinned.partition_point(|range| range.end <= branch.site));
         let may_change = !branch.may_be_data && next.is_none_or(|range| branch.site < range.start);
         let is_intact =
             patched.first_in(branch.site.saturating_sub(link.program.abi.patch_size - 1)..end).is_none();
-        (may_change && is_intact).then_some((field, branch.length - offset, encoding, target))
+        let reaches = encoding.reach().contains(&field.distance_to(target));
+        (may_change && is_intact && reaches).then_some((field, branch.length - offset, encoding, target))
     });
     for (field, size, encoding, target) in retargeted.collect::<Vec<_>>() {
         encoding.write(field.distance_to(target), image.bytes_at(field.0, size.into()))?;

@@ -9,10 +9,12 @@ mod addresses;
 mod divert;
 mod names;
 mod origins;
+mod reach;
 mod unwind;
 
 use std::path::Path;
 
+use afterlink_analysis::program::DirectBranch;
 use afterlink_analysis::{PinReason, Program};
 use afterlink_arch::Encoding;
 use afterlink_elf::file::Symbol;
@@ -25,6 +27,7 @@ use rustc_hash::FxHashSet;
 
 use self::addresses::Addresses;
 use self::names::Names;
+pub(crate) use self::reach::within_reach;
 use crate::Error;
 use crate::elf::{Body, Form, Image};
 use crate::emit::{CopyId, Emitted, Fragment, FragmentId};
@@ -111,7 +114,7 @@ impl Link<'_> {
                 image.add_zeroed(map::COUNTER_SECTION, binary.machine.page_size, runtime.zeroed_size());
             let linked = runtime.link(&runtime::Addresses { code, constants, zeroed, image: binary.image() });
             image.bytes_at(code, linked.code.len()).copy_from_slice(&linked.code);
-            addresses.place_runtime(zeroed, &linked);
+            addresses.place_runtime(&linked);
         }
 
         self.write_code(&addresses, &mut image)?;
@@ -140,6 +143,24 @@ impl Link<'_> {
 
     fn fragment(&self, id: FragmentId) -> &Fragment {
         &self.copies[id.copy].fragments[id.fragment as usize]
+    }
+
+    /// The field by which an old `branch` can be led to a copy, and its offset.
+    fn far_field(&self, branch: &DirectBranch) -> Option<(u8, Encoding)> {
+        let bytes = self.program.binary.bytes_from(branch.site).get(..branch.length.into())?;
+        self.program.arch.far_field(bytes)
+    }
+
+    /// The first address from `start` on that suits `fragment`.
+    fn first_fit(&self, fragment: &Fragment, start: OutputAddress) -> OutputAddress {
+        /// Where a fragment may lie repeats after this many bytes.
+        const PERIOD: u32 = 1 << 12;
+        let step = self.program.abi.instruction_alignment as usize;
+        let aligned = |address: OutputAddress| address + fragment.alignment.padding(address.0);
+        let mut places = (0..PERIOD).step_by(step).map(|skipped| aligned(start + skipped));
+        places
+            .find(|place| !self.program.arch.is_misplaced(&fragment.bytes, place.0))
+            .unwrap_or(aligned(start))
     }
 
     /// The address map.
@@ -173,7 +194,7 @@ impl Link<'_> {
                     }
                     _ => address + fixup.offset,
                 };
-                let distance = from.distance_to(addresses.resolve(copy, fixup.target));
+                let distance = fixup.encoding.distance(from.0, addresses.resolve(copy, fixup.target).0);
                 fixup.encoding.write(distance, &mut bytes[fixup.offset as usize..])?;
             }
             Ok(())
@@ -183,13 +204,14 @@ impl Link<'_> {
     fn write_tables(&self, addresses: &Addresses, image: &mut Image) -> Result<(), Error> {
         for (copy, emitted) in self.copies.with_ids() {
             for (id, table) in emitted.tables.with_ids() {
-                let bytes =
-                    image.bytes_at(addresses.resolve(copy, Target::Table(id)).0, table.size() as usize);
+                let start = addresses.resolve(copy, Target::Table(id));
+                let bytes = image.bytes_at(start.0, table.size() as usize);
                 let offset = Encoding::Distance { size: table.entry_size() as u8, bias: 0 };
                 for (field, &entry) in bytes.chunks_mut(table.entry_size() as usize).zip(&table.entries) {
                     let target = addresses.resolve(copy, entry);
                     match table.base {
                         Some(base) => offset.write(base.in_output().distance_to(target), field)?,
+                        None if table.counts_from_itself => offset.write(start.distance_to(target), field)?,
                         None => field.copy_from_slice(&target.0.to_le_bytes()),
                     }
                 }

@@ -61,10 +61,7 @@ fn left_behind(link: &Link) -> FxHashSet<u64> {
             .function_at(site)
             .is_some_and(|index| link.pins[index].is_some_and(|pin| !pin.is_choice()))
     };
-    let fixed = link
-        .program
-        .branches
-        .par_iter()
-        .filter(|it| link.program.arch.far_field(it.length).is_none() || is_pinned(it.site));
+    let fixed =
+        link.program.branches.par_iter().filter(|it| link.far_field(it).is_none() || is_pinned(it.site));
     fixed.map(|branch| branch.target).collect()
 }

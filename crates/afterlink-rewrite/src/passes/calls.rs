@@ -26,5 +26,15 @@ pub(super) fn is_replaceable(function: &Function, node: &Node) -> bool {
         block.terminator == Terminator::Abort
             && node.origin.following().address.0 == block.address + u64::from(block.size)
     };
-    node.frame.rule.is_some() && !function.block_containing(node.origin.address.0).is_some_and(never_returns)
+
+    node.frame.rule.is_some()
+        && !unwinds_by_link_register(function, node)
+        && !function.block_containing(node.origin.address.0).is_some_and(never_returns)
+}
+
+/// Whether the CFI at the call `node` reads the register that only the call itself sets, as in some assembly.
+pub(super) fn unwinds_by_link_register(function: &Function, node: &Node) -> bool {
+    let address = node.origin.address.0;
+    let rule = function.part_index(address).and_then(|part| function.parts[part].rule_at(address));
+    function.program.abi.link_register != 0 && rule.is_none_or(|it| it.reads_link_register())
 }

@@ -14,7 +14,9 @@ pub(super) fn run(body: &mut Body) -> u64 {
         for position in 0..body.blocks[id].nodes.len() {
             let node = &body.blocks[id].nodes[position];
             let shorter = match node.op {
-                Op::Call(Target::Entry(callee)) if !node.origin.is_synthetic => {
+                Op::Call(Target::Entry(callee))
+                    if !node.origin.is_synthetic && !calls::unwinds_by_link_register(body.function, node) =>
+                {
                     stub_slot(program, callee).map(Op::CallThrough)
                 }
                 _ => calls::indirect_call(node)
@@ -31,6 +33,7 @@ pub(super) fn run(body: &mut Body) -> u64 {
         let terminator = match exit.terminator {
             Terminator::Jump(Edge { target: Target::Entry(callee), .. })
                 if !exit.origin.is_synthetic
+                    && program.arch.can_jump_through()
                     && let Some(slot) = stub_slot(program, callee) =>
             {
                 let jump = body.node(Op::JumpThrough(slot), exit.origin, exit.frame);

@@ -89,7 +89,7 @@ fn canonical_bytes(program: &Program, region: &Region) -> Option<Vec<u8>> {
         if control == Control::Trap && !previous.is_call() {
             return None;
         }
-        let target = match (control, instruction.relative_address()) {
+        let target = match (control, instruction.encoded_address()) {
             (Control::Call(to) | Control::Jump(to) | Control::Branch(to), _)
                 if !region.range.contains(&to) =>
             {
@@ -112,7 +112,8 @@ fn unwind_alike(program: &Program, a: &Region, b: &Region) -> bool {
     let describe = |region: &Region| {
         let fde = &unwind.fdes[region.fde? as usize];
         let rows = unwind.rows(fde)?.into_iter().map(|row| (row.start - fde.range.start, row.rule));
-        Some((unwind.cie(fde).personality.map(|field| field.target), rows.collect::<Vec<_>>()))
+        let cie = unwind.cie(fde);
+        Some((cie.personality.map(|field| field.target), cie.marks, rows.collect::<Vec<_>>()))
     };
     describe(a).is_some_and(|a| Some(a) == describe(b))
 }

@@ -109,7 +109,7 @@ fn can_inline(instruction: &Instruction, abi: &Abi) -> bool {
         _ => {
             instruction.is_plain()
                 && effect.writes & abi.callee_saved == 0
-                && !effect.touches(abi.stack_pointer.mask())
+                && !effect.touches(abi.stack_pointer.mask() | abi.link_register)
         }
     }
 }

@@ -12,6 +12,8 @@ pub(super) fn run(body: &mut Body, plan: &Plan) -> u64 {
     let mut threaded = 0;
     for id in body.blocks.ids() {
         let mut terminator = body.blocks[id].exit.terminator;
+        let stays_near =
+            plan.program.abi.has_short_branches && matches!(terminator, Terminator::Branch { .. });
         for edge in terminator.edges_mut() {
             for _ in 0..MAX_HOPS {
                 let Target::Block(next) = edge.target else { break };
@@ -20,6 +22,9 @@ pub(super) fn run(body: &mut Body, plan: &Plan) -> u64 {
                     break;
                 }
                 let Terminator::Jump(onward) = &mut block.exit.terminator else { break };
+                if stays_near && !matches!(onward.target, Target::Block(_)) {
+                    break;
+                }
                 edge.target = onward.target;
                 onward.count = onward.count.saturating_sub(edge.count);
                 block.count = block.count.saturating_sub(edge.count);

@@ -44,7 +44,7 @@ pub struct PerfFile<'a> {
 impl<'a> PerfFile<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Problem> {
         let mut header =
-            Fields(bytes.strip_prefix(MAGIC).ok_or("this is not perf.data from an x86-64 machine")?);
+            Fields(bytes.strip_prefix(MAGIC).ok_or("this is not perf.data from a little-endian machine")?);
         let mut file = Self {
             layouts: Vec::new(),
             layout_of_id: FxHashMap::default(),

@@ -73,13 +73,21 @@ impl Sampler {
         let branches = attributes(Method::Branches);
         let probe = || processors.iter().try_for_each(|&processor| branches.open(0, processor).map(drop));
         let method = match options.method {
-            None => probe().map_or(Method::Traces, |()| Method::Branches),
+            None => probe()
+                .map_or(if crate::trace::IS_AVAILABLE { Method::Traces } else { Method::Samples }, |()| {
+                    Method::Branches
+                }),
             Some(Method::Branches) => match probe() {
                 Err(cause) if cause.kind() != io::ErrorKind::PermissionDenied => {
                     return Err(Error::NoBranchRecords(cause));
                 }
                 _ => Method::Branches,
             },
+            Some(Method::Traces) if !crate::trace::IS_AVAILABLE => {
+                return Err(Error::Options(
+                    "traces can be followed only on x86-64; use the method `samples` or `branches`",
+                ));
+            }
             Some(method) => method,
         };
         let attributes = attributes(method).with_all_that_is_offered(processors[0]);

@@ -54,7 +54,7 @@ impl FromStr for Method {
 /// Settings of a [`Sampler`](crate::Sampler).
 #[derive(Clone, Debug)]
 pub struct RecordOptions {
-    /// `None` takes hardware branch records where they exist, and traces elsewhere.
+    /// `None` takes hardware branch records where they exist, and elsewhere traces on x86-64, or plain samples.
     pub method: Option<Method>,
     /// Samples for each second that a thread runs; `None` suits the method.
     pub frequency: Option<u32>,

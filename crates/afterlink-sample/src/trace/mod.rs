@@ -12,6 +12,9 @@ use std::time::Instant;
 pub use self::memory::may_read;
 pub use self::x86_64::{SAMPLED_REGISTERS, Tracer};
 
+/// Whether there is an interpreter for the processor that this runs on.
+pub const IS_AVAILABLE: bool = cfg!(target_arch = "x86_64");
+
 /// When a trace must end. Code that runs seldom comes in stretches, so time is best spent where some has just been found.
 #[derive(Clone, Copy)]
 pub struct Deadlines {

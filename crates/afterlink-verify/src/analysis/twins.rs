@@ -74,7 +74,7 @@ fn unwind_alike(input: &Binary, a: &Fde, b: &Fde) -> bool {
     let kind = |fde: &Fde| {
         let cie = input.unwind.cie(fde);
         let personality = cie.personality.map(|field| (field.target, field.encoding.byte()));
-        (personality, cie.entry.return_address_register(), cie.entry.is_signal_trampoline())
+        (personality, cie.entry.return_address_register(), cie.marks)
     };
     let rules = |fde: &Fde| {
         let rows = input.unwind.rows(fde).filter(|_| fde.exceptions.is_none())?;

@@ -13,7 +13,7 @@ mod notes;
 mod packed_relocations;
 mod pointers;
 mod unexplained;
-mod unwind;
+pub mod unwind;
 
 use std::ops::Range;
 

@@ -8,6 +8,9 @@ use gimli::{DW_EH_PE_datarel, DW_EH_PE_pcrel, DW_EH_PE_sdata4, DW_EH_PE_udata4};
 use object::elf;
 
 use crate::fault::{Fault, Problem, require};
+use crate::isa::Isa;
+use crate::pieces::Pieces;
+use crate::processor::{Instruction, Processor};
 
 /// The version and the three encodings that open a search table: the only form that every unwinder searches.
 const SEARCH_FORMAT: [u8; 4] =
@@ -30,6 +33,25 @@ pub fn check(input: &Binary, output: &Binary) -> Result<(), Fault> {
     }
     let nothing_to_find = output.unwind.fdes.iter().all(|fde| fde.range.is_empty());
     require(nothing_to_find || lists_every_record(output).is_some(), Problem::SearchTable.in_file())
+}
+
+/// The unwinder enters a landing pad by an indirect jump, for which a file may demand a marker.
+pub fn check_landing_pads<I: Isa>(output: &Binary, pieces: &Pieces) -> Vec<Fault> {
+    let (mut code, mut faults) = (I::Processor::new(output), Vec::new());
+    let new = output
+        .unwind
+        .fdes
+        .iter()
+        .filter(|fde| output.enforces_landing_markers() && pieces.code.contains(&fde.range.start));
+    for table in new.filter_map(|fde| ExceptionTable::read(output, fde)) {
+        for pad in table.sites.iter().filter_map(|site| site.landing_pad) {
+            if let Some(piece) = pieces.containing(pad).filter(|_| !code.decode(pad).admits_indirect_jumps())
+            {
+                faults.push(Problem::Unmarked.between(pad, pieces.culprit(piece)));
+            }
+        }
+    }
+    faults
 }
 
 /// Whether the pointer is right at any load address. Nothing relocates the new tables.

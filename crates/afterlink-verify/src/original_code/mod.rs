@@ -93,6 +93,10 @@ fn check_patch<I: Isa>(
         let covered = code.decode(address);
         require(covered.is_valid(), Problem::PatchCovers("bytes that are not code"))?;
         require(fde.is_none_or(|it| address < it.range.end) || covered.is_padding(), Problem::PatchExtent)?;
+        require(
+            !(input.enforces_landing_markers() && I::is_branch_mark(&covered)),
+            Problem::PatchCovers("a landing marker that the file demands"),
+        )?;
         let is_guessed = address > bytes.start && references.guessed.contains(address);
         require(!is_guessed, Problem::PatchCovers("what may be the target of a table or a pointer"))?;
         address = covered.end();

@@ -38,7 +38,7 @@ pub fn check<I: Isa, E: FnMut(u64, u64) -> bool>(
                 I::is_branch_mark(&old_code.decode(old)) && !I::is_branch_mark(&new_code.decode(new));
             require(enters(new, old), "names no copy of its function")
                 .and(require(!loses_mark, "leads to no mark for indirect branches"))
-                .and_then(|()| check_function(references, old, new))
+                .and_then(|()| check_function::<I>(references, old, new))
                 .map_err(|why| fault(pointers, old, why))
         });
     let mut faults: Vec<_> = pieces.filter_map(Result::err).collect();
@@ -85,7 +85,7 @@ fn fault(pointers: &Pointers, function: u64, why: &'static str) -> Fault {
     Problem::Pointer(why).between(pointers.values[&function], function)
 }
 
-fn check_function(references: &References, old: u64, new: u64) -> Result<(), &'static str> {
+fn check_function<I: Isa>(references: &References, old: u64, new: u64) -> Result<(), &'static str> {
     let input = references.input;
     require(!input.fixed_address, "lies in a file with a fixed address")?;
     let is_function = input.unwind.has_start_at(old) || input.symbols_at(old).iter().any(|it| it.is_function);
@@ -93,6 +93,7 @@ fn check_function(references: &References, old: u64, new: u64) -> Result<(), &'s
     let alignment = 1 << (old | MAX_ALIGNMENT).trailing_zeros().max(1);
     require(new.is_multiple_of(alignment), "loses its alignment")?;
     require(!references.taken.contains(old), "names a function whose address is also taken in code")?;
+    require(!references.pages.contains(old - old % I::PAGE), "names a function whose page is taken in code")?;
     require(!references.guessed.contains(old), "may also be stored in a table of offsets")
 }
 

@@ -41,6 +41,8 @@ pub struct References<'a> {
     pub probes: AddressSet,
     /// The addresses that code takes, where a table of offsets may start.
     pub taken: AddressSet,
+    /// The starts of the pages that code takes.
+    pub pages: AddressSet,
     /// The labels that their own function adds something to, in a file with a fixed address.
     pub bases: AddressSet,
     /// The targets of direct calls.
@@ -67,6 +69,7 @@ impl<'a> References<'a> {
             asks_protection: AddressSet::new(code.clone()),
             named: AddressSet::new(input.contents()),
             taken: AddressSet::new(input.contents()),
+            pages: AddressSet::new(input.contents()),
             notes: input.first_notes(),
         }
     }
@@ -93,6 +96,7 @@ impl<'a> References<'a> {
                     self.passed_code.lock().unwrap_or_else(PoisonError::into_inner).push(passed);
                 }
             }
+            Reference::Page(start) => self.pages.insert(start),
             Reference::Accessed { address, size } => {
                 self.named.insert(address);
                 if self.input.code.span.contains(&address) {

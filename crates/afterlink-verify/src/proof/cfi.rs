@@ -97,10 +97,10 @@ impl<'a> Cursor<'a> {
         self.record()?.rows.get(self.row).map(|row| &row.rule)
     }
 
-    /// What the CIE adds to the rule: the return address's column, and whether this is a signal frame.
-    pub fn frame_kind(&self) -> Option<(gimli::Register, bool)> {
-        let cie = &self.binary.unwind.cie(self.record()?.fde).entry;
-        Some((cie.return_address_register(), cie.is_signal_trampoline()))
+    /// What the CIE adds to the rule: the return address's column, and its marks, such as that of a signal frame.
+    pub fn frame_kind(&self) -> Option<(gimli::Register, u8)> {
+        let cie = self.binary.unwind.cie(self.record()?.fde);
+        Some((cie.entry.return_address_register(), cie.marks))
     }
 
     /// The personality routine, and whether that is the address of a pointer to it.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::stack::WORD;
-use super::term::{Op, Term, Terms};
+use super::term::{Field, Op, Term, Terms};
 
 /// Deeper parts of a term are left as they are.
 const MAX_DEPTH: usize = 48;
@@ -90,7 +90,9 @@ impl<'a> Facts<'a> {
         value: u64,
     ) -> Option<[u64; 2]> {
         let count = terms.count();
-        self.known.push((index, terms.constant(value)));
+        // A sum is not kept apart from the constant that an unscaled index is added to.
+        let (variable, addend) = terms.split(index);
+        self.known.push((variable, terms.constant(value.wrapping_sub(addend))));
         self.simplified.clear();
         self.is_evaluating = true;
         let [first, second] = pair.map(|term| self.rebuild(terms, term, MAX_DEPTH));
@@ -155,23 +157,45 @@ impl<'a> Facts<'a> {
 
     /// Recognises a simplified `address` as that of a table's entry.
     pub fn lookup(&self, terms: &Terms, address: Term, size: u8) -> Option<Lookup> {
-        let (base, table) = terms.split(address);
+        let (base, mut table) = terms.split(address);
         let scaled = match terms.node(base) {
             _ if self.origin == Term::ZERO => base,
             (Op::Add, [Term::LOAD_ADDRESS, scaled, _]) => scaled,
             _ => return None,
         };
-        let (Op::Multiply, [index, scale, _]) = terms.node(scaled) else { return None };
-        let mut last = terms.max(index);
-        for &(condition, outcome) in &self.known {
-            if let ((Op::Below, [below, bound, _]), Term::ONE) = (terms.node(condition), outcome)
-                && below == index
-            {
-                last = last.min(terms.max(bound).saturating_sub(1));
+        let (mut index, scale) = match terms.node(scaled) {
+            (Op::Multiply, [index, scale, _]) => (index, terms.as_constant(scale)?),
+            _ if size == 1 && scaled != Term::ZERO => {
+                let mut bounded = self.bounds(terms).map(|(below, _)| below);
+                let index = bounded.find(|&it| terms.split(it).0 == scaled).unwrap_or(scaled);
+                table = table.wrapping_sub(terms.split(index).1);
+                (index, 1)
             }
+            _ => return None,
+        };
+        let (mut last, mut part) = (self.highest(terms, index), index);
+        // The low half of a small value is that value.
+        while let (Op::SignExtend(32) | Op::Extract(Field { shift: 0, bits: 32 }), [whole, ..]) =
+            terms.node(part)
+        {
+            if self.highest(terms, whole) < last.min(i32::MAX as u64) {
+                (index, last) = (whole, self.highest(terms, whole));
+            }
+            part = whole;
         }
-        let end =
-            last.checked_mul(terms.as_constant(scale)?)?.checked_add(table)?.checked_add(size.into())?;
+        let end = last.checked_mul(scale)?.checked_add(table)?.checked_add(size.into())?;
         self.image.is_read_only(table..end).then_some(Lookup { index, length: last + 1 })
+    }
+
+    /// The terms that a test on this path has bounded, each with its highest value.
+    fn bounds(&self, terms: &Terms) -> impl Iterator<Item = (Term, u64)> {
+        self.known.iter().filter_map(|&(condition, outcome)| match (terms.node(condition), outcome) {
+            ((Op::Below, [below, bound, _]), Term::ONE) => Some((below, terms.max(bound).saturating_sub(1))),
+            _ => None,
+        })
+    }
+
+    fn highest(&self, terms: &Terms, term: Term) -> u64 {
+        self.bounds(terms).filter(|it| it.0 == term).fold(terms.max(term), |highest, it| highest.min(it.1))
     }
 }

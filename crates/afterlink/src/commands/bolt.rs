@@ -74,7 +74,7 @@ pub fn convert(binary: &Path, samples: &Path, outputs: &[&Path]) -> Result<bool,
     let recording = if !is_output(&binary) {
         let profiles = Profiles { files: vec![(samples, 1)], recorded_on: None };
         Recording::Shaped(match profiles.load(&Program::scan(&binary), path) {
-            Err(Error::TooFewSamples) => Profile { binary: binary.identity(), ..Profile::default() },
+            Err(Error::TooFewSamples) => Profile::empty(&binary),
             result => result?.0,
         })
     } else if is_perf_data(samples)? {

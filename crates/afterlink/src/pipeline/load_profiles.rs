@@ -75,8 +75,7 @@ impl<'a> Profiles<'a> {
         let matcher = Matcher { program, path, other: other_binary.as_ref(), other_program: OnceCell::new() };
         let profiled = matcher.other.unwrap_or(program.binary);
 
-        let mut sum =
-            Profile { binary: program.binary.identity(), is_estimate: false, functions: Vec::new() };
+        let mut sum = Profile::empty(program.binary);
         let mut add = |mut profile: Profile, weight| {
             profile.scale(weight);
             sum.merge(profile)
@@ -99,10 +98,14 @@ impl<'a> Profiles<'a> {
                 let (format, fitted) = if Bundle::starts(&head) {
                     let mut bundle = Bundle::default();
                     bundle.add_file(file)?;
+                    bundle.keep_processor_of(program).map_err(|error| error.in_file(file))?;
                     observe(Contents::Bundle, profiled);
                     ("afterlink", bundle.fit(program))
                 } else {
                     let recording = Recording::read(file, 1)?;
+                    if let Recording::Shaped(profile) = &recording {
+                        profile.check_processor(program.binary).map_err(|error| error.in_file(file))?;
+                    }
                     observe(Contents::Recording(&recording), profiled);
                     has_samples |= !matches!(recording, Recording::Shaped(_));
                     (recording.format(), matcher.fit(recording)?)

@@ -215,7 +215,9 @@ fn search_each<T: Send>(
 fn past_stub(program: &Program, callee: Callee) -> Callee {
     match callee {
         Callee::Local(stub) if program.is_stub(stub) => {
-            let jump = instructions_at(program.binary, stub).take(3).find(|it| !it.control().continues());
+            let jump = instructions_at(program.binary, stub)
+                .take(program.abi.stub_length)
+                .find(|it| !it.control().continues());
             match jump.map(|jump| Callee::of(program.binary, &jump)) {
                 Some(Callee::Local(own)) if !program.is_stub(own) => Callee::Local(own),
                 _ => Callee::Foreign,

@@ -96,6 +96,9 @@ fn unsaved_writes(program: &Program, start: u64, depth: usize) -> Mask {
             (Operation::Push(Operand::Register(register, 8)), _) => {
                 (saved, has_frame) = (saved | register.mask(), true)
             }
+            (Operation::Save(set), _) => {
+                (saved, has_frame) = (saved | set, has_frame || instruction.effect().writes != 0)
+            }
             (Operation::Move(Operand::Memory, Operand::Register(register, 8)), _) => saved |= register.mask(),
             (_, Control::Call(to) | Control::Jump(to) | Control::Branch(to))
                 if !(start..end).contains(&to) =>

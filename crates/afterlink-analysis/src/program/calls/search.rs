@@ -175,6 +175,7 @@ impl<'p> Search<'p> {
             |memory: Memory| [Some(abi.stack_pointer), Some(abi.frame_pointer)].contains(&memory.base);
         match (self.subject, instruction.operation()) {
             (Subject::Flags, Operation::PushFlags) => abi.flags,
+            (Subject::Registers, Operation::Save(set)) => set,
             (Subject::Registers, Operation::Push(Operand::Register(register, 8))) => register.mask(),
             (Subject::Registers, Operation::Move(Operand::Memory, Operand::Register(register, 8)))
                 if instruction.memory().is_some_and(is_on_stack) =>
@@ -191,6 +192,7 @@ impl<'p> Search<'p> {
         let body = instructions_at(self.program.binary, callee).take(self.allowance);
         body.take_while(|it| it.address() < end).fold(0, |set, instruction| match instruction.operation() {
             Operation::Pop(operand) => set | operand.mask(),
+            Operation::Restore(restored) => set | restored,
             _ => set,
         })
     }

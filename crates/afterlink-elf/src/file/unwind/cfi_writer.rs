@@ -5,18 +5,20 @@ use gimli::leb128::write::Leb128;
 
 use super::{Cfa, FrameRule, Saved};
 
-/// A CFI program under construction, for a CIE whose code alignment factor is 1.
+/// A CFI program under construction.
 pub struct CfiWriter<'r, 'a> {
     bytes: Vec<u8>,
     offset: u32,
+    code_factor: u32,
     data_factor: i64,
     current: Option<(Cfa<'a>, &'r FrameRule<'a>)>,
 }
 
 impl<'r, 'a> CfiWriter<'r, 'a> {
-    /// An empty program for code that starts at `offset`. Nothing is assumed of the CIE's own rule.
-    pub fn new(offset: u32, data_factor: i64) -> Self {
-        Self { bytes: Vec::new(), offset, data_factor, current: None }
+    /// An empty program for code that starts at `offset`. Nothing is assumed of the CIE's own rule, but that it
+    /// does not sign the return address. The factors are the CIE's, and the first must divide every instruction's size.
+    pub fn new(offset: u32, code_factor: u32, data_factor: i64) -> Self {
+        Self { bytes: Vec::new(), offset, code_factor, data_factor, current: None }
     }
 
     /// The program.
@@ -41,11 +43,12 @@ impl<'r, 'a> CfiWriter<'r, 'a> {
             }
         }
         // A register that has no rule in some row has none in the CIE either.
-        for &(register, _) in
+        for &(register, saved) in
             old_rule.iter().flat_map(|old| &old.registers).filter(|it| rule.saved(it.0).is_none())
         {
             self.advance(offset);
             match u8::try_from(register) {
+                _ if saved == Saved::Signed => self.save(register, saved),
                 Ok(small @ ..0x40) => self.bytes.push(DW_CFA_restore.0 | small),
                 _ => self.operation(DW_CFA_restore_extended, [register.into()]),
             }
@@ -57,7 +60,7 @@ impl<'r, 'a> CfiWriter<'r, 'a> {
     }
 
     fn advance(&mut self, offset: u32) {
-        let delta = offset - std::mem::replace(&mut self.offset, offset);
+        let delta = (offset - std::mem::replace(&mut self.offset, offset)) / self.code_factor;
         let (opcode, width) = match delta {
             0 => return,
             1..0x40 => (DW_CFA_advance_loc.0 | delta as u8, 0),
@@ -91,6 +94,7 @@ impl<'r, 'a> CfiWriter<'r, 'a> {
             }
             Saved::At(offset) => self.factored(DW_CFA_offset_extended_sf, register, offset),
             Saved::Offset(offset) => self.factored(DW_CFA_val_offset_sf, register, offset),
+            Saved::Signed => self.operation(DW_CFA_AARCH64_negate_ra_state, []),
             Saved::Undefined => self.operation(DW_CFA_undefined, [number]),
             Saved::Unchanged => self.operation(DW_CFA_same_value, [number]),
             Saved::InRegister(other) => self.operation(DW_CFA_register, [number, other.into()]),

@@ -1,5 +1,6 @@
 //! Unwind tables: the records of `.eh_frame`, the CFI rows that they give, and exception tables.
 
+mod augmentations;
 mod call_sites;
 mod cfi_writer;
 mod exceptions;
@@ -39,6 +40,8 @@ pub struct Cie<'a> {
     pub address_encoding: Encoding,
     /// How its FDEs point to exception tables, if they have that field.
     pub exception_encoding: Option<Encoding>,
+    /// One bit for each letter of its augmentation that says something of the frame, and has no data.
+    pub marks: u8,
     /// The entry as gimli reads it.
     pub entry: gimli::CommonInformationEntry<Slice<'a>, usize>,
 }
@@ -62,6 +65,8 @@ pub struct UnwindTable<'a> {
     pub address: u64,
     /// All records, without the terminator.
     pub records: &'a [u8],
+    /// The same as gimli can read them.
+    readable: &'a [u8],
     /// The CIEs, by rising offset.
     pub cies: Vec<Cie<'a>>,
     /// The FDEs, by rising address. Empty and overlapping ones are kept.
@@ -79,7 +84,18 @@ pub struct UnwindTable<'a> {
 impl<'a> UnwindTable<'a> {
     pub(crate) fn empty(machine: &'static Machine) -> Self {
         let (cies, fdes, starts, tables, landmarks, evidence) = Default::default();
-        Self { address: 0, records: &[], cies, fdes, starts, tables, landmarks, evidence, machine }
+        Self {
+            address: 0,
+            records: &[],
+            readable: &[],
+            cies,
+            fdes,
+            starts,
+            tables,
+            landmarks,
+            evidence,
+            machine,
+        }
     }
 
     pub(crate) fn read(binary: &Binary<'a>) -> Result<Self, Error> {
@@ -90,6 +106,7 @@ impl<'a> UnwindTable<'a> {
         let mut table = Self::empty(binary.machine);
         if let Some(section) = found {
             (table.address, table.records) = (section.header.sh_addr, section.data);
+            table.readable = augmentations::without_marks(section.data, binary.machine);
         }
         let (section, bases) = table.section();
         let mut entries = section.entries(&bases);
@@ -140,8 +157,9 @@ impl<'a> UnwindTable<'a> {
     }
 
     fn section(&self) -> (EhFrame<Slice<'a>>, BaseAddresses) {
-        let mut section = EhFrame::new(self.records, LittleEndian);
+        let mut section = EhFrame::new(self.readable, LittleEndian);
         section.set_address_size(8);
+        section.set_vendor(self.machine.vendor);
         (section, BaseAddresses::default().set_eh_frame(self.address))
     }
 
@@ -173,6 +191,7 @@ impl<'a> UnwindTable<'a> {
         }
         Some(Cie {
             offset: entry.offset() as u32,
+            marks: augmentations::marks(&augmentation),
             personality,
             address_encoding: Encoding::new(entry.fde_address_encoding().unwrap_or(gimli::DW_EH_PE_absptr))?,
             exception_encoding: match entry.lsda_encoding() {

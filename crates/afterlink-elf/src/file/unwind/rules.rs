@@ -45,6 +45,8 @@ pub enum Saved<'a> {
     AtExpression(&'a [u8]),
     /// Equal to this expression.
     Expression(&'a [u8]),
+    /// The register is none, and the rule says that the return address is signed.
+    Signed,
 }
 
 /// All that an unwinder knows about one instruction's frame.
@@ -80,7 +82,10 @@ impl<'a> FrameRule<'a> {
                 RegisterRule::Register(other) => Saved::InRegister(other.0),
                 RegisterRule::Expression(expression) => Saved::AtExpression(bytes(expression)?),
                 RegisterRule::ValExpression(expression) => Saved::Expression(bytes(expression)?),
-                RegisterRule::Architectural | RegisterRule::Constant(_) => return None,
+                // Only the instruction that toggles the signing state makes a constant.
+                RegisterRule::Constant(0) => continue,
+                RegisterRule::Constant(_) => Saved::Signed,
+                RegisterRule::Architectural => return None,
             };
             registers.push((register.0, saved));
         }
@@ -100,6 +105,20 @@ impl<'a> FrameRule<'a> {
     /// The rule for `register`, if it has one.
     pub fn saved(&self, register: u16) -> Option<Saved<'a>> {
         self.registers.iter().find(|(number, _)| *number == register).map(|&(_, saved)| saved)
+    }
+
+    /// Whether an unwinder takes the return address from the register where a call leaves it.
+    pub fn reads_link_register(&self) -> bool {
+        self.machine.call_depth == 0
+            && matches!(self.saved(self.machine.return_address), None | Some(Saved::Unchanged))
+    }
+
+    /// Gives `register` this rule.
+    pub fn set(&mut self, register: u16, saved: Saved<'a>) {
+        match self.registers.binary_search_by_key(&register, |&(number, _)| number) {
+            Ok(index) => self.registers[index].1 = saved,
+            Err(index) => self.registers.insert(index, (register, saved)),
+        }
     }
 
     /// Whether the stack is as a call leaves it, with nothing pushed since.

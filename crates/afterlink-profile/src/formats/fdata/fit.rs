@@ -72,7 +72,7 @@ fn counted(program: &Program, events: &Events, sources: Sources) -> Option<Fitte
         functions.extend(result.profile);
     }
     functions.sort_by_key(|function| function.address);
-    let profile = Profile { binary: program.binary.identity(), is_estimate: false, functions };
+    let profile = Profile { functions, ..Profile::empty(program.binary) };
     (unbalanced.ratio() <= COUNTED_IMBALANCE).then(|| Fitted { profile, matched: matched.ratio() })
 }
 

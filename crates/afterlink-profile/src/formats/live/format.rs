@@ -2,19 +2,19 @@
 
 use std::ops::Range;
 
+use afterlink_elf::Processor;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Error;
 use crate::error::check_limit;
-use crate::formats::codec::{Decoder, Encoder, FUNCTIONS};
+use crate::formats::codec::{Decoder, Encoder, FUNCTIONS, version_for};
 
 pub(crate) const MAGIC: [u8; 8] = *b"AFTLLIVE";
-const VERSION: u32 = 1;
 
 /// Two files have the same layout if they agree in this many leading bytes.
 pub const HEADER_SIZE: usize = 64;
 /// The unit in which shards are interleaved and the counts are aligned. It is a constant of the format, and the
-/// runtime can map the counts wherever a page divides it.
+/// runtime maps what lies before the counts in a larger page along with them.
 pub const STRIPE_SIZE: u64 = 4096;
 /// How many copies of each counter exist. A prime, so that evenly spaced process ids use them all.
 pub const SHARDS: u64 = 13;
@@ -32,6 +32,7 @@ const MAX_RECORDS_SIZE: u64 = 1 << 31;
 /// The start of the file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Header {
+    pub processor: Processor,
     pub binary: u128,
     pub image_base: u64,
     pub records_size: u64,
@@ -46,7 +47,7 @@ impl Header {
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut output = Encoder::default();
         output.bytes(&MAGIC);
-        output.bytes(&VERSION.to_le_bytes());
+        output.bytes(&version_for(self.processor).to_le_bytes());
         output.bytes(&self.functions.to_le_bytes());
         output.bytes(&self.counters.to_le_bytes());
         output.bytes(&self.table_entries.to_le_bytes());
@@ -59,8 +60,8 @@ impl Header {
 
     pub fn parse(bytes: &[u8]) -> Result<Header, Error> {
         let mut input = Decoder(bytes.strip_prefix(&MAGIC).ok_or(Error::NotLive)?);
-        input.version(VERSION)?;
         let header = Header {
+            processor: input.processor()?,
             functions: u32::from_le_bytes(input.array()?),
             counters: u32::from_le_bytes(input.array()?),
             table_entries: u32::from_le_bytes(input.array()?),

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+use afterlink_elf::Processor;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
@@ -53,9 +54,16 @@ pub struct Layout {
 
 impl Layout {
     /// Lays out the file of a binary. Counters are numbered through `records` in order.
-    pub fn new(binary: u128, image_base: u64, records: Vec<Record>, indirect_sites: usize) -> Layout {
+    pub fn new(
+        processor: Processor,
+        binary: u128,
+        image_base: u64,
+        records: Vec<Record>,
+        indirect_sites: usize,
+    ) -> Layout {
         let wanted_entries = indirect_sites.saturating_mul(TABLE_ENTRIES_PER_SITE);
         let mut header = Header {
+            processor,
             binary,
             image_base,
             records_size: records.iter().map(|record| record.bytes.len() as u64).sum(),
@@ -144,7 +152,8 @@ impl Layout {
         if !header.is_empty() && header != self.description[..HEADER_SIZE] {
             return Err(Error::Occupied);
         }
-        let full_size = self.geometry().counts().end;
+        let full_size =
+            self.geometry().counts().end.next_multiple_of(self.header.processor.machine().page_size);
         if file.metadata()?.len() >= full_size {
             return Ok(reserve(file, full_size)?);
         }

@@ -32,7 +32,7 @@ pub(crate) fn read(source: &Source) -> Result<Profile, Error> {
     let mut functions = functions.into_iter().collect::<Result<_, _>>()?;
     sum_functions(&mut functions);
     assign_to_functions(indirect?, &mut functions);
-    Ok(Profile { binary: header.binary, is_estimate: false, functions })
+    Ok(Profile { binary: header.binary, processor: header.processor, is_estimate: false, functions })
 }
 
 /// Visits chunks of `range` in which the last of every `stride` words has had its baseline subtracted.

@@ -40,6 +40,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
 
     /// The runtime of an instrumented file keeps all registers, and uses the stack below the caller's.
     fn call_runtime(&mut self) -> Result<(), Problem> {
+        require(!self.original.code.is_in_exclusive_pair(self.path.old.address), Problem::ExclusivePair)?;
         let top = self.stack_top(COPY)? + i64::from(P::CALL_PUSH);
         let machine = &mut self.machine;
         machine.registers[COPY][P::STACK_POINTER] = machine.terms.offset(machine.stack.base, top as u64);

@@ -236,7 +236,8 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             old.calls[..old.departure.map_or(old.calls.len(), |it| it.depth)].into();
         let returns: SmallVec<[u64; 2]> = calls.iter().map(|call| call.return_address).collect();
         for register in members(differing & P::GENERAL) {
-            let is_dead = self.liveness.is_dead(&mut self.original, old.address, &returns, 1 << register);
+            let is_dead = self.is_left_by_dispatch(register)
+                || self.liveness.is_dead(&mut self.original, self.path.old.address, &returns, 1 << register);
             require(is_dead, Problem::StaleRegister)?;
         }
         self.check_dead_flags(differing & P::FLAGS, &calls)

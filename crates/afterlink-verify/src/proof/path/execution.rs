@@ -1,6 +1,8 @@
 //! Symbolic steps. The copy leads, and the original follows only as far as it must: to the copy's next event, or to
 //! where an edge of the copy says that it is.
 
+use afterlink_elf::claims::Place;
+
 use super::{COPY, Departure, Flow, ORIGINAL, Pending, Prover};
 use crate::analysis::check_movable;
 use crate::fault::{Problem, require};
@@ -32,6 +34,16 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         let result = result.ok_or(Problem::Instruction);
         match control {
             Control::Next | Control::Idle | Control::System => Ok(Flow::Continues),
+            // A branch that reaches no further is the opposite one over a jump.
+            Control::Branch(target)
+                if (self.path.next..self.context.pieces.end(self.path.piece)).contains(&target) =>
+            {
+                self.path.resumes = target;
+                if self.decide(result?)? {
+                    self.path.next = target;
+                }
+                Ok(Flow::Continues)
+            }
             Control::Branch(target) => {
                 if self.decide(result?)? {
                     self.jump(target)
@@ -125,7 +137,12 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             Control::Branch(target) => {
                 self.path.old.address = if self.decide(result?)? { target } else { instruction.end() };
             }
-            Control::Jump(_) => self.transfer(result?, depth),
+            Control::Jump(kind) => {
+                if kind == Target::Computed {
+                    self.path.case = Some(self.machine.simplify(result?));
+                }
+                self.transfer(result?, depth);
+            }
             Control::Call(_) => {
                 require(depth < MAX_CALLS, Problem::Target)?;
                 let caller_stack = self.stack_offset(&before.registers)?;
@@ -168,6 +185,11 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             return Ok(());
         };
         self.path.old.address = call.return_address;
+        // What a return leaves in a link register is a return address, and has served.
+        if let Place::Register(link) = P::RETURN_ADDRESS {
+            self.machine.registers[ORIGINAL][usize::from(link)] =
+                self.machine.registers[COPY][usize::from(link)];
+        }
         let is_plain =
             self.machine.as_address(target) == Some(call.return_address) && top == call.caller_stack;
         require(is_plain, Problem::Inlined)

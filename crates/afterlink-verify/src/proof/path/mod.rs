@@ -87,6 +87,10 @@ struct Path {
     /// The copy's current instruction, and its next.
     at: u64,
     next: u64,
+    /// Where a branch within the piece leads. Another path proves the code there.
+    resumes: u64,
+    /// Where the original's last computed jump went.
+    case: Option<Term>,
     old: Position,
     /// A load that the copy has made ahead of the original's indirect branch, and its value.
     peeked: Option<(Event, Term)>,
@@ -271,7 +275,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
     }
 
     fn check_padding(&mut self, end: u64) -> Result<(), Problem> {
-        while self.path.next < end {
+        while self.path.next < end && self.path.next != self.path.resumes {
             let instruction = self.copy.decode(self.path.next);
             (self.path.at, self.path.next) = (self.path.next, instruction.end());
             require(instruction.is_padding(), Problem::Filler)?;

@@ -2,7 +2,7 @@
 
 use super::{COPY, Departure, ORIGINAL, Prover};
 use crate::fault::{Problem, require};
-use crate::processor::{Control, Processor, Target, members};
+use crate::processor::{Control, Instruction, Processor, Target, members};
 use crate::proof::findings::Dispatch;
 use crate::symbolic::{Op, Term, Terms, WORD};
 
@@ -31,6 +31,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         for (&[old, new], &address) in pairs.iter().zip(&old_targets) {
             // A mask may allow more entries than the table has.
             if old != new || self.context.is_old_code(old) || old != address {
+                self.check_marker(new)?;
                 self.go_back(&checkpoint);
                 (self.path.old.address, self.path.steps) = (address, 0);
                 self.arrive(new, false)
@@ -40,6 +41,12 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         old_targets.retain(|&old| self.context.is_old_code(old));
         self.findings.dispatches.push(Dispatch { jump: self.path.at, old_jump, old_targets });
         Ok(())
+    }
+
+    fn check_marker(&mut self, target: u64) -> Result<(), Problem> {
+        let needs_marker =
+            self.context.input.enforces_landing_markers() && self.context.pieces.code.contains(&target);
+        require(!needs_marker || self.copy.decode(target).admits_indirect_jumps(), Problem::Unmarked)
     }
 
     /// The distinct pairs of addresses that the original and the copy may jump to.
@@ -61,6 +68,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
     /// Takes the original through its own jump, when the index is known and the copy's table leads to `target`.
     pub(super) fn dispatch_at_known_index(&mut self, target: u64) -> Result<(), Problem> {
         while self.step_original()?.control != Control::Jump(Target::Computed) {}
+        self.check_marker(target)?;
         let old = self.path.old.address;
         let targets = [old, target].map(|address| self.machine.address(address));
         self.excuse_entries(targets, self.machine.entries, &[old])
@@ -90,6 +98,11 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
                 let source = find_load(terms, values[ORIGINAL], MAX_DEPTH);
                 terms.as_constant(entries[ORIGINAL]).is_some()
                     || source.is_some_and(|load| load.0 == entries[ORIGINAL])
+            } else if P::HAS_ANCHORED_TABLES {
+                // The copy uses the same registers, each in its own way.
+                let (value, [target, entry, extended]) =
+                    (values[ORIGINAL], [targets, entries, extended].map(|it| it[ORIGINAL]));
+                [target, entry, extended].contains(&value) || self.is_anchor(value, [entry, extended], target)
             } else {
                 // An offset means nothing but with its table, so compilers use it only to jump.
                 [targets, entries, extended].contains(&values)
@@ -99,6 +112,31 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the original's `register` holds the entry or the anchor of a table that it has jumped through on this path,
+    /// at a known index.
+    pub(super) fn is_left_by_dispatch(&mut self, register: usize) -> bool {
+        let Some(((entry, size), target)) =
+            self.machine.entries[ORIGINAL].zip(self.path.case).filter(|_| P::HAS_ANCHORED_TABLES)
+        else {
+            return false;
+        };
+        let value = self.machine.simplify(self.machine.registers[ORIGINAL][register]);
+        let offsets = [entry, self.machine.terms.unary(Op::SignExtend(8 * size), entry)];
+        offsets.contains(&value) || self.is_anchor(value, offsets, target)
+    }
+
+    /// Whether `value` is a label, to which a multiple of one of `offsets` is added to give `target`.
+    fn is_anchor(&mut self, value: Term, offsets: [Term; 2], target: Term) -> bool {
+        let is_label = self.machine.as_address(value).is_some_and(|it| self.context.is_old_code(it));
+        let terms = &mut self.machine.terms;
+        let mut scaled = offsets.into_iter().flat_map(|offset| [1, 2, 4].map(|scale| (offset, scale)));
+        is_label
+            && scaled.any(|(offset, scale)| {
+                let distance = terms.with_constant(Op::Multiply, offset, scale);
+                terms.binary(Op::Add, value, distance) == target
+            })
     }
 }
 

@@ -160,15 +160,14 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
     fn view(&mut self, side: usize, registers: &Registers, address: u64) -> Term {
         let cursor = if side == COPY { &mut self.cfi.new } else { &mut self.cfi.old };
         cursor.seek(address);
-        let Some((rule, (return_column, is_signal_frame))) = cursor.rule().cloned().zip(cursor.frame_kind())
-        else {
+        let Some((rule, (return_column, marks))) = cursor.rule().cloned().zip(cursor.frame_kind()) else {
             return if cursor.is_covered() { self.machine.terms.fresh() } else { Term::ZERO };
         };
         if rule.depends_on_address() {
             return self.machine.terms.fresh();
         }
         let cfa = self.cfa(&rule, registers);
-        let kind = u64::from(return_column.0) << 1 | u64::from(is_signal_frame);
+        let kind = u64::from(return_column.0) << 8 | u64::from(marks);
         let mut view = self.machine.terms.with_constant(Op::Apply, cfa, kind);
         let link = if let Place::Register(number) = P::RETURN_ADDRESS { 1 << number } else { 0 };
         let always = P::CALLEE_SAVED | link;
@@ -207,6 +206,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
     ) -> Term {
         let address = match rule.saved(number).unwrap_or(Saved::Unchanged) {
             Saved::Undefined => return self.machine.terms.binary(Op::Apply, Term::ZERO, Term::ZERO),
+            Saved::Signed => return Term::ONE,
             Saved::Unchanged => return self.dwarf_register(number, registers),
             Saved::InRegister(other) => return self.dwarf_register(other, registers),
             Saved::Offset(offset) => return self.machine.terms.offset(cfa, offset as u64),

@@ -33,7 +33,7 @@ impl Sampling {
 /// What all commands that write a binary take.
 #[derive(Args)]
 pub struct Rewrite {
-    /// An x86-64 ELF executable or shared library. A bare name is also looked up in PATH
+    /// An x86-64 or AArch64 ELF executable or shared library. A bare name is also looked up in PATH
     #[arg(value_parser = binary())]
     pub binary: PathBuf,
     /// Where the result goes

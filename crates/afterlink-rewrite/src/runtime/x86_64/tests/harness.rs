@@ -29,6 +29,7 @@ pub fn layout(binary: u128) -> live::Layout {
         live::Record::new(&FunctionProfile { address, blocks, edges, ..FunctionProfile::default() })
     };
     live::Layout::new(
+        Default::default(),
         binary,
         IMAGE_BASE,
         vec![function(FUNCTION + 0x1_0000, COUNTER), function(FUNCTION, 1)],
@@ -56,7 +57,13 @@ impl Scene {
     }
 
     pub fn load(&self, sharded: bool) -> Loaded {
-        let runtime = Runtime::new(&layout(1), &self.path, live::Access::Private, sharded);
+        let runtime = Runtime::new(
+            crate::runtime::Blob::of(afterlink_elf::Processor::X86_64).unwrap(),
+            &layout(1),
+            &self.path,
+            live::Access::Private,
+            sharded,
+        );
         let constants = IMAGE_BASE + 8;
         let code = (constants + runtime.constants().len() as u64).next_multiple_of(64);
         let zeroed = (code + runtime.code_size() as u64).next_multiple_of(live::STRIPE_SIZE);

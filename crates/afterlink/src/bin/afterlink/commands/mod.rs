@@ -21,7 +21,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::output::{self, Status};
 
-/// Makes x86-64 Linux programs faster by laying out their code as a profile suggests.
+/// Makes x86-64 and AArch64 Linux programs faster by laying out their code as a profile suggests.
 ///
 /// It works on finished executables and shared libraries, stripped ones included. Start with `tune`.
 #[derive(Parser)]

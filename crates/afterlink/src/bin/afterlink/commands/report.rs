@@ -41,7 +41,7 @@ pub enum Command {
 /// What `optimize` would be given.
 #[derive(Args)]
 pub struct Subject {
-    /// An x86-64 ELF executable or shared library
+    /// An x86-64 or AArch64 ELF executable or shared library
     #[arg(value_parser = crate::flags::binary())]
     binary: PathBuf,
     #[command(flatten)]

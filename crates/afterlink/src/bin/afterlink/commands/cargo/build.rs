@@ -43,7 +43,7 @@ pub struct Build {
     /// The default, accepted out of habit
     #[arg(short, long, conflicts_with = "profile", hide = true)]
     release: bool,
-    /// Build for this x86-64 Linux target
+    /// Build for this x86-64 or AArch64 Linux target
     #[arg(long, value_name = "TRIPLE")]
     target: Option<OsString>,
     /// Where Cargo keeps what it builds

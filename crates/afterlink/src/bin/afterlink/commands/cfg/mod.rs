@@ -17,7 +17,7 @@ use clap::{ArgAction, Args};
     afterlink cfg module.ll --function parse --dot | dot -Tsvg > parse.svg\n  \
     afterlink cfg module.ll --function parse --reach entry fail --exclude check")]
 pub struct Arguments {
-    /// An x86-64 ELF executable or shared library, or LLVM IR text
+    /// An x86-64 or AArch64 ELF executable or shared library, or LLVM IR text
     file: PathBuf,
     /// Show only this function, by plain name, mangled name or 0xADDRESS
     #[arg(long, value_name = "NAME")]

@@ -1,7 +1,10 @@
 //! New machine code, and the places in it that wait for an address.
 
+pub(crate) mod aarch64;
+
 use std::ops::RangeInclusive;
 
+use self::aarch64::Field;
 use crate::{Condition, Instruction, Mask, Register};
 
 /// The sequences that a rewrite writes. Each is appended to `code`, and a *target* is whatever the caller binds
@@ -19,6 +22,11 @@ pub trait Encode {
     /// The encodings of a jump, from the shortest to the one with the longest reach.
     fn jump_forms(&self, is_conditional: bool) -> &'static [JumpForm];
 
+    /// The same for a jump on `condition`.
+    fn branch_forms(&self, _condition: Condition) -> &'static [JumpForm] {
+        self.jump_forms(true)
+    }
+
     /// Jumps to the target, in the form with this index.
     fn jump(&self, condition: Option<Condition>, form: usize, code: &mut Code);
 
@@ -30,6 +38,11 @@ pub trait Encode {
 
     /// Jumps to the address that is stored at the target.
     fn jump_through(&self, code: &mut Code);
+
+    /// Whether that can stand in for a jump to a linker's stub.
+    fn can_jump_through(&self) -> bool {
+        true
+    }
 
     /// Puts the target's address in `register`.
     fn load_address(&self, register: Register, code: &mut Code);
@@ -73,8 +86,8 @@ pub trait Encode {
         code: &mut Code,
     ) -> Result<(), Unencodable>;
 
-    /// The field of a direct branch of `size` bytes that can be given a distant target, and its offset.
-    fn far_field(&self, size: u8) -> Option<(u8, Encoding)>;
+    /// The field of the direct `branch`, if that can be given a distant target, and its offset.
+    fn far_field(&self, branch: &[u8]) -> Option<(u8, Encoding)>;
 }
 
 /// The processor has no instruction with these operands.
@@ -93,6 +106,7 @@ pub struct Code {
     /// The fields in them that the caller has not yet taken.
     pub references: Vec<Reference>,
     /// Where added code moves the stack pointer, and how far below its usual place it is from there on.
+    /// While it is lower, a link register is kept in the word just below that place.
     pub stack_depths: Vec<(u32, u32)>,
 }
 
@@ -128,6 +142,8 @@ pub enum Referent {
     Target,
     /// This address of the input.
     Input(u64),
+    /// The runtime's hook that adds to a counter.
+    CountHook,
 }
 
 /// One way to encode a jump.
@@ -153,11 +169,21 @@ pub enum Encoding {
     },
     /// The field is a 32-bit displacement that leads to one table, and is to lead to another.
     Shift,
+    /// In some bits of the instruction that starts there.
+    AArch64(Field),
 }
 
 impl Encoding {
+    /// The distance from a field at `from` to a target at `to`, as the field counts it.
+    pub fn distance(self, from: u64, to: u64) -> i64 {
+        if let Self::AArch64(field) = self { field.distance(from, to) } else { to.wrapping_sub(from) as i64 }
+    }
+
     /// The distances from the field's start at which a target may lie. For a shift they count from the old table.
     pub fn reach(self) -> RangeInclusive<i64> {
+        if let Self::AArch64(field) = self {
+            return field.reach();
+        }
         let (size, bias) = self.size_and_bias();
         let half = 1 << (8 * size - 1);
         bias - half..=bias + half - 1
@@ -173,6 +199,9 @@ impl Encoding {
         if !self.reach().contains(&distance) {
             return Err(OutOfReach);
         }
+        if let Self::AArch64(field) = self {
+            return field.write(distance, bytes).ok_or(OutOfReach);
+        }
         bytes[..size].copy_from_slice(&(distance - bias).to_le_bytes()[..size]);
         Ok(())
     }
@@ -180,7 +209,7 @@ impl Encoding {
     fn size_and_bias(self) -> (usize, i64) {
         match self {
             Self::Distance { size, bias } => (size.into(), bias.into()),
-            Self::Shift => (4, 0),
+            Self::Shift | Self::AArch64(_) => (4, 0),
         }
     }
 }
