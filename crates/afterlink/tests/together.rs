@@ -100,7 +100,7 @@ fn idle_and_immovable_files_are_skipped_unless_all_are() {
     assert_eq!(column(&report, "skipped", "input"), ["lib/libidle.so", "lib/libdata.so"]);
     let reasons = column(&report, "skipped", "reason");
     assert!(reasons[0].contains("never ran") && reasons[1].contains("can be moved"), "{report}");
-    assert_eq!(sandbox.run("find fast -name 'app' -printf 'app '; find fast -name 'lib*'"), "app app app ");
+    assert_eq!(sandbox.run("find fast -name 'app' -printf 'app '; find fast -name 'lib*'"), "app app ");
     let printed = sandbox.run("afterlink tune bin/app lib/libidle.so -o fast -- {}");
     assert!(printed.contains("Skipped lib/libidle.so: the training command never ran it"), "{printed}");
     sandbox.refuses("afterlink tune lib/libidle.so lib/libdata.so -o out -- true {}", "none of the files");

@@ -4,6 +4,7 @@
 //! no sorting, and no memory for each sample.
 
 mod file;
+mod shares;
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -16,6 +17,7 @@ use afterlink_elf::snapshot::Snapshot;
 use perf_event_open_sys::bindings as abi;
 
 use self::file::PerfFile;
+pub use self::shares::{Spread, spread};
 use crate::files::code_segments;
 use crate::record::{FileId, Mapped};
 use crate::spaces::{Spaces, Step};

@@ -198,12 +198,12 @@ pub enum Error {
          and give it a typical load{0}"
     )]
     NothingFound(String),
-    /// The file that mattered most in the first run had no part in the second.
+    /// The second run did far less than the first, or left out the file that mattered most.
     #[error(
-        "the command spent most of its time in {0}, but did not run that file the second time; it runs once to \
-         find the files and once to train them, so make it do the same work, as `make -B` does, or add --sample"
+        "the command did not repeat its work; it runs once to find the files and once to train them, \
+         so make it start afresh, as `make -B` does, or add --sample"
     )]
-    NotRepeated(PathBuf),
+    NotRepeated,
     /// A tuned directory could not be read, or its files could not be put in place.
     #[error(transparent)]
     Deploy(#[from] deploy::Error),

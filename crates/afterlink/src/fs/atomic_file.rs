@@ -8,13 +8,11 @@ use std::path::{Path, PathBuf};
 
 use afterlink_profile::live;
 
-use super::attributes::{ACCESS_LIST, CAPABILITIES, LostAttribute};
+use super::attributes::{ACCESS_LIST, CAPABILITIES, LostAttribute, SET_ID};
 use super::input::Input;
 use super::temporary::Temporary;
 use crate::Error;
 
-/// The set-user-id and set-group-id bits of a file mode.
-pub(crate) const SET_ID: u32 = 0o6000;
 const SET_ID_BITS: [(u32, &str); 2] = [(0o4000, "set-user-id"), (0o2000, "set-group-id")];
 
 /// What becomes of an input's set-id bits and capabilities.

@@ -3,13 +3,17 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::{fmt, io};
 
-use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr};
+use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr, getxattr};
 use rustix::io::Errno;
 
 /// The kernel's limit for a value, and for the list of names.
 const MAX_SIZE: usize = 1 << 16;
+/// The set-user-id and set-group-id bits of a file mode.
+pub(crate) const SET_ID: u32 = 0o6000;
 pub(crate) const CAPABILITIES: &str = "security.capability";
 pub(crate) const ACCESS_LIST: &str = "system.posix_acl_access";
 /// These hold a hash or a signature of the file.
@@ -28,6 +32,22 @@ pub struct LostAttribute {
 impl LostAttribute {
     pub(crate) fn new(name: &str, reason: impl fmt::Display) -> Self {
         Self { name: name.into(), reason: reason.to_string() }
+    }
+}
+
+/// What a program gains by being run from a file.
+#[derive(Default, PartialEq, Eq)]
+pub(crate) struct Privileged {
+    set_id: u32,
+    capabilities: Vec<u8>,
+}
+
+impl Privileged {
+    pub fn at(path: &Path) -> Self {
+        let mut value = vec![0; MAX_SIZE];
+        let length = getxattr(path, CAPABILITIES, &mut value[..]).unwrap_or(0);
+        let set_id = path.metadata().map_or(0, |found| found.mode() & SET_ID);
+        Self { set_id, capabilities: value[..length].to_vec() }
     }
 }
 

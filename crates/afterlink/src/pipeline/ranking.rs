@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use afterlink_analysis::Program;
 use afterlink_profile::samples::is_output;
 use afterlink_profile::{Overshadowed, Profile};
-use afterlink_sample::{SampledFile, Survey};
+use afterlink_sample::{SampledFile, Survey, perf};
 
+use super::load_profiles::{Match, is_perf_data};
 use super::malloc;
 use crate::Error;
 use crate::fs::input::Input;
@@ -197,9 +198,13 @@ impl Ranking {
     /// Where the time went instead, if the `named` files hold little of it.
     pub fn overshadowed(&self, named: &[&Path]) -> Option<Overshadowed> {
         let named: Vec<_> = named.iter().filter_map(|path| path.canonicalize().ok()).collect();
-        let (own, others): (Vec<_>, Vec<_>) = self.files.iter().partition(|file| named.contains(&file.path));
-        let share = own.iter().fold(0.0, |sum, file| sum + file.share);
-        let larger = others.iter().filter(|file| file.share > share.max(LEAST_SHARE)).take(RIVALS);
+        let own = self.files.iter().filter(|file| named.contains(&file.path));
+        self.beside(own.fold(0.0, |sum, file| sum + file.share))
+    }
+
+    /// The same for whatever holds this `share`.
+    fn beside(&self, share: f64) -> Option<Overshadowed> {
+        let larger = self.files.iter().filter(|file| file.share > share.max(LEAST_SHARE)).take(RIVALS);
         let rivals: Vec<_> = larger.map(|file| (file.path.clone(), Some(file.share))).collect();
         let is_little =
             share < LITTLE * (1.0 - self.kernel) && (!rivals.is_empty() || self.elsewhere > share);
@@ -234,6 +239,30 @@ impl RankedFile {
                 * malloc::share(&Program::scan(&binary), sampled.events(&binary).samples.into_iter());
         }
     }
+}
+
+/// Where the time went, if the profile that has `matched` a binary shows that this held little of it.
+pub(crate) fn overshadowed_in(matched: &Match, binary: &Path) -> Option<Overshadowed> {
+    let path = matched.path.as_ref()?;
+    if !is_perf_data(path).ok()? {
+        return Overshadowed::read(path);
+    }
+    let spread = (matched.share < LITTLE).then(|| perf::spread(path))??;
+    let share = |samples: u64| samples as f64 / (spread.samples + spread.kernel_samples).max(1) as f64;
+    let in_files: u64 = spread.files.iter().map(|(_, samples)| samples).sum();
+    let ranking = Ranking {
+        basis: Basis::Samples(spread.samples),
+        files: spread
+            .files
+            .iter()
+            .map(|(path, samples)| RankedFile::new(path.clone(), share(*samples)))
+            .collect(),
+        kernel: share(spread.kernel_samples),
+        elsewhere: share(spread.samples - in_files),
+    };
+    // It may have been recorded on another machine, and under another name.
+    let own = ranking.files.iter().find(|file| file.path.file_name() == binary.file_name());
+    ranking.beside(own.map_or(matched.share, |file| file.share))
 }
 
 pub(crate) fn instructions(profile: &Profile) -> f64 {

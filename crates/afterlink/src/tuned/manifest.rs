@@ -105,7 +105,7 @@ impl Entry {
     }
 
     pub fn profile_path(&self, directory: &Path) -> PathBuf {
-        directory.join(below(PROFILES, &self.original))
+        directory.join(profile_below(PROFILES, &self.original))
     }
 
     /// Reads the tuned file, which must be as it was written.
@@ -119,8 +119,13 @@ impl Entry {
 }
 
 /// The absolute `path`, repeated in the directory `top`.
-pub(crate) fn below(top: &str, path: &Path) -> PathBuf {
+pub(super) fn below(top: &str, path: &Path) -> PathBuf {
     Path::new(top).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// The place of the profile of the file at `path` in the directory `top`.
+pub(crate) fn profile_below(top: &str, path: &Path) -> PathBuf {
+    below(top, path).with_added_extension("profile")
 }
 
 /// Whether a tuned file may have `name` at the top of the directory.

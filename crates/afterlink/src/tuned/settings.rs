@@ -20,6 +20,7 @@ pub(crate) struct Settings {
     max_functions: Option<usize>,
     disable: Vec<String>,
     tail_duplication: Option<String>,
+    max_growth: Option<f64>,
     strip_debug: bool,
     huge_pages: bool,
     pack_relocations: bool,
@@ -38,6 +39,7 @@ impl Settings {
             tail_duplication: mode.map(|(_, name)| name.to_string()),
             huge_pages: options.huge_pages,
             pack_relocations: options.pack_relocations,
+            max_growth: options.max_growth,
             strip_debug: options.debug_info == DebugInfo::Drop,
             allocator: options.allocator.clone().map(StoredPath),
         }
@@ -61,6 +63,7 @@ impl Settings {
             tail_duplication: mode.unwrap_or_default(),
             huge_pages: self.huge_pages,
             pack_relocations: self.pack_relocations,
+            max_growth: self.max_growth,
             debug_info: if self.strip_debug { DebugInfo::Drop } else { DebugInfo::Extend },
             allocator: self.allocator.clone().map(|path| path.0),
             ..RewriteOptions::default()

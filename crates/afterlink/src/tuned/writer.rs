@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 use afterlink_elf::Binary;
 use sha2::{Digest as _, Sha256};
 
-use super::manifest::{CHECKSUMS, Entry, MANIFEST, Manifest, PROFILES, TREE, below, is_free_name};
+use super::manifest::{
+    CHECKSUMS, Entry, MANIFEST, Manifest, PROFILES, TREE, below, is_free_name, profile_below,
+};
 use super::settings::Settings;
 use super::stored_path::StoredPath;
 use crate::fs::atomic_dir::OutputDirectory;
@@ -72,7 +74,7 @@ impl Writer {
             links.extend(wanted.iter().skip(1).map(|soname| original.with_file_name(soname)));
             links.retain(|link| link.is_symlink() && fs::canonicalize(link).is_ok_and(|to| to == original));
             let tuned = self.output.destination(below(TREE, &original), &protected)?;
-            let profile = self.output.destination(below(PROFILES, &original), &protected)?;
+            let profile = self.output.destination(profile_below(PROFILES, &original), &protected)?;
             all.push(Places { original, tuned, profile, names, links });
         }
         Ok(all)

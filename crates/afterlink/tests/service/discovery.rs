@@ -56,10 +56,14 @@ fn libraries_and_plug_ins_are_found_across_children() {
         sandbox.run("echo 2; ./load | sort")
     );
 
-    let text = sandbox.run("afterlink tune -o other --exclude mod.so -- ./load");
-    for expected in
-        ["b/mod.so, left out: it is excluded", "%  the kernel", "%  pinned code", "afterlink run other --"]
-    {
+    let text = sandbox.run("chmod u+s a/mod.so; afterlink tune -o other --exclude b/mod.so -- ./load");
+    for expected in [
+        "b/mod.so, left out: it is excluded",
+        "would lack its privileges",
+        "%  the kernel",
+        "%  pinned code",
+        "afterlink run other --",
+    ] {
         assert!(text.contains(expected), "{text}");
     }
 }
@@ -117,9 +121,14 @@ fn both_runs_get_the_input_and_must_do_the_same_work() {
 #[test]
 #[needs(namespaces, sampling)]
 fn a_second_run_that_does_nothing_is_no_success() {
-    let command = "sh -c 'test -e a/done || ./launcher library > a/done'";
-    project()
-        .refuses(&format!("afterlink tune -o out -- {command}"), "did not run that file the second time");
+    let sandbox = project();
+    let command = "sh -c 'test -e a/done || ./launcher library library library library > a/done'";
+    for prefix in ["", "./forbid sampling"] {
+        sandbox.refuses(
+            &format!("rm -f a/done; {prefix} afterlink tune -o out -- {command}"),
+            "did not repeat its work",
+        );
+    }
 }
 
 #[test]
@@ -152,6 +161,16 @@ fn a_launcher_is_said_to_hold_little_of_the_time() {
         );
         assert_eq!(report["overshadowed"], Value::Null);
     }
+}
+
+#[test]
+#[needs(sampling)]
+fn so_is_a_file_that_holds_little_of_perf_data() {
+    let text = project().run(
+        "perf record -q -e cpu-clock:u -F 5000 -o perf.data ./launcher a/mod.so $(yes library | head -4) > /dev/null
+        afterlink forecast a/mod.so --profile perf.data; afterlink forecast libwork.so --profile perf.data",
+    );
+    assert!(text.matches("expect little gain").count() == 1 && text.contains("libwork.so ("), "{text}");
 }
 
 #[test]

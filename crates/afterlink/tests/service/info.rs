@@ -39,9 +39,9 @@ fn a_renamed_library_is_followed_with_the_same_flags() {
     assert_eq!(column(&json(&sandbox, "afterlink info tuned --json"), "state"), ["installed", "changed"]);
     let report = json(&sandbox, "afterlink retune tuned --json");
     assert_eq!(column(&report, "output"), ["-", "tuned/libcore.so.1.1"]);
-    assert_eq!(report["files"][1]["functions_moved"], 1, "{report}");
+    assert!(report["files"][1]["left_alone_by_reason"]["excluded"].is_object(), "{report}");
     assert_eq!(
-        sandbox.run("find tuned -name 'libcore.so.1.0'; readlink tuned/libcore.so.1"),
+        sandbox.run("find tuned -name 'libcore.so.1.0*'; readlink tuned/libcore.so.1"),
         "libcore.so.1.1\n"
     );
     assert_eq!(sandbox.run("afterlink install tuned >&2; opt/bin/app"), "version 2, 2 tuned\n");

@@ -25,9 +25,18 @@ fn steps(sandbox: &Sandbox, command: &str) -> Vec<(String, usize)> {
     steps
 }
 
-/// Runs `command` with `fault` at one step, and tells whether it succeeded.
-fn run_with(sandbox: &Sandbox, (call, count): &(String, usize), fault: &str, command: &str) -> bool {
-    let script = format!("strace -qq -o log -e trace={call} -e inject={call}:{fault}:when={count} {command}");
+fn steps_of_both(sandbox: &Sandbox) -> [(&'static str, Vec<(String, usize)>); 2] {
+    ["install", "uninstall"].map(|verb| (verb, steps(sandbox, &format!("afterlink {verb} tuned"))))
+}
+
+/// Has `verb` do its work with `fault` at one step, and tells whether it succeeded.
+fn run_with(sandbox: &Sandbox, (call, count): &(String, usize), fault: &str, verb: &str) -> bool {
+    if verb == "uninstall" {
+        sandbox.run("afterlink install tuned");
+    }
+    let script = format!(
+        "strace -qq -o log -e trace={call} -e inject={call}:{fault}:when={count} afterlink {verb} tuned"
+    );
     sandbox.shell(&script).output().unwrap().status.success()
 }
 
@@ -70,15 +79,10 @@ fn a_running_program_goes_on_and_still_knows_its_directory() {
 fn a_kill_at_any_step_loses_nothing_and_either_command_carries_on() {
     let sandbox = service();
     let before = snapshot(&sandbox);
-    let all =
-        ["install", "uninstall"].map(|verb| (verb, steps(&sandbox, &format!("afterlink {verb} tuned"))));
-    for (verb, steps) in all {
+    for (verb, steps) in steps_of_both(&sandbox) {
         for step in &steps {
             for next in ["", "afterlink install tuned; test \"$(opt/bin/app)\" = 'version 1, 2 tuned'"] {
-                if verb == "uninstall" {
-                    sandbox.run("afterlink install tuned");
-                }
-                assert!(!run_with(&sandbox, step, "signal=KILL", &format!("afterlink {verb} tuned")));
+                assert!(!run_with(&sandbox, step, "signal=KILL", verb));
                 sandbox.run(&format!("opt/bin/app\n{next}\nafterlink uninstall tuned"));
                 assert_eq!(snapshot(&sandbox), before, "{verb} killed at {step:?}");
             }
@@ -91,15 +95,10 @@ fn a_kill_at_any_step_loses_nothing_and_either_command_carries_on() {
 fn a_failure_or_a_signal_at_any_step_leaves_all_or_none() {
     let sandbox = service();
     let before = snapshot(&sandbox);
-    let all =
-        ["install", "uninstall"].map(|verb| (verb, steps(&sandbox, &format!("afterlink {verb} tuned"))));
-    for (verb, steps) in all {
+    for (verb, steps) in steps_of_both(&sandbox) {
         for step in &steps {
             for fault in ["error=EIO", "signal=TERM"] {
-                if verb == "uninstall" {
-                    sandbox.run("afterlink install tuned");
-                }
-                let succeeded = run_with(&sandbox, step, fault, &format!("afterlink {verb} tuned"));
+                let succeeded = run_with(&sandbox, step, fault, verb);
                 let tuned = sandbox.run("opt/bin/app; afterlink uninstall tuned >&2");
                 let is_all = tuned == "version 1, 2 tuned\n";
                 assert!(is_all || tuned == "version 1, 0 tuned\n", "{verb}, {fault} at {step:?}");
@@ -117,9 +116,7 @@ fn a_failure_or_a_signal_at_any_step_leaves_all_or_none() {
 fn an_update_at_any_step_is_never_undone() {
     let sandbox = service();
     sandbox.run("cp opt/lib/libcore.so.1.0 old");
-    let all =
-        ["install", "uninstall"].map(|verb| (verb, steps(&sandbox, &format!("afterlink {verb} tuned"))));
-    for (verb, steps) in all {
+    for (verb, steps) in steps_of_both(&sandbox) {
         for (call, count) in &steps {
             let prepare = if verb == "uninstall" { "afterlink install tuned >&2" } else { "" };
             // The command is stopped after the step, while the library is replaced as a package manager does it.
@@ -154,7 +151,7 @@ fn outdated_files_are_passed_over() {
     let printed = sandbox.run("afterlink install tuned; opt/bin/app");
     assert!(printed.contains("Passed over") && printed.ends_with("version 2, 1 tuned\n"), "{printed}");
     sandbox.run("afterlink uninstall tuned; echo >> opt/bin/app");
-    sandbox.refuses("afterlink install tuned", "every file in tuned is outdated");
+    assert_eq!(column(&json(&sandbox, "afterlink install tuned --json"), "state"), ["changed"; 2]);
 }
 
 #[test]

@@ -115,3 +115,24 @@ fn tune_can_measure_with_a_command_that_it_has_not_trained_on() {
     assert_eq!(json(&sandbox, &tune)["comparison"]["status"]["agreement"], "same");
     assert_eq!(sandbox.run("uniq log"), sandbox.run("./subject return 7"));
 }
+
+#[test]
+fn a_command_that_needs_its_set_up_gets_it_in_training_too() {
+    let sandbox = Sandbox::new();
+    let hooks = "--setup '{} > up' --teardown 'rm up; echo >> ends'";
+    sandbox.run(&format!("afterlink tune subject -o fast --measure --budget 0 {hooks} -- cat up"));
+    sandbox.run(&format!("if afterlink tune subject -o fast --measure {hooks} -- false; then exit 1; fi"));
+    assert_eq!(sandbox.run("wc -l < ends"), "4\n");
+}
+
+#[test]
+fn a_signal_ends_the_server_and_still_runs_the_tear_down() {
+    let sandbox = benchmarks();
+    let printed = sandbox.run(
+        "mkfifo ready
+        afterlink compare slow quick --setup 'sleep 600 & echo $! > pid' --teardown 'echo done > ended' \\
+          -- sh -c '{}; echo > ready; sleep 600' &
+        read -r _ < ready; kill $!; wait $! || echo $?; cat ended; kill -0 $(cat pid) 2> /dev/null || echo gone",
+    );
+    assert_eq!(printed, "130\ndone\ngone\n");
+}

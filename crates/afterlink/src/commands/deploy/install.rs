@@ -53,7 +53,7 @@ pub enum Action {
 
 /// Puts each tuned file of `directory` in its original's place, and keeps the original beside it.
 ///
-/// Outdated files are passed over, which is an error only if all are. After an error nothing is installed that was not
+/// Outdated files are passed over. After an error nothing is installed that was not
 /// before. After a kill each path holds a whole file, and either this or [`uninstall`] carries on from there.
 pub fn install(directory: &Path) -> Result<Vec<Handled>, Error> {
     let manifest = Manifest::read(directory)?;
@@ -91,9 +91,6 @@ fn stage_all(
         if interruption.has_come() {
             return Err(deploy::Error::Interrupted.into());
         }
-    }
-    if handled.iter().all(|file| matches!(&file.action, Action::Left(state) if state.is_outdated())) {
-        return Err(deploy::Error::AllOutdated(directory.into()).into());
     }
     Ok(handled)
 }

@@ -1,8 +1,6 @@
 //! Running a command with the tuned files in place, for it alone.
 
 use std::ffi::OsString;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,9 +9,7 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use crate::Error;
 use crate::error::deploy;
-use crate::fs::atomic_file::SET_ID;
-use crate::fs::attributes::CAPABILITIES;
-use crate::fs::input::Input;
+use crate::fs::attributes::Privileged;
 use crate::process::{diagnose, namespace};
 use crate::tuned::manifest::Manifest;
 use crate::tuned::state::State;
@@ -55,7 +51,8 @@ impl Overlay {
                     {
                         return Err(deploy::Error::NoExec(directory.into()).into());
                     }
-                    if has_same_privileges(&tuned, &original)? {
+                    // Taking a privilege away is a security update too, and a program that lacks one may fail.
+                    if Privileged::at(&tuned.path) == Privileged::at(&original) {
                         overlay.mounts.push((tuned.path, original));
                     } else {
                         overlay.passed_over.push((original, PassedOver::OtherPrivileges));
@@ -88,15 +85,4 @@ impl Overlay {
             .into(),
         }
     }
-}
-
-/// Taking a privilege away is a security update too, and a program that lacks one may fail.
-fn has_same_privileges(tuned: &Input, original: &Path) -> Result<bool, Error> {
-    let capabilities = |path: &Path| {
-        let mut value = [0; 64];
-        let length = rustix::fs::getxattr(path, CAPABILITIES, &mut value[..]).unwrap_or(0);
-        value[..length].to_vec()
-    };
-    let mode = fs::metadata(original).map_err(Error::reading(original))?.mode();
-    Ok(mode & SET_ID == tuned.metadata.mode() & SET_ID && capabilities(original) == capabilities(&tuned.path))
 }

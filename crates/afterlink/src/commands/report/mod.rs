@@ -26,7 +26,7 @@ use crate::fs::atomic_file::Destination;
 use crate::fs::input::Input;
 use crate::pipeline::debug_info::DebugInput;
 use crate::pipeline::load_profiles::Profiles;
-use crate::pipeline::scan;
+use crate::pipeline::{ranking, scan};
 use crate::{Error, Match, Overshadowed, RewriteOptions, Selector, Stage, demangle};
 
 /// The arguments of [`forecast`] and [`write()`]. They mean what they do for [`optimize`](crate::optimize).
@@ -55,8 +55,8 @@ pub struct Outlook {
 }
 
 impl Outlook {
-    fn new(forecast: Forecast, matches: Vec<Match>) -> Self {
-        let each = matches.iter().map(|matched| Overshadowed::read(matched.path.as_ref()?));
+    fn new(forecast: Forecast, matches: Vec<Match>, binary: &Path) -> Self {
+        let each = matches.iter().map(|matched| ranking::overshadowed_in(matched, binary));
         let overshadowed = each.collect::<Option<Vec<_>>>().and_then(|all| all.into_iter().next());
         Self { forecast, matches, overshadowed }
     }
@@ -79,7 +79,7 @@ pub struct Written {
 /// Tells what optimizing would do to the hot code's footprint and to its taken branches.
 pub fn forecast(options: &Options, progress: impl Fn(Stage)) -> Result<Outlook, Error> {
     study(options, Detail::Figures, &progress, |_, study, matches| {
-        Ok(Outlook::new(study.forecast(), matches))
+        Ok(Outlook::new(study.forecast(), matches, &options.binary))
     })
 }
 
@@ -96,7 +96,7 @@ pub fn write(
     let (page, outlook) = study(options, Detail::Page, &progress, |program, study, matches| {
         let favourites = addresses(draw, program).map_err(refusal(options))?;
         let page = study.page(&heading(options, &matches), &favourites, demangle);
-        Ok((page, Outlook::new(study.forecast(), matches)))
+        Ok((page, Outlook::new(study.forecast(), matches, &options.binary)))
     })?;
     destination.write(|out| out.write_all(page.html.as_bytes()))?;
     let size = page.html.len() as u64;

@@ -7,6 +7,7 @@ mod watch;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use afterlink_sample::Survey;
 
@@ -76,6 +77,8 @@ struct Course<'a> {
     streams: Streams<'a>,
     /// How the files were found, if the user has not named them.
     found: Option<Found<'a>>,
+    /// The processor time, outside the kernel, that the command took to find them.
+    earlier_work: Duration,
 }
 
 /// What an earlier run of the command has shown.
@@ -91,6 +94,6 @@ impl<'a> Course<'a> {
     fn for_named_files(options: &'a TuneOptions) -> Self {
         let route = if options.in_place { Route::InPlace } else { Route::Private };
         let streams = Streams { output_to_stderr: options.command_output_to_stderr, stdin: None };
-        Self { options, route, streams, found: None }
+        Self { options, route, streams, found: None, earlier_work: Duration::ZERO }
     }
 }

@@ -12,10 +12,11 @@ use rustix::fs::{Access, access};
 use super::together::{TunedFile, into_directory};
 use super::watch::{Seen, busy_processes, watch};
 use super::{Course, Found, TuneOptions};
+use crate::fs::attributes::Privileged;
 use crate::fs::input::Input;
 use crate::fs::locate::in_search_path;
 use crate::pipeline::ranking::{self, Choice, RankedFile, Ranking};
-use crate::process::census::Census;
+use crate::process::census::{Census, Usage};
 use crate::process::replay::Replay;
 use crate::process::training::{self, Streams};
 use crate::process::workspace::Route;
@@ -81,9 +82,10 @@ pub fn tune_service(
         stdin: stdin.as_ref().and_then(Option::as_ref),
     };
     let in_place = options.sample.is_none() && (options.in_place || !namespace::is_allowed());
-    let filter = Filter { exclude: &service.exclude, in_place };
+    let filter = Filter { exclude: &service.exclude, in_place, is_counted: options.sample.is_none() };
 
     progress(Stage::Surveying);
+    let before = Usage::of_children();
     let run = || training::run_original(Path::new(""), &options.command, &streams);
     // Only the choice of a program for the allocator needs a census beside the samples.
     let mut census = Census::new();
@@ -98,6 +100,8 @@ pub fn tune_service(
             (seen, ended?)
         }
     };
+
+    let earlier_work = Usage::of_children().since(before).user;
 
     progress(Stage::Scanning);
     let (ranking, mut paths, refused) = match &seen {
@@ -129,7 +133,7 @@ pub fn tune_service(
         _ => Found::Candidates { needed: launcher.as_deref() },
     };
     let route = if in_place { Route::InPlace } else { Route::Private };
-    let course = Course { options, route, streams, found: Some(found) };
+    let course = Course { options, route, streams, found: Some(found), earlier_work };
     let (mut files, counted) = into_directory(&paths, &course, &progress)?;
     let mut ranking = ranking.or(counted).expect("candidates are ranked by their counts");
     ranking.files.extend(refused);
@@ -144,6 +148,7 @@ pub fn tune_service(
 struct Filter<'a> {
     exclude: &'a [PathBuf],
     in_place: bool,
+    is_counted: bool,
 }
 
 impl Filter<'_> {
@@ -159,6 +164,9 @@ impl Filter<'_> {
             && (user.is_root() || fs::metadata(path).is_ok_and(|found| found.uid() == user.as_raw()));
         if self.exclude.iter().any(is_it) {
             file.choice = Choice::Excluded;
+        } else if self.is_counted && Privileged::at(path) != Privileged::default() {
+            file.choice =
+                Choice::Unfit("an instrumented copy would lack its privileges; add --sample".into());
         } else if self.in_place && !is_replaceable {
             file.choice =
                 Choice::Unfit("training in place must replace it, and you may not; run as root".into());

@@ -9,7 +9,7 @@ use super::train::{self, Done, Job};
 use crate::fs::atomic_dir::OutputDirectory;
 use crate::fs::input::Input;
 use crate::pipeline::ranking::Ranking;
-use crate::tuned::manifest::below;
+use crate::tuned::manifest::profile_below;
 use crate::tuned::writer::{Places, Writer};
 use crate::{Error, Outcome, Skip, Stage, TuneOptions};
 
@@ -101,7 +101,7 @@ pub(super) fn into_directory(
 fn profile_name(input: &Input, places: &Places, all: &[Input]) -> PathBuf {
     let name = input.path.file_name();
     if all.iter().filter(|other| other.path.file_name() == name).count() > 1 {
-        return below("", &places.original).with_added_extension("profile");
+        return profile_below("", &places.original);
     }
     Path::new(name.unwrap_or_default()).with_added_extension("profile")
 }

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::time::Duration;
 
 use afterlink_analysis::Program;
 use afterlink_elf::Binary;
@@ -22,6 +23,10 @@ use crate::process::workspace::{StandIn, Workspace};
 use crate::{
     DebugInfo, Error, Match, Outcome, RewriteOptions, SampleOptions, Selection, Selector, Skip, Stage,
 };
+
+/// A second run has skipped its work if the first took this many times as long, and some more.
+const FAR_LESS: u32 = 10;
+const NOISE: Duration = Duration::from_millis(50);
 
 /// One file to tune, and where its results go.
 pub(super) struct Job<'a> {
@@ -72,7 +77,7 @@ pub(super) fn run(
     }?;
     if let Some(Found::BySamples { ranking, .. }) = course.found {
         if let Some(Err(Skip::NeverRan)) = training.files.first() {
-            return Err(Error::NotRepeated(jobs[0].input.path.clone()));
+            return Err(Error::NotRepeated);
         }
         training.ranking = Some(ranking.clone());
     }
@@ -171,6 +176,9 @@ fn by_counters(files: &[File<'_>], course: &Course<'_>, progress: &dyn Fn(Stage)
         processes_stopped = ended?;
     }
     let usage = Usage::of_children().since(before);
+    if instrumented.iter().any(Result::is_ok) && usage.user * FAR_LESS + NOISE < course.earlier_work {
+        return Err(Error::NotRepeated);
+    }
 
     let mut trained = Vec::new();
     for ((file, copy), outcome) in files.iter().zip(workspace.copies()).zip(instrumented) {

@@ -27,6 +27,8 @@ use crate::output::{self, Status};
 #[derive(Parser)]
 #[command(name = "afterlink", version)]
 #[command(after_help = "Examples:\n  \
+    afterlink tune -o tuned -- ./start-and-load-test\n  \
+    afterlink run tuned -- ./start\n  \
     afterlink tune ./app -o app.fast -- {} --input typical.dat\n  \
     cargo afterlink -- {} --input typical.dat\n  \
     afterlink help tune\n\n\
@@ -44,8 +46,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Instrument, train, optimize and check, all in one
-    Tune(tune::Arguments),
+    /// Find the files that matter, instrument, train, optimize and check, all in one
+    Tune(Box<tune::Arguments>),
     #[command(flatten)]
     Deploy(deploy::Command),
     /// Build a Cargo project and tune the result. `cargo afterlink` is the same

@@ -135,7 +135,11 @@ fn tune(arguments: &Arguments, json: bool) -> Result<(Rewritten<'_>, bool), Fail
     let options = TuneOptions {
         binary: rewrite.binary.clone(),
         output: rewrite.output.clone(),
-        command: arguments.command.clone(),
+        // The set-up belongs to the command that is measured.
+        command: match arguments.measure_with {
+            Some(_) => arguments.command.clone(),
+            None => arguments.measuring.whole_run(&arguments.command),
+        },
         command_output_to_stderr: json,
         sample: arguments.sample.then(|| arguments.sampling.options()),
         in_place,

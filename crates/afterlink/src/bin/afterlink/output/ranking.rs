@@ -68,25 +68,29 @@ pub fn json(ranking: &Ranking) -> Value {
     })
 }
 
-/// Says that `subject`, such as "app holds", has little of the time, and what has more.
-pub fn overshadowed(subject: &str, Overshadowed { share, rivals }: &Overshadowed) -> String {
-    let own = share.map_or("next to none".into(), |share| format!("only {}", percent(share)));
+/// Says that `subject`, such as "The file holds", has little of the time, and what has more.
+pub fn little_time(subject: &str, Overshadowed { share, rivals }: &Overshadowed) -> String {
+    let own = share
+        .filter(|&share| share >= 0.001)
+        .map_or("next to none".into(), |share| format!("only {}", percent(share)));
     let named = rivals.iter().map(|(file, share)| match share {
         Some(share) => format!("{} ({})", path(file), percent(*share)),
         None => path(file),
     });
     let named = named.collect::<Vec<_>>().join(", ");
-    let place = match rivals.first() {
-        None if share.is_some() => {
-            return format!("{subject} {own} of the time. More is in generated code, which cannot be tuned.");
-        }
-        None => String::new(),
-        Some((_, None)) => format!(" It is likely to be in {named}."),
-        Some(_) => format!(" More is in {named}."),
+    let place = match (share, rivals.is_empty()) {
+        (Some(_), false) => format!(" More is in {named}."),
+        (Some(_), true) => " More is in generated code, which cannot be tuned.".into(),
+        (None, false) => format!(" It is likely to be in {named}."),
+        (None, true) => String::new(),
     };
-    format!(
-        "{subject} {own} of the time, so expect little gain.{place}\nWith no file named, `afterlink tune -o DIR -- COMMAND` finds those that matter."
-    )
+    format!("{subject} {own} of the time, so expect little gain.{place}")
+}
+
+/// The same with the remedy, for files that the user has named.
+pub fn overshadowed(subject: &str, overshadowed: &Overshadowed) -> String {
+    let remedy = "With no file named, `afterlink tune -o DIR -- COMMAND` finds those that matter.";
+    format!("{}\n{remedy}", little_time(subject, overshadowed))
 }
 
 pub fn overshadowed_json(Overshadowed { share, rivals }: &Overshadowed) -> Value {

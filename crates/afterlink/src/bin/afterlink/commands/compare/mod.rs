@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use afterlink::compare::{Comparison, Error, Files, Measure, Metric, Options, Stop, compare, files_of};
+use afterlink::compare::{
+    Comparison, Error, Files, Measure, Metric, Options, Stop, compare, files_of, shell_command,
+};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish};
@@ -111,7 +113,24 @@ fn ratio(text: &str) -> Result<f64, &'static str> {
         .ok_or("not a ratio such as 1.05, or a gain such as 5%")
 }
 
+/// Runs its first argument as a script, then the command that follows the second, and then that second script.
+const BETWEEN_SCRIPTS: &str = r#"setup=$1 teardown=$2; shift 2
+/bin/sh -c "$setup" < /dev/null && "$@"; status=$?
+/bin/sh -c "$teardown" < /dev/null && exit $status"#;
+
 impl Measuring {
+    /// One command that does what a measured run of `command` does, set-up and tear-down included.
+    pub fn whole_run(&self, command: &[OsString]) -> Vec<OsString> {
+        if self.setup.is_none() && self.teardown.is_none() {
+            return command.to_vec();
+        }
+        let mut words = shell_command(BETWEEN_SCRIPTS.as_ref());
+        words.push("afterlink".into());
+        words.extend([&self.setup, &self.teardown].map(|script| script.clone().unwrap_or_default()));
+        words.extend_from_slice(command);
+        words
+    }
+
     /// Compares, with the state so far on the terminal.
     pub fn measure(
         &self,

@@ -15,6 +15,8 @@ use crate::output::text::{path, printable, row};
 const VERY_SHORT: Duration = Duration::from_millis(10);
 /// A command that uses less of one processor than this mostly waits.
 const MOSTLY_WAITING: f64 = 0.5;
+/// One whose time changes by less than this, while its metric does change, runs for a fixed time.
+const FIXED_LENGTH: f64 = 0.005;
 /// One that uses more than this runs on several.
 const PARALLEL: f64 = 1.2;
 
@@ -189,6 +191,14 @@ pub fn notes(comparison: &Comparison) -> Vec<String> {
             ));
         }
         Some(_) => {}
+    }
+    let is_better_or_worse =
+        matches!(comparison.verdict_by(Measure::Metric), Verdict::Faster | Verdict::Slower);
+    if is_better_or_worse && comparison.time.speedup.is_some_and(|it| (it.median - 1.0).abs() < FIXED_LENGTH)
+    {
+        notes.push(
+            "The command seems to run for a fixed time, so its times are for unequal amounts of work.".into(),
+        );
     }
     if comparison.processors_used() < MOSTLY_WAITING {
         notes.push(format!(

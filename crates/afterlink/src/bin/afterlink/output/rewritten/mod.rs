@@ -63,27 +63,25 @@ impl<'a> Rewritten<'a> {
         let (subject, has_allocator) = match self {
             Self::One { outcome, .. } => ("The file holds", outcome.allocator.is_some()),
             Self::Several { files, .. } => (
-                "These files hold",
+                "The tuned files hold",
                 files.iter().flat_map(|file| &file.result).any(|it| it.allocator.is_some()),
             ),
         };
         let is_found = matches!(self, Self::Several { found: Some(_), .. });
-        let overshadowed = self.first().and_then(|it| it.overshadowed.as_ref()).filter(|_| !is_found);
-        let malloc = self.first().and_then(|it| it.malloc_share).filter(|_| !has_allocator);
-        overshadowed
-            .map(|it| ranking::overshadowed(subject, it))
-            .into_iter()
-            .chain(malloc.map(ranking::malloc))
-            .collect()
+        let describe = if is_found { ranking::little_time } else { ranking::overshadowed };
+        let Some(outcome) = self.first() else { return Vec::new() };
+        let mut notes = Vec::from_iter(outcome.overshadowed.as_ref().map(|it| describe(subject, it)));
+        notes.extend(outcome.malloc_share.filter(|_| !has_allocator).map(ranking::malloc));
+        notes
     }
 }
 
 impl CommandOutput for Rewritten<'_> {
     fn text(&self, out: &mut impl Write) -> io::Result<()> {
         match self {
-            Self::One { output, outcome, list } => text::rewritten(out, output, outcome, *list)?,
+            Self::One { output, outcome, list } => text::rewritten(out, output, outcome, *list, false)?,
             Self::Several { files, list, found } => {
-                text::several(out, files, *list)?;
+                text::several(out, files, *list, found.is_some())?;
                 found.iter().try_for_each(|found| text::found(out, found))?;
             }
         }

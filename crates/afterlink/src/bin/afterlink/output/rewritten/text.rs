@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use afterlink::{LeftOut, Outcome, Summary, TunedFile};
+use afterlink::{LeftOut, Loss, Outcome, Summary, TunedFile};
 use indicatif::{DecimalBytes, HumanCount};
 
 use super::{Found, by_reason};
@@ -12,10 +12,10 @@ use crate::output::text::{change, count, coverage, lost_attribute, matches, name
 
 const REFUSALS_SHOWN: usize = 10;
 
-pub fn several(out: &mut impl Write, files: &[TunedFile], list: bool) -> io::Result<()> {
+pub fn several(out: &mut impl Write, files: &[TunedFile], list: bool, were_found: bool) -> io::Result<()> {
     for file in files {
         match &file.result {
-            Ok(outcome) => rewritten(out, &file.output, outcome, list)?,
+            Ok(outcome) => rewritten(out, &file.output, outcome, list, were_found)?,
             Err(reason) => writeln!(out, "Skipped {}: {reason}", path(&file.input))?,
         }
     }
@@ -38,15 +38,22 @@ pub fn found(out: &mut impl Write, Found { directory, ranking, was_in_place }: &
     )
 }
 
-pub fn rewritten(out: &mut impl Write, output: &Path, outcome: &Outcome, list: bool) -> io::Result<()> {
+pub fn rewritten(
+    out: &mut impl Write,
+    output: &Path,
+    outcome: &Outcome,
+    list: bool,
+    was_found: bool,
+) -> io::Result<()> {
     if list {
         functions(out, &outcome.summary)?;
     }
     writeln!(out, "Wrote and checked {}", path(output))?;
-    summary(out, outcome)
+    summary(out, outcome, was_found)
 }
 
-fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
+/// For a file that `was_found`, the ranking gives the share of what was left alone, and nobody has asked for debug files.
+fn summary(out: &mut impl Write, outcome: &Outcome, was_found: bool) -> io::Result<()> {
     let summary = &outcome.summary;
     matches(out, &outcome.matches)?;
     let mut row = |label: &str, value: String| row(out, label, value);
@@ -65,7 +72,8 @@ fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
         "File size",
         format!("{} -> {}{}", DecimalBytes(before), DecimalBytes(after), change(before, after)),
     )?;
-    for (index, (reason, tally)) in by_reason(&summary.left_alone).into_iter().enumerate() {
+    let reasons = if was_found { Vec::new() } else { by_reason(&summary.left_alone) };
+    for (index, (reason, tally)) in reasons.into_iter().enumerate() {
         let label = if index == 0 { "Left alone" } else { "" };
         row(label, format!("{} ({}): {reason}", HumanCount(tally.functions), DecimalBytes(tally.bytes)))?;
     }
@@ -94,7 +102,8 @@ fn summary(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
             let copies = if debug.functions == 1 { "copy" } else { "copies" };
             row("Debug info", format!("extended to {} {copies}{beside}", count(debug.functions)))?;
         }
-        for (index, loss) in debug.losses.iter().enumerate() {
+        let losses = debug.losses.iter().filter(|loss| !was_found || !matches!(loss, Loss::Link(_)));
+        for (index, loss) in losses.enumerate() {
             row(if index == 0 { "Dropped" } else { "" }, printable(&loss.to_string()))?;
         }
     }
