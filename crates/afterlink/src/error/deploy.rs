@@ -25,6 +25,14 @@ pub enum Error {
         "{0} is missing, or has changed since it was tuned; tune again, with --strip-debug in place of a later strip"
     )]
     Altered(PathBuf),
+    /// A tuned program could not start.
+    #[error("the tuned {path} loads the allocator {library}, which is missing; install that first")]
+    NoAllocator {
+        /// The program.
+        path: PathBuf,
+        /// The library.
+        library: PathBuf,
+    },
     /// A file was named that the directory has no tuned copy of.
     #[error("{directory} holds no tuned copy of {file}; `afterlink info` lists what it holds")]
     NotListed {

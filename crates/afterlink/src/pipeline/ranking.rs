@@ -92,7 +92,7 @@ impl fmt::Display for Choice {
             Self::Chosen => "it matters",
             Self::TooLittle => "it holds too little of the time",
             Self::Pinned => "its time is in code that must stay where it is",
-            Self::AlreadyTuned => "it is tuned already",
+            Self::AlreadyTuned => "it is tuned already; if it was installed, uninstall it first",
             Self::Excluded => "it is excluded",
             Self::Unfit(reason) => reason,
         })

@@ -1,5 +1,7 @@
 //! The flags that a file was tuned with. A later build gets them too, since one may work around a fault.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use super::stored_path::StoredPath;
@@ -43,6 +45,11 @@ impl Settings {
             strip_debug: options.debug_info == DebugInfo::Drop,
             allocator: options.allocator.clone().map(StoredPath),
         }
+    }
+
+    /// The allocator, if the tuned file could not start here for lack of it.
+    pub fn missing_allocator(&self) -> Option<PathBuf> {
+        self.allocator.as_deref().filter(|library| !library.is_file()).map(PathBuf::from)
     }
 
     /// The options for another build, or the flag that means nothing there.

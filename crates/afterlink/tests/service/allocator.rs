@@ -49,6 +49,17 @@ fn the_output_of_any_linker_loads_it_first_also_after_strip() {
 }
 
 #[test]
+#[needs(namespaces)]
+fn a_program_is_not_put_in_place_without_it() {
+    let sandbox = project();
+    sandbox.run("cc -O2 app.c -o app; afterlink tune app --directory -o tuned --allocator libmarked.so --huge-pages -- {}");
+    assert_eq!(sandbox.run("afterlink run tuned -- ./app; rm libmarked.so"), "1 1\n");
+    let printed = sandbox.run("afterlink run tuned -- ./app 2>&1");
+    assert!(printed.contains("libmarked.so, which is missing") && printed.ends_with("0 0\n"), "{printed}");
+    sandbox.refuses("afterlink install tuned", "libmarked.so, which is missing");
+}
+
+#[test]
 fn the_checker_accepts_no_other_change_to_the_dynamic_section() {
     let sandbox = project();
     sandbox.run("cc -O2 app.c -o app; afterlink tune app -o fast --allocator ./libmarked.so -- {}");

@@ -106,6 +106,9 @@ fn stage(entry: &Entry, directory: &Path, staged: &mut Vec<(Shelter, Receipt)>) 
         (State::OtherInstalled, _) => return Err(deploy::Error::Installed(path).into()),
         (state, _) => return Ok(Action::Left(state)),
     }
+    if let Some(library) = entry.settings.missing_allocator() {
+        return Err(deploy::Error::NoAllocator { path, library }.into());
+    }
     let (original, tuned) = (Input::open_any(&path)?, entry.open_tuned(directory)?);
     if Digest::of(original.bytes()) != entry.original_xxh3 {
         return Err(deploy::Error::UpdatedMeanwhile(path).into());

@@ -11,7 +11,7 @@ use crate::Error;
 use crate::error::deploy;
 use crate::fs::attributes::Privileged;
 use crate::process::{diagnose, namespace};
-use crate::tuned::manifest::Manifest;
+use crate::tuned::manifest::{Entry, Manifest};
 use crate::tuned::state::State;
 
 /// The tuned files of a directory that may cover their originals.
@@ -31,6 +31,8 @@ pub enum PassedOver {
     Outdated(State),
     /// Its set-id bits or capabilities are not those that the original has now.
     OtherPrivileges,
+    /// It would not start, since this allocator is missing.
+    NoAllocator(PathBuf),
 }
 
 impl Overlay {
@@ -39,24 +41,17 @@ impl Overlay {
         let mut overlay = Self { mounts: Vec::new(), passed_over: Vec::new() };
         for entry in Manifest::read(directory)?.files {
             let original = entry.original.to_path_buf();
-            match State::of(&entry)? {
-                State::Installed => {}
-                state if state.is_outdated() => {
-                    overlay.passed_over.push((original, PassedOver::Outdated(state)))
+            let state = State::of(&entry)?;
+            if state.is_outdated() {
+                overlay.passed_over.push((original, PassedOver::Outdated(state)));
+            } else if state != State::Installed {
+                let tuned = entry.open_tuned(directory)?.path;
+                if statvfs(&tuned).is_ok_and(|found| found.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
+                    return Err(deploy::Error::NoExec(directory.into()).into());
                 }
-                _ => {
-                    let tuned = entry.open_tuned(directory)?;
-                    if statvfs(&tuned.path)
-                        .is_ok_and(|found| found.f_flag.contains(StatVfsMountFlags::NOEXEC))
-                    {
-                        return Err(deploy::Error::NoExec(directory.into()).into());
-                    }
-                    // Taking a privilege away is a security update too, and a program that lacks one may fail.
-                    if Privileged::at(&tuned.path) == Privileged::at(&original) {
-                        overlay.mounts.push((tuned.path, original));
-                    } else {
-                        overlay.passed_over.push((original, PassedOver::OtherPrivileges));
-                    }
+                match obstacle(&entry, &tuned) {
+                    Some(reason) => overlay.passed_over.push((original, reason)),
+                    None => overlay.mounts.push((tuned, original)),
                 }
             }
         }
@@ -85,4 +80,13 @@ impl Overlay {
             .into(),
         }
     }
+}
+
+/// Why the file `tuned` cannot cover its original, which is unchanged.
+fn obstacle(entry: &Entry, tuned: &Path) -> Option<PassedOver> {
+    // Taking a privilege away is a security update too, and a program that lacks one may fail.
+    if Privileged::at(tuned) != Privileged::at(&entry.original) {
+        return Some(PassedOver::OtherPrivileges);
+    }
+    entry.settings.missing_allocator().map(PassedOver::NoAllocator)
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use afterlink_profile::samples::is_output;
 use afterlink_sample::{Sampler, Target};
@@ -72,46 +73,22 @@ pub fn tune_service(
     }
     // An unusable directory should not wait for the end of a run.
     Writer::open(&options.output)?;
-    let stdin = service
-        .replay_stdin
-        .then(Replay::of_stdin)
-        .transpose()
-        .map_err(Error::reading("/dev/stdin".as_ref()))?;
-    let streams = Streams {
-        output_to_stderr: options.command_output_to_stderr,
-        stdin: stdin.as_ref().and_then(Option::as_ref),
-    };
+    let stdin = if service.replay_stdin { Replay::of_stdin() } else { Ok(None) };
+    let stdin = stdin.map_err(Error::reading("/dev/stdin".as_ref()))?;
+    let streams = Streams { output_to_stderr: options.command_output_to_stderr, stdin: stdin.as_ref() };
     let in_place = options.sample.is_none() && (options.in_place || !namespace::is_allowed());
     let filter = Filter { exclude: &service.exclude, in_place, is_counted: options.sample.is_none() };
 
     progress(Stage::Surveying);
-    let before = Usage::of_children();
-    let run = || training::run_original(Path::new(""), &options.command, &streams);
-    // Only the choice of a program for the allocator needs a census beside the samples.
-    let mut census = Census::new();
-    let run = || if options.rewrite.allocator.is_some() { census.during(run) } else { run() };
-    let (seen, stopped) = match &options.sample {
-        Some(sampling) => {
-            let (survey, ended) = Sampler::open(&Target::Children, sampling)?.during(run)?;
-            (Seen::Samples(survey), ended?)
-        }
-        None => {
-            let (seen, ended) = watch(run);
-            (seen, ended?)
-        }
-    };
-
-    let earlier_work = Usage::of_children().since(before).user;
+    let FirstRun { seen, census, stopped, work: earlier_work } = FirstRun::of(options, &streams)?;
 
     progress(Stage::Scanning);
     let (ranking, mut paths, refused) = match &seen {
         Seen::Samples(survey) => {
             let mut ranking = ranking::rank(survey);
-            ranking
-                .files
-                .iter_mut()
-                .filter(|file| file.choice == Choice::Chosen)
-                .for_each(|file| filter.apply(file));
+            for file in ranking.files.iter_mut().filter(|file| file.choice == Choice::Chosen) {
+                filter.apply(file);
+            }
             let paths = ranking.chosen();
             (Some(ranking), paths, Vec::new())
         }
@@ -142,6 +119,33 @@ pub fn tune_service(
     let place = |file: &TunedFile| ranking.files.iter().position(|ranked| ranked.path == file.input);
     files.sort_by_key(|file| place(file).unwrap_or(usize::MAX));
     Ok(TunedService { ranking, files, was_in_place: in_place })
+}
+
+/// The run that shows where the time goes.
+struct FirstRun {
+    seen: Seen,
+    /// Its processes, if one is to be chosen for an allocator. Samples do not tell them apart.
+    census: Census,
+    /// How many processes it left behind.
+    stopped: usize,
+    /// Its processor time outside the kernel.
+    work: Duration,
+}
+
+impl FirstRun {
+    fn of(options: &TuneOptions, streams: &Streams<'_>) -> Result<Self, Error> {
+        let (before, mut census) = (Usage::of_children(), Census::new());
+        let run = || training::run_original(Path::new(""), &options.command, streams);
+        let run = || if options.rewrite.allocator.is_some() { census.during(run) } else { run() };
+        let (seen, stopped) = match &options.sample {
+            Some(sampling) => {
+                let (survey, stopped) = Sampler::open(&Target::Children, sampling)?.during(run)?;
+                (Seen::Samples(survey), stopped)
+            }
+            None => watch(run),
+        };
+        Ok(Self { seen, census, stopped: stopped?, work: Usage::of_children().since(before).user })
+    }
 }
 
 /// The reasons to leave a file alone that do not lie in the file.

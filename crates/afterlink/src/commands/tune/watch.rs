@@ -1,6 +1,7 @@
 //! Seeing where the time of a training run goes: by samples, or through `/proc` where sampling is forbidden.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -51,7 +52,7 @@ pub(super) fn busy_processes(census: &Census) -> Vec<&Process> {
     let own = std::env::current_exe().ok();
     let mut processes: Vec<_> =
         census.processes().iter().filter(|it| it.program.is_some() && it.program != own).collect();
-    let mut by_program = std::collections::BTreeMap::<_, Duration>::new();
+    let mut by_program = BTreeMap::<_, Duration>::new();
     for process in &processes {
         *by_program.entry(&process.program).or_default() += process.time();
     }

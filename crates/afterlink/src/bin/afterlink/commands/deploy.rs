@@ -70,6 +70,9 @@ fn exec(directory: &Path, command: &[OsString]) -> Status {
     let overlay = Overlay::of(directory)?;
     for (original, reason) in &overlay.passed_over {
         let why = match reason {
+            PassedOver::NoAllocator(library) => {
+                format!("the tuned file loads {}, which is missing", path(library))
+            }
             PassedOver::Outdated(state) => {
                 format!("{}; {}", outdated(original, state), retune_advice(directory))
             }
