@@ -94,10 +94,12 @@ fn text_profiles() -> Vec<Vec<u8>> {
     texts
 }
 
-/// Both of BOLT's text formats.
+/// BOLT's text formats.
 fn text_profile(bytes: &[u8]) -> Option<()> {
     let (mut fdata, mut aggregated) = (Fdata::default(), Aggregated::default());
+    let mut yaml = afterlink_profile::Yaml::default();
     let recording = match fdata.add_text(bytes, 1) {
+        _ if bytes.starts_with(b"---") => yaml.add_text(bytes, 1).ok().map(|()| Recording::Yaml(yaml))?,
         Ok(()) => Recording::Fdata(fdata),
         Err(_) => aggregated.add_text(bytes, 1).ok().map(|()| Recording::Aggregated(aggregated))?,
     };

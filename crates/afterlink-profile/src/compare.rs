@@ -129,7 +129,8 @@ impl Recording {
         match self {
             Self::Shaped(_) => "instructions",
             Self::Fdata(fdata) if fdata.holds_samples() => "samples",
-            Self::Fdata(_) => "branches",
+            Self::Yaml(yaml) if yaml.holds_samples() => "samples",
+            Self::Fdata(_) | Self::Yaml(_) => "branches",
             Self::Aggregated(_) => "events",
         }
     }
@@ -147,19 +148,26 @@ impl Recording {
                     (Label { address: Some(function.address), name: function.name.clone() }, edges.collect())
                 })
                 .collect(),
-            Self::Fdata(fdata) => {
-                let mut by_name = FxHashMap::<&[u8], Vec<_>>::default();
-                for (name, (from, target, to), count) in fdata.tallies() {
-                    by_name.entry(name).or_default().push((mix(mix(from ^ xxh3_64(target)) ^ to), count));
-                }
-                let label =
-                    |name| Label { address: None, name: Some(String::from_utf8_lossy(name).into_owned()) };
-                by_name.into_iter().map(|(name, records)| (label(name), records)).collect()
-            }
+            Self::Fdata(fdata) => by_name(fdata.tallies().map(|(name, (from, target, to), count)| {
+                (name, mix(mix(from ^ xxh3_64(target)) ^ to), count)
+            })),
+            Self::Yaml(yaml) => by_name(yaml.tallies().map(|(name, (from, to), count)| {
+                (name.as_bytes(), mix(mix(from) ^ to.unwrap_or(u64::MAX)), count)
+            })),
             Self::Aggregated(aggregated) => {
                 let records = aggregated.tallies().map(|(record, count)| (record.fingerprint(), count));
                 Weights::from_iter([(Label::default(), records.collect())])
             }
         }
     }
+}
+
+/// Sorts records, each a name, a hash and a weight, by name.
+fn by_name<'a>(records: impl Iterator<Item = (&'a [u8], u64, u64)>) -> Weights {
+    let mut by_name = FxHashMap::<&[u8], Vec<_>>::default();
+    for (name, record, weight) in records {
+        by_name.entry(name).or_default().push((record, weight));
+    }
+    let label = |name| Label { address: None, name: Some(String::from_utf8_lossy(name).into_owned()) };
+    by_name.into_iter().map(|(name, records)| (label(name), records)).collect()
 }

@@ -23,13 +23,10 @@ pub enum Error {
     EmptyFile,
     /// The file starts like no format that is known.
     #[error(
-        "not an afterlink profile, perf.data, .fdata or pre-aggregated text; \
+        "not an afterlink profile, perf.data, .fdata, YAML or pre-aggregated text; \
          name the file that training or recording wrote"
     )]
     NotAProfile,
-    /// The file is in the one format of BOLT's that depends on its internals.
-    #[error("BOLT's YAML profiles cannot be read; have BOLT write .fdata instead")]
-    Yaml,
     /// A text profile has a line that cannot be understood.
     #[error("line {line}: {problem}; correct the line or write the profile afresh")]
     Line {
@@ -39,10 +36,19 @@ pub enum Error {
         problem: String,
     },
     /// The profiles to be merged or compared describe code in different terms.
-    #[error("{0} and {1} do not go together as they are; name their program with --binary")]
+    #[error(
+        "{0} and {1} do not go together as they are; `afterlink profile` matches them to the program that its --binary names"
+    )]
     DifferentFormats(&'static str, &'static str),
-    /// `.fdata` names code by its symbols.
-    #[error("the binary has no symbols for the code that ran, which .fdata needs; give its unstripped copy")]
+    /// YAML profiles to be merged disagree about the function with this name.
+    #[error(
+        "the profiles are of different builds of {0}; add them up with `afterlink profile merge --binary`"
+    )]
+    DifferentBuilds(String),
+    /// BOLT's formats name code by its symbols.
+    #[error(
+        "the binary has no symbols for the code that ran, which BOLT's formats need; give its unstripped copy"
+    )]
     NoSymbols,
     /// The address map of an optimized file cannot be read.
     #[error(transparent)]
@@ -64,7 +70,7 @@ pub enum Error {
     /// The profiles to be merged are not of one binary.
     #[error(
         "the profiles are of different binaries ({0:032x} and {1:032x}); \
-         name the build to match them to with --binary"
+         `afterlink profile` matches them to the build that its --binary names"
     )]
     DifferentBinaries(u128, u128),
     /// The profile was made on another kind of machine than the binary is for.
@@ -76,7 +82,9 @@ pub enum Error {
         binary: afterlink_elf::Processor,
     },
     /// A bundle was given where the binary is not known.
-    #[error("it holds profiles of several binaries; name the one of interest with --binary")]
+    #[error(
+        "it holds profiles of several binaries; `afterlink profile` takes the one that its --binary names"
+    )]
     SeveralBinaries,
     /// The place for a live file is taken by something else.
     #[error("exists and is not this instrumented program's counter file; remove it or choose another path")]

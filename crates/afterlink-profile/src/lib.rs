@@ -21,7 +21,7 @@ mod stale;
 
 pub use compare::{Difference, Disagreement, Label, Overview};
 pub use error::Error;
-pub use formats::{Aggregated, Bundle, Fdata, Overshadowed, Recording, live};
+pub use formats::{Aggregated, Bundle, Fdata, Overshadowed, Recording, Yaml, live};
 pub use matching::{Fitted, attach, estimate};
 pub use model::{
     BlockShape, EdgeCount, FunctionProfile, IndirectCount, Profile, Reference, Referent, Uncounted,

@@ -37,6 +37,63 @@ fn written(recording: &Recording) -> String {
     String::from_utf8(bytes).unwrap()
 }
 
+/// As BOLT lays it out, with keys that are passed over, a name with aliases, and a callee that is not listed.
+const YAML: &str = "\
+---
+header:
+  profile-version: 1
+  binary-name:     'it''s'
+  profile-flags:   [ lbr ]
+  dfs-order:       false
+functions:
+  - name:            'step/1(*2)'
+    fid:             7
+    hash:            0xFA1C03E9B2D4F687
+    exec:            900
+    nblocks:         3
+    blocks:
+      - bid:             0
+        insns:           5
+        hash:            0x91C47E2B33D00000
+        calls:           [ { off: 0x8, fid: 7, cnt: 900 }, { off: 0xD, fid: 99, 
+                           cnt: 900 } ]
+        succ:            [ { bid: 2, cnt: 860, mis: 4 }, { bid: 1, cnt: 40 } ]
+        probes:          [ { blx: 9, call: [ 2, 3 ] } ]
+    inline_tree:     [ { g: 1 } ]
+pseudo_probe_desc:
+  gs:              [ 0x1 ]
+...
+";
+
+#[test]
+fn yaml_is_read_summed_and_written_again() {
+    let clean = written(&read(YAML));
+    for variant in
+        [clean.clone(), YAML.replace('\n', "\r\n"), format!("\u{feff}\n{}", YAML.replace('\n', "\n\n"))]
+    {
+        assert_eq!(written(&read(&variant)), clean);
+    }
+    let thrice = written(&sum(&[(YAML.as_bytes(), 2), (clean.as_bytes(), 1)]).unwrap());
+    assert!(thrice.contains("[ { bid: 2, cnt: 2580, mis: 12 }, { bid: 1, cnt: 120 } ]"), "{thrice}");
+    assert!(
+        thrice.contains("[ { off: 0x8, fid: 1, cnt: 2700 }, { off: 0xD, fid: 0, cnt: 2700 } ]"),
+        "{thrice}"
+    );
+    assert_eq!(read(YAML).overview().functions[0].0.name.as_deref(), Some("step/1"));
+
+    let refusal =
+        |other: String| sum(&[(YAML.as_bytes(), 1), (other.as_bytes(), 1)]).unwrap_err().to_string();
+    assert!(refusal(YAML.replace("0xFA1C", "0x1")).contains("different builds of step/1"));
+    assert!(
+        refusal(YAML.replace("[ 0x1 ]", &format!("{}{}", "[".repeat(99), "]".repeat(99)))).contains("limit")
+    );
+}
+
+#[test]
+fn a_trace_may_count_its_mispredictions() {
+    assert_eq!(written(&read("T 10 20 28 9 3\nT 10 20 28 1\n")), "B 10 20 10 3\nF 20 28 10\n");
+}
+
 #[test]
 fn text_survives_however_it_was_saved() {
     for clean in [BRANCHES, SAMPLES, AGGREGATED] {
@@ -84,7 +141,13 @@ fn a_malformed_line_is_named() {
         ("no_lbr\n1 a 0 1 b 0 0 1", "line 2: expected the end of the line"),
         ("S 10 1\nQ 1 2", "line 2: expected one of the records"),
         ("B 10 id: 1 0", "line 1: expected a hexadecimal address"),
-        ("---\nheader:", "YAML"),
+        ("---\nheader:", "line 2: expected keys and values"),
+        ("---\nname: no profile", "not an afterlink profile"),
+        ("---\nheader: { profile-version: 2 }", "version 2"),
+        ("---\nheader: {}\nfunctions: [ { name: f, exec: many } ]", "line 3: expected a number"),
+        ("---\nheader: {}\nfunctions: [ { name: f, blocks: [ { bid: 0 } ] } ]", "has no `insns`"),
+        ("---\nheader: {}\nfunctions: [ { name: f", "line "),
+        ("---\nheader: {}\n...\n---\nheader: {}", "a second profile"),
         ("int main;", "not an afterlink profile"),
         ("\n", "empty"),
     ] {

@@ -3,7 +3,7 @@
 //! ```text
 //! B 4005f0 400610 900 3          a taken branch: 900 passes, 3 mispredictions
 //! F 400610 400632 900            straight-line execution, also as `f` and `r`
-//! T 4005f0 400610 400632 900     both at once, also as `R`
+//! T 4005f0 400610 400632 900 3   both at once, also as `R`; the mispredictions may be missing
 //! S 400614 57                    samples
 //! ```
 
@@ -155,17 +155,18 @@ impl Aggregated {
             }
             &[letter @ (b'T' | b'R')] => {
                 let (branch, first, last) = (place(fields)?, place(fields)?, place(fields)?);
-                let counts = [fields.count()?, 0];
+                let count = fields.count()?;
+                let mispredictions = if fields.0.is_empty() { 0 } else { fields.count()? };
                 if last.address < ABSENT {
                     let entered = match (letter, branch.address as i64) {
                         (b'R', _) | (_, -3) => 'r',
                         (_, -2) => 'f',
                         _ => 'F',
                     };
-                    self.add(Record::Range(entered, first.clone(), last), counts, weight);
+                    self.add(Record::Range(entered, first.clone(), last), [count, 0], weight);
                 }
                 if branch.address < ABSENT {
-                    self.add(Record::Branch(branch, first), counts, weight);
+                    self.add(Record::Branch(branch, first), [count, mispredictions], weight);
                 }
             }
             word => return Err(expected("one of the records E, S, B, F, f, r, T and R", word)),

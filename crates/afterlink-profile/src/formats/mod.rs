@@ -1,6 +1,6 @@
 //! The files that profiles are kept in.
 //!
-//! afterlink's own are [`stored`], [`live`] and [`bundle`]. BOLT's are [`fdata`] and [`aggregated`]. A
+//! afterlink's own are [`stored`], [`live`] and [`bundle`]. BOLT's are [`fdata`], [`yaml`] and [`aggregated`]. A
 //! [`Recording`] is the contents of a file in any of them.
 
 mod aggregated;
@@ -11,7 +11,9 @@ pub mod live;
 mod overshadowed;
 mod recording;
 mod stored;
+mod symbols;
 mod text;
+mod yaml;
 
 use std::fs::File;
 use std::io::Read;
@@ -22,6 +24,7 @@ pub use bundle::Bundle;
 pub use fdata::Fdata;
 pub use overshadowed::Overshadowed;
 pub use recording::Recording;
+pub use yaml::Yaml;
 
 use crate::{Error, Profile};
 

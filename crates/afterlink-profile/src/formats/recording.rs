@@ -10,8 +10,9 @@ use rayon::prelude::*;
 
 use crate::formats::fdata::{MAPPED_HEADER, SAMPLES_HEADER};
 use crate::formats::text::{self, Fields};
+use crate::formats::yaml::FIRST_LINE;
 use crate::samples::Events;
-use crate::{Aggregated, Bundle, Error, Fdata, Fitted, Profile, attach, stale};
+use crate::{Aggregated, Bundle, Error, Fdata, Fitted, Profile, Yaml, attach, stale};
 
 /// How much of a text is searched for its first record.
 const HEAD_SIZE: u64 = 64 << 10;
@@ -20,6 +21,7 @@ const MAX_READERS: usize = 4;
 
 /// The contents of one or more files.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Recording {
     /// A stored profile or a live file.
     Shaped(Profile),
@@ -27,6 +29,8 @@ pub enum Recording {
     Fdata(Fdata),
     /// BOLT's counts by address.
     Aggregated(Aggregated),
+    /// BOLT's counts by symbol and block.
+    Yaml(Yaml),
 }
 
 impl Recording {
@@ -68,6 +72,7 @@ impl Recording {
             }
             Self::Fdata(fdata) => fdata.add_text(file, weight),
             Self::Aggregated(aggregated) => aggregated.add_text(file, weight),
+            Self::Yaml(yaml) => yaml.add_text(file, weight),
         }
         .and_then(|()| earlier.into_iter().try_fold(target, |target, earlier| earlier.merged(target)))
         .map_err(|error| error.in_file(path))
@@ -88,7 +93,7 @@ impl Recording {
         match Fields(text.trim_ascii_start()).word() {
             [b'0'..=b'9'] | MAPPED_HEADER | SAMPLES_HEADER => Ok(Self::Fdata(Fdata::default())),
             [letter] if letter.is_ascii_alphabetic() => Ok(Self::Aggregated(Aggregated::default())),
-            b"---" => Err(Error::Yaml),
+            FIRST_LINE => Ok(Self::Yaml(Yaml::default())),
             b"" => Err(Error::EmptyFile),
             _ => Err(Error::NotAProfile),
         }
@@ -100,6 +105,7 @@ impl Recording {
             (Self::Shaped(sum), Self::Shaped(other)) => sum.merge(other)?,
             (Self::Fdata(sum), Self::Fdata(other)) => sum.merge(other)?,
             (Self::Aggregated(sum), Self::Aggregated(other)) => sum.merge(other),
+            (Self::Yaml(sum), Self::Yaml(other)) => sum.merge(other)?,
             (sum, other) => return Err(Error::DifferentFormats(sum.format(), other.format())),
         }
         Ok(self)
@@ -111,6 +117,7 @@ impl Recording {
             Self::Shaped(_) => "afterlink",
             Self::Fdata(_) => "fdata",
             Self::Aggregated(_) => "pre-aggregated",
+            Self::Yaml(_) => "yaml",
         }
     }
 
@@ -120,6 +127,7 @@ impl Recording {
             Self::Shaped(profile) => out.write_all(&profile.to_bytes()),
             Self::Fdata(fdata) => fdata.write(out),
             Self::Aggregated(aggregated) => aggregated.write(out),
+            Self::Yaml(yaml) => yaml.write(out),
         }
     }
 
@@ -139,13 +147,14 @@ impl Recording {
             Self::Shaped(profile) => stale::carry_over(&profile, program),
             Self::Fdata(fdata) => fdata.fit(program),
             Self::Aggregated(aggregated) => aggregated.fit(program),
+            Self::Yaml(yaml) => yaml.fit(program),
         }
     }
 
-    /// Its records by their addresses in `binary`. afterlink's own formats hold only finished counts.
+    /// Its records by their addresses in `binary`. afterlink's own formats and YAML hold only finished counts.
     pub fn events(&self, binary: &Binary) -> Option<Events> {
         match self {
-            Self::Shaped(_) => None,
+            Self::Shaped(_) | Self::Yaml(_) => None,
             Self::Fdata(fdata) => Some(fdata.events(binary).0),
             Self::Aggregated(aggregated) => Some(aggregated.events(binary).0),
         }

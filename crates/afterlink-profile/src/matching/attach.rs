@@ -121,6 +121,18 @@ pub fn conserved(cfg: &Cfg, measured: &Observed) -> Result<Flow, infer::Error> {
     infer::infer(cfg, measured, &Costs::COUNTERS)
 }
 
+/// The function of `program` that `counts` are of, with its graph and their nearest flow.
+pub(crate) fn recovered<'a>(
+    counts: &FunctionProfile,
+    program: &'a Program<'a>,
+) -> Option<(Function<'a>, Cfg, Flow)> {
+    let function =
+        Function::recover(program, &program.functions[program.function_at(counts.address)?]).ok()?;
+    let cfg = function.cfg();
+    let flow = conserved(&cfg, &measured(&function, &cfg, &[counts])).ok()?;
+    Some((function, cfg, flow))
+}
+
 /// Divides the records that span several functions of `program`. Without symbols, a function that one other
 /// only jumps to looks like a part of that one.
 pub(crate) fn regroup(mut records: Vec<FunctionProfile>, program: &Program) -> Vec<FunctionProfile> {

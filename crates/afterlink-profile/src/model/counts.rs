@@ -24,6 +24,11 @@ impl Share {
         self.part += u128::from(if is_part { count } else { 0 });
     }
 
+    /// The ratio if `count` more were added, of which the given `share` is part.
+    pub fn joined(self, count: u64, share: f64) -> f64 {
+        (self.part as f64 + count as f64 * share) / (self.total + u128::from(count)).max(1) as f64
+    }
+
     /// A share of nothing is 0.
     pub fn ratio(self) -> f64 {
         self.part as f64 / self.total.max(1) as f64

@@ -22,10 +22,9 @@ const CALLS_PER_EXPLORER: u64 = 8;
 /// How much an explorer heeds static estimates, against 1 for the inferred flow.
 const DOUBT: f64 = 0.5;
 
-/// The flow of `function`, whose shape is `new`.
-pub(super) fn infer(function: &Function, cfg: &Cfg, old: &Blocks, new: &Blocks, pairing: &Pairing) -> Flow {
-    let observed = observe(cfg, old, new, pairing);
-    let Ok(flow) = infer::infer(cfg, &observed, &COSTS) else { return Flow::zero(cfg) };
+/// The flow of `function`, given the counts that were carried over.
+pub(super) fn infer(function: &Function, cfg: &Cfg, observed: &Observed) -> Flow {
+    let Ok(flow) = infer::infer(cfg, observed, &COSTS) else { return Flow::zero(cfg) };
     let is_settled = |block| {
         flow.blocks[block as usize] == 0
             || cfg.out_edges(block).len() < 2

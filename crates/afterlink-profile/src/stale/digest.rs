@@ -8,7 +8,7 @@ use crate::{FunctionProfile, Referent};
 /// Tokens are counted in a table of this many slots.
 const SLOTS: usize = 1 << 22;
 /// What compilers append to a name, with a number that changes from build to build.
-const UNSTABLE_SUFFIXES: [&str; 4] = [".llvm.", ".lto_priv.", ".__uniq.", ".constprop."];
+const UNSTABLE_SUFFIXES: [&str; 5] = [".llvm.", ".lto_priv.", ".__uniq.", ".constprop.", ".isra."];
 /// A legacy Rust symbol ends in `17h`, 16 digits of a hash, and `E`.
 const RUST_HASH_SIZE: usize = 20;
 
@@ -52,7 +52,7 @@ impl Digest {
     }
 }
 
-fn stable_part(name: &str) -> &str {
+pub(crate) fn stable_part(name: &str) -> &str {
     let end = UNSTABLE_SUFFIXES.iter().filter_map(|suffix| name.find(suffix)).min().unwrap_or(name.len());
     let name = &name[..end];
     match name.split_at_checked(name.len().saturating_sub(RUST_HASH_SIZE)) {

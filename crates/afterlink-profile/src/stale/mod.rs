@@ -2,11 +2,13 @@
 //!
 //! [`functions`] pairs functions, [`blocks`] pairs the blocks of each pair, and [`counts`] infers a flow from
 //! what those had counted. A function that is new, but called from code that ran, gets static estimates.
+//! BOLT's formats know less of a function, and have a [`sketch`] of it paired instead.
 
 mod blocks;
 mod counts;
-mod digest;
+pub(crate) mod digest;
 mod functions;
+pub(crate) mod sketch;
 
 use afterlink_analysis::{Function, FunctionId, Program};
 use afterlink_flow::infer::Observed;
@@ -109,7 +111,7 @@ fn carry_function(old: &FunctionProfile, function: &Function, moves: &Moves) -> 
     let cfg = function.cfg();
     let new = FunctionProfile::shape_of(function, &cfg);
     let (before, after, pairing) = moves.pair_blocks(old, &new);
-    let flow = counts::infer(function, &cfg, &before, &after, &pairing);
+    let flow = counts::infer(function, &cfg, &counts::observe(&cfg, &before, &after, &pairing));
     let recognised = (0..).zip(&old.blocks).filter(|&(block, _)| pairing.is_recognised(block));
     let executed =
         recognised.map(|(block, shape)| before.count(block).saturating_mul(shape.instructions.into()));

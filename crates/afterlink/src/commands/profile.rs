@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use afterlink_analysis::Program;
-use afterlink_profile::{Difference, Fdata, Overview, Profile, Recording, live};
+use afterlink_profile::{Difference, Fdata, Overview, Profile, Recording, Yaml, live};
 
 use crate::fs::atomic_file::Destination;
 use crate::fs::input::{Input, require_regular_file};
@@ -22,6 +22,7 @@ pub struct MatchOptions {
 
 /// A format in which a profile can be written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ProfileFormat {
     /// afterlink's stored format.
     Stored,
@@ -29,6 +30,8 @@ pub enum ProfileFormat {
     Fdata,
     /// BOLT's `.fdata`, with samples.
     FdataSamples,
+    /// BOLT's YAML.
+    Yaml,
 }
 
 /// The arguments of [`merge_profiles`].
@@ -121,6 +124,21 @@ fn store(profile: &Profile, destination: &Destination) -> Result<(), Error> {
     destination.write(|out| out.write_all(&profile.to_bytes()))
 }
 
+/// `profile`, which is of the `program` at `path`, in any format.
+pub(super) fn in_format(
+    profile: &Profile,
+    format: ProfileFormat,
+    program: &Program,
+    path: &Path,
+) -> Result<Recording, Error> {
+    Ok(match format {
+        ProfileFormat::Stored => Recording::Shaped(profile.clone()),
+        ProfileFormat::Fdata => Recording::Fdata(Fdata::of_branches(profile, program)?),
+        ProfileFormat::FdataSamples => Recording::Fdata(Fdata::of_samples(profile, program)?),
+        ProfileFormat::Yaml => Recording::Yaml(Yaml::of_branches(profile, program, &path.to_string_lossy())?),
+    })
+}
+
 struct Reader<'a> {
     program: Option<(&'a Program<'a>, &'a Path)>,
     recorded_on: Option<&'a Path>,
@@ -159,14 +177,15 @@ impl Reader<'_> {
         use ProfileFormat::{FdataSamples, Stored};
         match (&recording, format, self.program) {
             (_, None, _) | (Recording::Shaped(_), Some(Stored), _) => Ok(recording),
+            (Recording::Yaml(_), Some(ProfileFormat::Yaml), _) => Ok(recording),
             (Recording::Fdata(fdata), Some(format), _)
-                if format != Stored && fdata.holds_samples() == (format == FdataSamples) =>
+                if matches!(format, ProfileFormat::Fdata | FdataSamples)
+                    && fdata.holds_samples() == (format == FdataSamples) =>
             {
                 Ok(recording)
             }
-            (Recording::Shaped(profile), Some(format), Some((program, _))) => {
-                let describe = if format == FdataSamples { Fdata::of_samples } else { Fdata::of_branches };
-                Ok(Recording::Fdata(describe(profile, program)?))
+            (Recording::Shaped(profile), Some(format), Some((program, path))) => {
+                in_format(profile, format, program, path)
             }
             _ => Err(Error::NeedsBinary("changing a profile's format")),
         }

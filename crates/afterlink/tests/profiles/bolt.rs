@@ -3,7 +3,7 @@
 use afterlink_needs::needs;
 
 use crate::support::Sandbox;
-use crate::{assert_at_least, assert_overlap, report, trained};
+use crate::{assert_at_least, assert_overlap, report, train, trained};
 
 const TOOLS: &str = "/usr/lib/llvm-22/bin";
 
@@ -22,8 +22,16 @@ fn optimize_with_bolt(sandbox: &Sandbox, profile: &str) -> String {
         "{TOOLS}/llvm-bolt machine -data {profile} -o bolted -reorder-blocks=ext-tsp -dyno-stats 2>&1
          test $(./bolted) = $(./machine)"
     ));
-    assert!(!log.contains("invalid") && !log.contains("BOLT-INFO: 0 out of"), "{log}");
+    // BOLT takes the padding after the C library's start-up functions, which have no size, for their code.
+    let is_valid = !log.contains("invalid") || profile.contains("ours.yaml") && log.contains("(0.0%) belong");
+    assert!(is_valid && !log.contains("BOLT-INFO: 0 out of"), "{log}");
     log
+}
+
+fn branches_taken_with_bolt(sandbox: &Sandbox, profile: &str) -> u64 {
+    let log = optimize_with_bolt(sandbox, profile);
+    let line = log.lines().rfind(|line| line.contains(": taken branches")).unwrap();
+    line.split_whitespace().next().unwrap().parse().unwrap()
 }
 
 #[test]
@@ -43,15 +51,38 @@ fn bolts_profile_gives_our_layout() {
 fn our_profile_gives_bolts_layout() {
     let sandbox = trained_by_both();
     sandbox.run("afterlink profile convert exact --binary machine -o ours.fdata");
-    let [ours, theirs] = ["ours.fdata", "bolt.fdata"].map(|profile| {
-        let log = optimize_with_bolt(&sandbox, profile);
-        let line = log.lines().rfind(|line| line.contains(": taken branches")).unwrap();
-        line.split_whitespace().next().unwrap().parse::<u64>().unwrap()
-    });
+    let [ours, theirs] =
+        ["ours.fdata", "bolt.fdata"].map(|profile| branches_taken_with_bolt(&sandbox, profile));
     assert!(ours.abs_diff(theirs) * 1000 <= theirs, "{ours} against {theirs}");
 
     sandbox.run("afterlink profile convert exact --binary machine --format fdata-samples -o samples");
     optimize_with_bolt(&sandbox, "samples");
+}
+
+#[test]
+#[needs("/usr/lib/llvm-22/bin/llvm-bolt")]
+fn yaml_goes_both_ways() {
+    let sandbox = trained_by_both();
+    sandbox.run(&format!(
+        "{TOOLS}/llvm-bolt machine -data bolt.fdata -o /dev/null -w bolt.yaml
+         afterlink profile convert exact --binary machine -o ours.yaml
+         afterlink profile merge bolt.yaml bolt.yaml -o twice.yaml; {TOOLS}/merge-fdata bolt.yaml bolt.yaml > expected.yaml"
+    ));
+    assert_overlap(&sandbox, "bolt.yaml exact --binary machine", 0.999);
+    let total = |file| report(&sandbox, &format!("profile show {file}"))["total"].as_u64().unwrap();
+    assert_eq!(total("twice.yaml"), total("expected.yaml"));
+    let [ours, twice, theirs] = ["ours.yaml -profile-ignore-hash", "twice.yaml", "bolt.yaml"]
+        .map(|it| branches_taken_with_bolt(&sandbox, it));
+    assert!(
+        ours.abs_diff(theirs) * 1000 <= theirs && twice == 2 * theirs,
+        "{ours} and {twice} against {theirs}"
+    );
+
+    sandbox.run("cc -O2 -DEDITED machine.c -o new");
+    train(&sandbox, "new", "fresh");
+    for stale in ["bolt.yaml", "bolt.fdata"] {
+        assert_overlap(&sandbox, &format!("{stale} fresh --binary new"), 0.85);
+    }
 }
 
 #[test]

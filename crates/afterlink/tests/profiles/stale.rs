@@ -45,6 +45,31 @@ fn fdata_of_an_earlier_build_is_matched_through_that_build() {
 }
 
 #[test]
+fn bolts_formats_are_matched_with_no_old_binary() {
+    let sandbox = trained();
+    sandbox.run("cc -O2 -DEDITED machine.c -o new; objcopy --redefine-sym scramble=scramble.llvm.77 new");
+    train(&sandbox, "new", "fresh");
+    for format in ["fdata", "yaml"] {
+        sandbox.run(&format!("afterlink profile convert exact --binary machine -o old.{format}"));
+        assert_overlap(&sandbox, &format!("old.{format} exact --binary machine"), 0.999);
+        assert_overlap(&sandbox, &format!("old.{format} fresh --binary new"), 0.85);
+        sandbox.run(&format!("afterlink profile convert old.{format} --binary new -o carried"));
+        let carried = Profile::read(&sandbox.path("carried")).unwrap();
+        let named = |name: &str| carried.functions.iter().find(|it| it.name.as_deref() == Some(name));
+        assert!(carried.is_estimate && named("audit").is_some() && named("never").is_none(), "{format}");
+        assert_eq!(named("step").unwrap().indirect.len(), 2, "{format}");
+        sandbox.run(&format!(
+            "afterlink optimize new --profile old.{format} -o fast; test $(./fast) = $(./new)"
+        ));
+    }
+    // Old versions of BOLT wrote no hashes of blocks, and so no offsets.
+    sandbox.run("grep -v '^        hash:' old.yaml | grep -v dfs-order > older.yaml");
+    assert_overlap(&sandbox, "older.yaml exact --binary machine", 0.95);
+    sandbox.run("afterlink profile convert exact --binary machine --format fdata-samples -o samples");
+    assert_at_least(&report(&sandbox, "optimize new --profile samples -o fast"), "profile_matched", 0.8);
+}
+
+#[test]
 fn another_programs_profile_is_refused() {
     let sandbox = trained();
     sandbox.run("afterlink tune subject -o fast --save-profile other -- {}");

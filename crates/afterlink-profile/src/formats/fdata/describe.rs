@@ -6,9 +6,10 @@ use afterlink_arch::Control;
 use afterlink_flow::{Cfg, Flow};
 use rayon::prelude::*;
 
-use super::symbols::{self, Alias};
-use super::{Counts, Fdata, Location, Record, is_second_jump};
+use super::{Counts, Fdata, Location, Record};
+use crate::formats::symbols::{self, Alias};
 use crate::samples::edge_matching::{Transfer, last_effective};
+use crate::stale::sketch::outline::is_second_jump;
 use crate::{Error, FunctionProfile, Profile, attach};
 
 const UNKNOWN: &[u8] = b"[unknown]";
@@ -86,10 +87,7 @@ fn describe(
     transfers: impl Fn(&Function, &Cfg, &Flow, &FunctionProfile) -> Vec<Transfer> + Sync,
 ) -> Vec<Transfer> {
     let described = profile.functions.par_iter().filter_map(|counts| {
-        let function =
-            Function::recover(program, &program.functions[program.function_at(counts.address)?]).ok()?;
-        let cfg = function.cfg();
-        let flow = attach::conserved(&cfg, &attach::measured(&function, &cfg, &[counts])).ok()?;
+        let (function, cfg, flow) = attach::recovered(counts, program)?;
         Some(transfers(&function, &cfg, &flow, counts))
     });
     described.flatten_iter().collect()

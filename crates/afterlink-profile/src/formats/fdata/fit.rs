@@ -7,54 +7,77 @@ use afterlink_flow::Cfg;
 use afterlink_flow::infer::{Observed, Weight};
 use rustc_hash::FxHashMap;
 
-use super::{Fdata, Location, is_second_jump, symbols};
+use super::{COUNTED_IMBALANCE, Fdata, Location};
+use crate::formats::symbols;
 use crate::matching::static_flow;
 use crate::model::counts::Share;
 use crate::model::counts::accumulate;
 use crate::model::merge::sum_indirect;
 use crate::samples::Events;
 use crate::samples::edge_matching::{self, EdgeMatch, Sources, Transfer};
+use crate::stale::sketch::Carried;
+use crate::stale::sketch::outline::is_second_jump;
 use crate::{Fitted, FunctionProfile, IndirectCount, Profile, attach};
-
-/// Counters balance all but exactly. Branch records that are further off than this were sampled.
-const COUNTED_IMBALANCE: f64 = 0.01;
 
 impl Fdata {
     /// The records by their addresses in `binary`, and the share of counts whose symbols it has.
     pub(crate) fn events(&self, binary: &Binary) -> (Events, f64) {
-        let mut addresses = vec![None; self.names.len()];
-        for alias in symbols::aliases(binary) {
-            if let Some(&id) = self.name_ids.get(alias.name.as_slice()) {
-                addresses[id as usize].get_or_insert(alias.address);
+        let addresses = self.addresses(binary);
+        (self.events_except(&[], &addresses), self.share_known(&addresses))
+    }
+
+    pub(crate) fn fit(&self, program: &Program) -> Fitted {
+        let addresses = self.addresses(program.binary);
+        let sources = if self.is_mapped { Sources::Blocks } else { Sources::Instructions };
+        let stale = self.stale_names(program, &addresses, sources);
+        let mut events = self.events_except(&stale, &addresses);
+        let mut carried = Carried::default();
+        if self.holds_samples() {
+            self.realign(&stale, program, &addresses, &mut events);
+        } else {
+            carried = Carried::new(self.sketches(&stale, &addresses), program);
+        }
+        let own = events.branches.iter().filter(|((from, _), _)| from.is_some()).map(|(_, count)| count);
+        let fresh = own.chain(events.samples.values()).fold(0u64, |sum, &count| sum.saturating_add(count));
+        let Fitted { mut profile, matched } = counted(program, &events, sources)
+            .unwrap_or_else(|| edge_matching::fit(program, events, sources));
+
+        let matched = carried.matched.joined(fresh, matched) * self.share_known(&addresses);
+        carried.add_to(&mut profile, program);
+        Fitted { profile, matched }
+    }
+
+    /// The address in `binary` of each name.
+    fn addresses(&self, binary: &Binary) -> Vec<Option<u64>> {
+        symbols::resolve(binary, &Vec::from_iter(self.names.iter().map(|name| &*name.text)))
+    }
+
+    fn share_known(&self, addresses: &[Option<u64>]) -> f64 {
+        let mut known = Share::default();
+        for (record, count) in self.code_records() {
+            let own = if record.from.is_symbol { record.from } else { record.to };
+            if own.is_symbol && !symbols::is_made_up(self.name(own)) {
+                known.add(count, own.address(addresses).is_some());
             }
         }
-        let address =
-            |it: Location| addresses[it.name as usize].filter(|_| it.is_symbol)?.checked_add(it.offset);
-        let (mut events, mut known) = (Events::default(), Share::default());
-        for (record, count) in self.code_records().filter(|(it, _)| it.from.is_symbol || it.to.is_symbol) {
-            let (from, to) = (address(record.from), address(record.to));
-            let own = if record.from.is_symbol { record.from } else { record.to };
-            // BOLT makes up names for linker stubs, which never move.
-            if !self.name(own).ends_with(b"@PLT") && !self.name(own).starts_with(b"__BOLT_") {
-                known.add(count, address(own).is_some());
-            }
-            match (from, to) {
+        known.ratio()
+    }
+
+    /// The records by their addresses. Of those in the sorted `stale` names, only the calls of others are left.
+    fn events_except(&self, stale: &[u32], addresses: &[Option<u64>]) -> Events {
+        let mut events = Events::default();
+        let address = |it: Location| it.address(addresses).filter(|_| stale.binary_search(&it.name).is_err());
+        for (record, count) in self.code_records() {
+            let entry = record.to.address(addresses).filter(|_| record.to.offset == 0);
+            match (address(record.from), address(record.to)) {
                 (None, None) => {}
                 (Some(at), _) if self.holds_samples() => {
                     accumulate(events.samples.entry(at).or_default(), count, 1);
                 }
-                _ => accumulate(events.branches.entry((from, to)).or_default(), count, 1),
+                (from, to) => accumulate(events.branches.entry((from, to.or(entry))).or_default(), count, 1),
             }
         }
-        (events, known.ratio())
-    }
-
-    pub(crate) fn fit(&self, program: &Program) -> Fitted {
-        let (events, known) = self.events(program.binary);
-        let sources = if self.is_mapped { Sources::Blocks } else { Sources::Instructions };
-        let fitted = counted(program, &events, sources)
-            .unwrap_or_else(|| edge_matching::fit(program, events, sources));
-        Fitted { matched: fitted.matched * known, ..fitted }
+        events
     }
 }
 

@@ -8,21 +8,22 @@
 
 mod describe;
 mod fit;
-mod symbols;
+mod stale;
 
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 
-use afterlink_analysis::Function;
-use afterlink_analysis::function::{BlockId, Terminator};
 use afterlink_elf::Binary;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::Error;
+use crate::formats::symbols;
 use crate::formats::text::{self, Fields, Problem, expected};
 use crate::model::counts::accumulate;
 
+/// Counters balance all but exactly. Branch records that are further off than this were sampled.
+pub(crate) const COUNTED_IMBALANCE: f64 = 0.01;
 pub(crate) const MAPPED_HEADER: &[u8] = b"boltedcollection";
 pub(crate) const SAMPLES_HEADER: &[u8] = b"no_lbr";
 
@@ -143,7 +144,7 @@ impl Fdata {
     }
 
     fn code_records(&self) -> impl Iterator<Item = (Record, u64)> {
-        self.records().filter(|(record, _)| !record.is_memory).map(|(record, counts)| (record, counts.count))
+        self.names.iter().flat_map(Name::code_records)
     }
 
     fn agree_on_mode(&mut self, other: Option<bool>) -> Result<(), Error> {
@@ -245,14 +246,18 @@ impl Record {
     }
 }
 
-/// Whether `id` is a lone jump that only the branch before it leads to. To BOLT the two end one block, so no
-/// record joins them.
-fn is_second_jump(function: &Function, id: BlockId) -> bool {
-    let block = function.block(id);
-    matches!(block.terminator, Terminator::Jump(_))
-        && block.instructions.len() == 1
-        && !block.is_target
-        && id.checked_sub(1).is_some_and(
-            |it| matches!(function.block(it).terminator, Terminator::Branch { fall, .. } if fall == id),
-        )
+impl Name {
+    fn code_records(&self) -> impl Iterator<Item = (Record, u64)> {
+        self.records
+            .iter()
+            .filter(|(record, _)| !record.is_memory)
+            .map(|(&record, counts)| (record, counts.count))
+    }
+}
+
+impl Location {
+    /// Its address, given that of each name.
+    fn address(self, addresses: &[Option<u64>]) -> Option<u64> {
+        addresses[self.name as usize].filter(|_| self.is_symbol)?.checked_add(self.offset)
+    }
 }

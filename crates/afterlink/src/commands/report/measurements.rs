@@ -28,7 +28,7 @@ impl RawRecords {
             _ if !std::ptr::eq(profiled, binary) && profiled.identity() != binary.identity() => {
                 Self::Unusable
             }
-            Contents::Recording(text) => Self::Events(text.events(profiled).unwrap_or_default()),
+            Contents::Recording(text) => text.events(profiled).map_or(Self::Unusable, Self::Events),
             Contents::PerfData(events) => Self::Events(events.clone()),
         };
         *self = match (std::mem::take(self), added) {

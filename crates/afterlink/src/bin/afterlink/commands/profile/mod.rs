@@ -102,8 +102,8 @@ pub struct Target {
     /// Where the result goes
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
-    /// The format of OUT [default: with --binary, fdata if OUT ends in .fdata and else afterlink; without,
-    /// that of the input]
+    /// The format of OUT [default: with --binary, fdata or yaml if OUT ends so, and else afterlink;
+    /// without, that of the input]
     #[arg(long)]
     format: Option<Format>,
     #[command(flatten)]
@@ -115,6 +115,7 @@ enum Format {
     Afterlink,
     Fdata,
     FdataSamples,
+    Yaml,
 }
 
 fn weighted(text: &str) -> Result<(PathBuf, u64), &'static str> {
@@ -129,16 +130,22 @@ impl Matching {
 }
 
 impl Target {
-    fn is_named_fdata(&self) -> bool {
-        self.output.extension() == Some("fdata".as_ref())
+    /// The format that the name of the output suggests.
+    fn named_format(&self) -> Option<Format> {
+        match self.output.extension()?.to_str()? {
+            "fdata" => Some(Format::Fdata),
+            "yaml" | "yml" => Some(Format::Yaml),
+            _ => None,
+        }
     }
 
     fn write(&self, profiles: Vec<(PathBuf, u64)>) -> Result<(Answer<'_>, Vec<Match>), Error> {
-        let suggests_fdata = self.matching.binary.is_some() && self.is_named_fdata();
-        let format = self.format.or(suggests_fdata.then_some(Format::Fdata)).map(|format| match format {
+        let suggested = self.named_format().filter(|_| self.matching.binary.is_some());
+        let format = self.format.or(suggested).map(|format| match format {
             Format::Afterlink => ProfileFormat::Stored,
             Format::Fdata => ProfileFormat::Fdata,
             Format::FdataSamples => ProfileFormat::FdataSamples,
+            Format::Yaml => ProfileFormat::Yaml,
         });
         let options =
             MergeOptions { profiles, output: self.output.clone(), format, matching: self.matching.options() };
@@ -156,9 +163,9 @@ pub fn run(command: &Command) -> Result<Report<'_>, Error> {
             .write(files.iter().map(|file| (file.clone(), 1)).chain(weighted.iter().cloned()).collect())?,
         // A mere copy under that name would pass for a conversion.
         Command::Convert { target: target @ Target { format: None, .. }, .. }
-            if target.is_named_fdata() && target.matching.binary.is_none() =>
+            if target.named_format().is_some() && target.matching.binary.is_none() =>
         {
-            return Err(Error::NeedsBinary("converting to .fdata"));
+            return Err(Error::NeedsBinary("converting to .fdata or YAML"));
         }
         Command::Convert { file, target } => target.write(vec![(file.clone(), 1)])?,
         Command::Diff { first, second, top, matching } => {

@@ -6,13 +6,15 @@
 use afterlink_elf::Binary;
 use object::read::elf::{FileHeader as _, Sym as _};
 use object::{LittleEndian as LE, elf};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::stale::digest::stable_part;
 
 /// The source file that link-time optimization invents, which BOLT ignores.
 const LTO_FILE: &[u8] = b"ld-temp.o";
 
 /// One of the names of an address.
-pub(super) struct Alias {
+pub(crate) struct Alias {
     /// As `.fdata` spells it.
     pub name: Vec<u8>,
     pub address: u64,
@@ -20,7 +22,7 @@ pub(super) struct Alias {
 }
 
 /// All names by rising address. Of each symbol, the short form comes first.
-pub(super) fn aliases(binary: &Binary) -> Vec<Alias> {
+pub(crate) fn aliases(binary: &Binary) -> Vec<Alias> {
     let mut symbols = [elf::SHT_SYMTAB, elf::SHT_DYNSYM]
         .into_iter()
         .find_map(|table| read(binary, table).filter(|symbols| !symbols.is_empty()))
@@ -73,7 +75,57 @@ fn read<'a>(binary: &Binary<'a>, kind: elf::SectionType) -> Option<Vec<Symbol<'a
     Some(symbols)
 }
 
-fn escape(name: &[u8]) -> Vec<u8> {
+/// Whether BOLT has made `name` up, as it does for linker stubs, which never move.
+pub(crate) fn is_made_up(name: &[u8]) -> bool {
+    name.ends_with(b"@PLT") || name.starts_with(b"__BOLT_")
+}
+
+/// The address in `binary` of each of `names`. One that it lacks goes to a function that no other name claims, if
+/// the two alone share the part of their names that builds agree on.
+pub(crate) fn resolve(binary: &Binary, names: &[&[u8]]) -> Vec<Option<u64>> {
+    let aliases = aliases(binary);
+    let by_name: FxHashMap<&[u8], u64> =
+        aliases.iter().rev().map(|it| (it.name.as_slice(), it.address)).collect();
+    let mut addresses: Vec<_> = names.iter().map(|name| by_name.get(name).copied()).collect();
+
+    // The names and the addresses that have each stem.
+    let mut rivals = FxHashMap::<_, (Vec<usize>, Vec<u64>)>::default();
+    for (index, name) in names.iter().enumerate().filter(|&(index, _)| addresses[index].is_none()) {
+        rivals.entry(stem(name)).or_default().0.push(index);
+    }
+    let claimed: FxHashSet<u64> = addresses.iter().flatten().copied().collect();
+    for alias in aliases.iter().filter(|it| it.is_function && !claimed.contains(&it.address)) {
+        if let Some((_, found)) =
+            rivals.get_mut(&stem(&alias.name)).filter(|it| it.1.last() != Some(&alias.address))
+        {
+            found.push(alias.address);
+        }
+    }
+    for (indices, found) in rivals.into_values() {
+        if let (&[index], &[address]) = (&indices[..], &found[..]) {
+            addresses[index] = Some(address);
+        }
+    }
+    addresses
+}
+
+/// What builds agree on in a name, and whether it is that of a cold part.
+fn stem(name: &[u8]) -> (&str, bool) {
+    let symbol = name.split(|&byte| byte == b'/').next().unwrap_or_default();
+    let symbol = str::from_utf8(symbol).unwrap_or_default();
+    let hot = symbol.split_once(".cold").map(|(hot, _)| hot);
+    (stable_part(hot.unwrap_or(symbol)), hot.is_some())
+}
+
+pub(crate) fn unescape(name: &[u8]) -> Vec<u8> {
+    let (mut bytes, mut plain) = (name.iter().copied(), Vec::with_capacity(name.len()));
+    while let Some(byte) = bytes.next() {
+        plain.extend(if byte == b'\\' { bytes.next() } else { Some(byte) });
+    }
+    plain
+}
+
+pub(crate) fn escape(name: &[u8]) -> Vec<u8> {
     let mut escaped = Vec::with_capacity(name.len());
     for &byte in name {
         if matches!(byte, b' ' | b'\\') {
