@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use afterlink_profile::samples::is_output;
-use afterlink_profile::{Aggregated, Recording};
+use afterlink_profile::{Aggregated, Overshadowed, Recording};
 use afterlink_sample::{Sampler, Survey, Target};
 
 use crate::fs::atomic_dir::OutputDirectory;
 use crate::fs::atomic_file::Destination;
 use crate::fs::input::Input;
+use crate::pipeline::ranking::{Choice, Ranking, rank};
 use crate::pipeline::sampling::infer;
 use crate::pipeline::scan;
 use crate::process::signals::Interruptible;
@@ -83,6 +85,8 @@ pub struct Recorded {
     pub samples_matched: u64,
     /// Whether the binary is an optimized file, so that the profile is of the file that it was made from.
     pub is_mapped_back: bool,
+    /// Where the time went instead, if the binary holds little of it.
+    pub overshadowed: Option<Overshadowed>,
     /// What the recording lacks.
     pub gaps: Gaps,
 }
@@ -107,6 +111,8 @@ pub struct RecordedTogether {
     pub samples: u64,
     /// What the recording lacks.
     pub gaps: Gaps,
+    /// Where the time went.
+    pub ranking: Ranking,
     /// What became of each file.
     pub files: Vec<RecordedFile>,
 }
@@ -143,7 +149,8 @@ pub fn record(options: &RecordOptions, progress: impl Fn(Stage)) -> Result<Recor
     Run::sample(options, &progress)?.write_profile(&input, &destination, &progress)
 }
 
-/// Like [`record`], for `options.binary` and `others` in one run.
+/// Like [`record`], for `options.binary` and `others` in one run. If `options.binary` is empty, the files are those
+/// that hold the time.
 ///
 /// `options.output` names a directory, which is created if need be. It gets `NAME.profile` for each file, or
 /// `NAME.2.profile` and so on where names are alike. A file with too few samples is skipped unless that is true of all.
@@ -152,10 +159,20 @@ pub fn record_together(
     others: &[PathBuf],
     progress: impl Fn(Stage),
 ) -> Result<RecordedTogether, Error> {
-    let paths = std::iter::once(&options.binary).chain(others);
-    let inputs = paths.map(|path| open(path)).collect::<Result<Vec<_>, _>>()?;
+    let paths = std::iter::once(&options.binary).chain(others).filter(|path| !path.as_os_str().is_empty());
+    let mut inputs = paths.map(|path| open(path)).collect::<Result<Vec<_>, _>>()?;
     let directory = OutputDirectory::check(&options.output)?;
     let run = Run::sample(options, &progress)?;
+    let ranking = rank(&run.survey);
+    if inputs.is_empty() {
+        // The profile of a file that is tuned already is one of its original.
+        let chosen =
+            ranking.files.iter().filter(|it| matches!(it.choice, Choice::Chosen | Choice::AlreadyTuned));
+        inputs = chosen.map(|file| open(&file.path)).collect::<Result<_, _>>()?;
+    }
+    if inputs.is_empty() {
+        return Err(Error::NothingSampled { samples: run.survey.samples });
+    }
 
     let protected: Vec<_> = inputs.iter().map(|input| ("input", input.path.as_path())).collect();
     let (mut files, mut names) = (Vec::new(), BTreeSet::new());
@@ -174,7 +191,7 @@ pub fn record_together(
         return Err(Error::NoneRecorded(skips.collect()));
     }
     directory.publish()?;
-    Ok(RecordedTogether { method: run.method, samples: run.survey.samples, gaps: run.gaps(), files })
+    Ok(RecordedTogether { method: run.method, samples: run.survey.samples, gaps: run.gaps(), ranking, files })
 }
 
 /// Finds a file that cannot be used before the recording, which may be long.
@@ -248,7 +265,17 @@ impl Run {
         } else {
             Recording::Shaped(infer(sampled, input, &scan(&binary, progress))?)
         };
-        destination.write(|out| recording.write(out))?;
-        Ok(Recorded { method: self.method, samples, samples_matched, is_mapped_back, gaps: self.gaps() })
+        let overshadowed = Ranking::of_shares(&self.survey).overshadowed(&[&input.path]);
+        let trailer = overshadowed.as_ref().filter(|_| !is_mapped_back).map(Overshadowed::to_trailer);
+        destination
+            .write(|out| recording.write(out).and_then(|()| out.write_all(&trailer.unwrap_or_default())))?;
+        Ok(Recorded {
+            method: self.method,
+            samples,
+            samples_matched,
+            is_mapped_back,
+            overshadowed,
+            gaps: self.gaps(),
+        })
     }
 }

@@ -186,6 +186,12 @@ pub enum Error {
         list_skips(.0)
     )]
     AllSkipped(Vec<(PathBuf, Skip)>),
+    /// No file that was sampled can have a profile.
+    #[error("none of the {samples} samples was in a file that can be tuned; record a longer run, under load")]
+    NothingSampled {
+        /// How many samples were taken.
+        samples: u64,
+    },
     /// Every one of several files had too few samples.
     #[error("none of the files has a profile{}", list_skips(.0))]
     NoneRecorded(Vec<(PathBuf, Skip)>),

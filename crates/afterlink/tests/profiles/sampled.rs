@@ -36,6 +36,10 @@ fn several_files_are_recorded_in_one_run() {
     for profile in ["machine", "machine.2"] {
         assert_overlap(&sandbox, &format!("all/{profile}.profile exact"), 0.8);
     }
+    let found = report(&sandbox, "record -o found -- sh -c './machine 40000000; true'");
+    assert!(found["files"][0]["input"].as_str().unwrap().ends_with("/machine"), "{found}");
+    assert_overlap(&sandbox, "found/machine.profile exact", 0.8);
+    sandbox.refuses("afterlink record -o none -- true", "samples was in a file that can be tuned");
     sandbox.refuses("afterlink record machine subject -o none -- true", "none of the files has a profile");
     sandbox.refuses("afterlink record machine -o none --cgroup no-such-group", "there is no cgroup");
 }

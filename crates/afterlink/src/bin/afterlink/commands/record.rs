@@ -9,21 +9,23 @@ use afterlink::{Gaps, RecordOptions, Recorded, RecordedTogether, Subject};
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
-use crate::flags::{Sampling, seconds};
+use crate::flags::{Sampling, binary, seconds};
 use crate::output::text::{self, path, percent, printable, row};
-use crate::output::{self, CommandOutput, Status, progress};
+use crate::output::{self, CommandOutput, Status, progress, ranking};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
+    afterlink record -o profiles/ -- ./start-and-load-test\n  \
     afterlink record ./app -o app.profile -- {} --input typical.dat\n  \
     afterlink record /usr/sbin/server -o server.profile --pid 4242 --duration 60\n  \
     afterlink record ./app lib/libcore.so -o profiles/ --cgroup system.slice/app.service --duration 60")]
 #[command(group(clap::ArgGroup::new("subject").required(true).args(["pid", "cgroup", "command"])))]
 pub struct Arguments {
-    /// ELF executables or shared libraries. The profile of an optimized one is of its original
-    #[arg(value_name = "BINARY", required = true)]
+    /// ELF executables or shared libraries. The profile of an optimized one is of its original [default: those
+    /// that hold the time]
+    #[arg(value_name = "BINARY", value_parser = binary())]
     binaries: Vec<PathBuf>,
-    /// Where the profile goes. With several files, a directory
+    /// Where the profile goes. With several files or none named, a directory
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Sample this running process, with its threads and descendants, instead of a command (repeatable)
@@ -90,7 +92,11 @@ impl CommandOutput for Recording<'_> {
             "Samples",
             format!("{}, of which {share} in the binary", HumanCount(self.recorded.samples)),
         )?;
-        gaps(out, self.recorded.gaps)
+        gaps(out, self.recorded.gaps)?;
+        self.recorded
+            .overshadowed
+            .iter()
+            .try_for_each(|it| writeln!(out, "{}", ranking::overshadowed("The file holds", it)))
     }
 
     fn json(&self) -> Value {
@@ -102,6 +108,7 @@ impl CommandOutput for Recording<'_> {
             "samples_matched": recorded.samples_matched,
             "profile_matched": self.share_matched(),
             "mapped_back": recorded.is_mapped_back,
+            "overshadowed": recorded.overshadowed.as_ref().map(ranking::overshadowed_json),
             "records_lost": recorded.gaps.records_lost,
             "processes_refused": recorded.gaps.processes_refused,
         })
@@ -123,6 +130,7 @@ impl CommandOutput for RecordedTogether {
                 }
             }
         }
+        ranking::text(out, &self.ranking)?;
         writeln!(out, "The recording")?;
         row(out, "Method", self.method)?;
         row(out, "Samples", HumanCount(self.samples))?;
@@ -144,6 +152,7 @@ impl CommandOutput for RecordedTogether {
             "samples": self.samples,
             "records_lost": self.gaps.records_lost,
             "processes_refused": self.gaps.processes_refused,
+            "ranking": ranking::json(&self.ranking),
             "files": files,
             "skipped": skipped,
         })
