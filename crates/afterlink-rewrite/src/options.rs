@@ -39,6 +39,10 @@ pub struct Options {
     pub statements: Option<Arc<AddressSet>>,
     /// The name of an empty section to add, by which other tools recognise the output.
     pub marker_section: Option<&'static str>,
+    /// The name and the contents of a section of notes to add, for the same purpose.
+    pub note_section: Option<(&'static str, Vec<u8>)>,
+    /// The addresses of functions whose copies are to come first, in this order.
+    pub function_order: Vec<u64>,
     /// Who can count into the live profile of an instrumented copy.
     pub profile_access: Access,
     /// A library that the output loads before all others, so that its `malloc` is used.

@@ -40,6 +40,12 @@ impl<'a> NewSection<'a> {
             SectionHeader { sh_type: elf::SHT_PROGBITS, sh_addralign: 1, ..SectionHeader::default() };
         Self { name: name.as_bytes().into(), header, contents: Some(contents) }
     }
+
+    /// A section of notes that is not loaded.
+    pub fn note(name: &'a str, contents: Rope<'a>) -> Self {
+        let header = SectionHeader { sh_type: elf::SHT_NOTE, sh_addralign: 4, ..SectionHeader::default() };
+        Self { header, ..Self::unloaded(name, contents) }
+    }
 }
 
 /// Places the contents of `sections`, and then their table, from file offset `start` on. Returns the offset of

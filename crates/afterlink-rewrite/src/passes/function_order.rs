@@ -90,5 +90,20 @@ pub(crate) fn rank(
         }
         ranking = layout::order_functions(&nodes, &calls);
     }
+    if !plan.options.function_order.is_empty() {
+        let wishes: FxHashMap<u64, usize> = plan
+            .options
+            .function_order
+            .iter()
+            .copied()
+            .enumerate()
+            .rev()
+            .map(|(place, address)| (address, place))
+            .collect();
+        let place =
+            |copy: &Emitted| copy.originals().filter_map(|address| wishes.get(&address.0).copied()).min();
+        ranking
+            .sort_by_cached_key(|&index| place(&copies[CopyId::new(index as usize)]).unwrap_or(usize::MAX));
+    }
     ranking.into_iter().map(|index| CopyId::new(index as usize)).collect()
 }

@@ -38,17 +38,43 @@ pub fn is_perf_data(head: &[u8]) -> bool {
 /// # Errors
 /// If the file is damaged, or none of its samples is of this build of the binary.
 pub fn read(path: &Path, binary: &Binary, binary_path: &Path) -> Result<Sampled, Error> {
+    read_with(path, binary, binary_path, Recognition::ByBuildId)
+}
+
+/// How a binary is known among the files that were mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recognition {
+    /// By its file name only where a build id is missing.
+    ByBuildId,
+    /// By its file name even if the build ids differ.
+    AlsoByName,
+}
+
+/// Like [`read`], with a choice of how the binary is known.
+pub fn read_with(
+    path: &Path,
+    binary: &Binary,
+    binary_path: &Path,
+    recognition: Recognition,
+) -> Result<Sampled, Error> {
     let _phase = tracing::info_span!("read perf.data").entered();
     let bytes = File::open(path).and_then(|file| Snapshot::of(&file));
     let bytes = bytes.map_err(|cause| Error::Read { path: path.into(), cause })?;
-    parse(&bytes, binary, binary_path).map_err(|problem| Error::PerfData { path: path.into(), problem })
+    parse(&bytes, binary, binary_path, recognition)
+        .map_err(|problem| Error::PerfData { path: path.into(), problem })
 }
 
-fn parse(bytes: &[u8], binary: &Binary, binary_path: &Path) -> Result<Sampled, String> {
+fn parse(
+    bytes: &[u8],
+    binary: &Binary,
+    binary_path: &Path,
+    recognition: Recognition,
+) -> Result<Sampled, String> {
     let file = PerfFile::parse(bytes)?;
     let mut wanted = Wanted {
         build_id: binary.build_id(),
         paths: [binary_path.into(), binary_path.canonicalize().unwrap_or_default()],
+        recognition,
         other_build: None,
     };
     let mut steps = Vec::new();
@@ -99,6 +125,7 @@ struct Wanted<'a> {
     build_id: Option<&'a [u8]>,
     /// As it was given, and with links resolved.
     paths: [PathBuf; 2],
+    recognition: Recognition,
     /// The build id, in hexadecimal, of a different file of the same name.
     other_build: Option<String>,
 }
@@ -112,7 +139,8 @@ impl Wanted<'_> {
             _ => file.build_ids.get(mapped.path).copied(),
         };
         let Some((own, recorded)) = self.build_id.zip(recorded) else { return has_name };
-        let is_same = padded(own).eq(padded(recorded));
+        let is_same =
+            padded(own).eq(padded(recorded)) || has_name && self.recognition == Recognition::AlsoByName;
         if has_name && !is_same {
             self.other_build = Some(recorded.iter().map(|byte| format!("{byte:02x}")).collect());
         }

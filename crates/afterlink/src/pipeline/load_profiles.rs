@@ -8,7 +8,8 @@ use afterlink_analysis::Program;
 use afterlink_elf::Binary;
 use afterlink_profile::samples::is_output;
 use afterlink_profile::{Aggregated, Bundle, Fitted, Profile, Recording};
-use afterlink_sample::{Events, perf};
+use afterlink_sample::Events;
+use afterlink_sample::perf::{self, Recognition};
 
 use crate::Error;
 use crate::fs::input::{Input, head};
@@ -22,7 +23,7 @@ const LEAST_MATCH: f64 = 0.1;
 pub struct Match {
     /// The file; `None` for samples that were taken in the same step.
     pub path: Option<PathBuf>,
-    /// `afterlink`, `fdata`, `pre-aggregated`, `perf.data` or `samples`.
+    /// `afterlink`, `fdata`, `yaml`, `pre-aggregated`, `perf.data` or `samples`.
     pub format: &'static str,
     /// The share of its counts, from 0 to 1, that found their place in the binary.
     pub share: f64,
@@ -35,6 +36,13 @@ pub(crate) enum Contents<'a> {
     PerfData(&'a Events),
     Recording(&'a Recording),
     Bundle,
+}
+
+/// What makes a profile one of the binary.
+#[derive(Clone, Copy)]
+pub(crate) struct Demands {
+    pub least_match: f64,
+    pub recognition: Recognition,
 }
 
 /// The profiles that are to be added up.
@@ -66,13 +74,31 @@ impl<'a> Profiles<'a> {
         &self,
         program: &Program<'_>,
         path: &Path,
+        observe: impl FnMut(Contents<'_>, &Binary<'_>),
+    ) -> Result<(Profile, Vec<Match>), Error> {
+        let demands = Demands { least_match: LEAST_MATCH, recognition: Recognition::ByBuildId };
+        self.load_with(demands, program, path, observe)
+    }
+
+    /// Like [`load_observed`](Self::load_observed), with other `demands` than the usual ones.
+    pub fn load_with(
+        &self,
+        demands: Demands,
+        program: &Program<'_>,
+        path: &Path,
         mut observe: impl FnMut(Contents<'_>, &Binary<'_>),
     ) -> Result<(Profile, Vec<Match>), Error> {
         let (files, recorded_on) = (&self.files, self.recorded_on);
         let _span = tracing::info_span!("read profile").entered();
         let other_input = recorded_on.map(Input::open).transpose()?;
         let other_binary = other_input.as_ref().map(Input::parse).transpose()?;
-        let matcher = Matcher { program, path, other: other_binary.as_ref(), other_program: OnceCell::new() };
+        let matcher = Matcher {
+            program,
+            path,
+            least_match: demands.least_match,
+            other: other_binary.as_ref(),
+            other_program: OnceCell::new(),
+        };
         let profiled = matcher.other.unwrap_or(program.binary);
 
         let mut sum = Profile::empty(program.binary);
@@ -87,7 +113,8 @@ impl<'a> Profiles<'a> {
             let (head, mut records_lost) = (head(file)?, 0);
             let (format, share) = if perf::is_perf_data(&head) {
                 let sampled =
-                    perf::read(file, profiled, recorded_on.unwrap_or(path)).map_err(Error::PerfData)?;
+                    perf::read_with(file, profiled, recorded_on.unwrap_or(path), demands.recognition)
+                        .map_err(Error::PerfData)?;
                 observe(Contents::PerfData(&sampled.events), profiled);
                 let (events, members) = pools.entry(weight).or_default();
                 events.merge(sampled.events);
@@ -125,10 +152,16 @@ impl<'a> Profiles<'a> {
         }
         match (sum.is_empty(), has_samples) {
             (false, _) => Ok((sum, matches)),
-            (true, false) => Err(Error::EmptyProfile),
-            (true, true) => Err(Error::TooFewSamples),
+            (true, false) => Err(poor_match(&matches, path).unwrap_or(Error::EmptyProfile)),
+            (true, true) => Err(poor_match(&matches, path).unwrap_or(Error::TooFewSamples)),
         }
     }
+}
+
+/// The error for the first of `matches` that seems to be of another program than `binary`.
+pub(crate) fn poor_match(matches: &[Match], binary: &Path) -> Option<Error> {
+    let poor = matches.iter().find(|it| it.share < LEAST_MATCH && it.format != "perf.data")?;
+    Some(Error::PoorMatch { profile: poor.path.clone()?, binary: binary.into(), share: poor.share })
 }
 
 pub(crate) fn is_perf_data(path: &Path) -> Result<bool, Error> {
@@ -138,6 +171,7 @@ pub(crate) fn is_perf_data(path: &Path) -> Result<bool, Error> {
 struct Matcher<'a> {
     program: &'a Program<'a>,
     path: &'a Path,
+    least_match: f64,
     /// The file that was profiled: an optimized copy of the program, or another build.
     other: Option<&'a Binary<'a>>,
     other_program: OnceCell<Program<'a>>,
@@ -173,7 +207,7 @@ impl<'a> Matcher<'a> {
     }
 
     fn checked(&self, file: &Path, fitted: Fitted) -> Result<Fitted, Error> {
-        if fitted.matched < LEAST_MATCH {
+        if fitted.matched < self.least_match {
             let (profile, binary) = (file.into(), self.path.into());
             return Err(Error::PoorMatch { profile, binary, share: fitted.matched });
         }

@@ -157,6 +157,12 @@ impl<'a> Rewriter<'a> {
             [NewSection::unloaded(stamp::SECTION, vec![stamp.to_bytes().into()])]
                 .into_iter()
                 .chain(marker)
+                .chain(
+                    options
+                        .note_section
+                        .iter()
+                        .map(|(name, note)| NewSection::note(name, vec![note.clone().into()])),
+                )
                 .collect()
         };
         let (input, mut output) = (self.program.binary, self.parse_output(&bytes)?);

@@ -121,10 +121,8 @@ fn real_fdata_merges_to_real_fdata() {
          echo \"a.fdata 'b.fdata'\" > list; merge-fdata @list sum.fdata",
     );
     assert_eq!(merged, "1 main 10 1 step/1 0 3 42\n");
-    assert_eq!(
-        sandbox.run("merge-fdata -q a.fdata; merge-fdata a.fdata b.fdata -o a.fdata; cat a.fdata"),
-        merged
-    );
+    assert_eq!(sandbox.run("mkdir all; cp a.fdata b.fdata all; merge-fdata -q all"), merged);
+    assert_eq!(sandbox.run("merge-fdata a.fdata b.fdata -o a.fdata; cat a.fdata"), merged);
     sandbox.run("afterlink tune machine -o fast --save-profile own -- {}");
     sandbox.refuses("merge-fdata a.fdata own", "own is in afterlink's format and a.fdata in BOLT's");
 }
@@ -136,14 +134,19 @@ fn perf_data_is_converted_also_for_an_optimized_file() {
     let record = "perf record -q -N -e cpu-clock:u -F 10000 -o";
     sandbox.run(&format!("{record} perf.data ./machine 40000000"));
     sandbox.run(&format!(
-        "perf2bolt -nl -p perf.data -o a.fdata -w a.yaml machine; cmp a.fdata a.yaml
-         llvm-bolt machine --aggregate-only --profile-format=yaml -ba -p perf.data -o b.fdata; cmp a.fdata b.fdata
+        "perf2bolt -nl -p perf.data -o a.fdata -w a.yaml machine
+         llvm-bolt machine --aggregate-only --profile-format=yaml -ba -p perf.data -o b.yaml; cmp a.yaml b.yaml
+         perf2bolt machine -p perf.data -p perf.data -profile-format=fdata -o real; grep -q '^1 step/1 ' real
+         perf2bolt machine -p perf.data,perf.data -o b.fdata
          merge-fdata a.fdata b.fdata > sum; llvm-bolt machine -data sum -o fast -ba -enable-bat
          llvm-bolt machine -p perf.data -o direct; test $(./direct) = $(./machine)
          afterlink stress machine -o shuffled; {record} again.data ./shuffled 40000000
          perf2bolt shuffled -p again.data -o c.fdata; llvm-bolt machine -data c.fdata -o fast"
     ));
     sandbox.refuses("perf2bolt subject -p perf.data -o out", "samples is in subject");
+    sandbox.run("mkdir twin; cc -O2 -g machine.c -o twin/machine -Wl,--build-id=0x$(printf %040d 7)");
+    sandbox.refuses("perf2bolt twin/machine -p perf.data -o out", "another build");
+    sandbox.run("perf2bolt twin/machine -ignore-build-id -p perf.data -o twin.fdata; test -s twin.fdata");
 
     let log = sandbox.run(
         r#"echo "S $(nm machine | sed -n 's/ T main$//p') 1" > few; perf2bolt machine -pa -p few -o few.fdata 2>&1

@@ -68,6 +68,79 @@ fn a_useless_flag_is_named_once() {
 }
 
 #[test]
+fn a_wish_that_is_not_met_is_named() {
+    let log = trained()
+        .run("llvm-bolt machine -data profile -o out -split-eh=0 -reorder-blocks=reverse 2>&1 > log");
+    assert_eq!(
+        log,
+        "afterlink: llvm-bolt: these flags have no effect: -split-eh=0, -reorder-blocks=reverse\n"
+    );
+}
+
+#[test]
+fn a_profile_is_converted_with_no_output() {
+    let sandbox = trained();
+    sandbox.run("llvm-bolt machine -o /dev/null -data profile -w kept.yaml; test -c /dev/null");
+    assert!(sandbox.run("merge-fdata -q kept.yaml kept.yaml").starts_with("---\nheader:"));
+    sandbox.run("llvm-bolt machine -data kept.yaml -o out; test $(./out) = $(./machine)");
+    let log =
+        sandbox.run("strip machine -o bare; llvm-bolt bare -o /dev/null -data profile -w own.yaml 2>&1");
+    assert!(log.contains("own.yaml is in a format that only afterlink reads"), "{log}");
+}
+
+#[test]
+fn outputs_have_bolts_note_and_it_names_afterlink() {
+    let sandbox = trained();
+    let notes =
+        |flags: &str| sandbox.run(&format!("llvm-bolt machine -o out {flags} > log; readelf -nW out"));
+    for flags in ["-data profile", "-instrument -instrumentation-file=live"] {
+        let notes = notes(flags);
+        assert!(notes.contains(".note.bolt_info") && notes.contains("Version: afterlink"), "{notes}");
+        assert!(notes.contains(flags), "{notes}");
+    }
+    assert!(!notes("-data profile -bolt-info=0").contains("bolt_info"));
+}
+
+#[test]
+fn functions_are_placed_as_a_file_lists_them() {
+    let sandbox = trained();
+    let order = ["seldom", "main", "step", "often", "scramble"];
+    std::fs::write(sandbox.path("order"), "seldom\r\nmain\nabsent\n\nstep/1\noften\nscramble\n").unwrap();
+    let log = sandbox.run(
+        "llvm-bolt machine -data profile -o out -disable=select -no-inline -reorder-functions=user -function-order=order \
+           -generate-function-order=made -generate-link-sections=sections 2>&1 > log
+         test $(./out) = $(./machine)",
+    );
+    assert!(log.contains("lacks 1 of the functions in order"), "{log}");
+    let placed = sandbox.run("nm -n out | awk '{ print $3 }' | grep -xE 'main|step|scramble|often|seldom'");
+    assert_eq!(Vec::from_iter(placed.lines()), order);
+    assert!(sandbox.run("cat made").starts_with(&placed));
+    assert!(sandbox.run("cat sections").starts_with(".text.seldom\n.text.main\n"));
+}
+
+#[test]
+fn a_profile_that_fits_badly_stops_no_build() {
+    let sandbox = trained();
+    sandbox.run("afterlink profile convert profile --binary machine -o p.fdata; llvm-bolt machine -b profile -o /dev/null -w p.yaml");
+    for profile in ["profile", "p.fdata", "p.yaml"] {
+        let command = format!("llvm-bolt subject -data {profile} -infer-stale-profile -o out");
+        let log = sandbox.run(&format!("{command} 2>&1 > log; test \"$(./out)\" = \"$(./subject)\"; rm out"));
+        assert!(log.contains("warning") && log.contains(profile), "{log}");
+        sandbox.refuses(&format!("{command} -stale-threshold=20"), "matches subject");
+    }
+}
+
+#[test]
+fn the_flags_that_messages_advise_are_taken() {
+    let sandbox = trained();
+    let flags = "--recorded-on machine --disable select --max-growth 500 --list --json --share-profile";
+    sandbox.run("objcopy --only-keep-debug machine debug; strip machine -o bare");
+    let report = sandbox
+        .run(&format!("llvm-bolt bare -data profile -o out --debug-file debug {flags}; test -s out.debug"));
+    assert!(report.starts_with('{'), "{report}");
+}
+
+#[test]
 fn a_wrong_command_line_is_refused() {
     let sandbox = with_links();
     for (line, expected) in [
@@ -99,7 +172,7 @@ fn every_flag_that_bolt_lists_is_known_with_its_number_of_words() {
         let name = flag.split(['=', '[']).next().unwrap();
         let output = std::process::Command::new(sandbox.path("llvm-bolt")).arg(name).output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);
-        let needs_value = flag[name.len()..].starts_with('=') && !name.starts_with("--generate");
+        let needs_value = flag[name.len()..].starts_with('=');
         assert!(!message.contains("unknown flag"), "{message}");
         assert_eq!(message.contains("needs a value"), needs_value, "{flag}: {message}");
     }
@@ -121,5 +194,9 @@ fn links_replace_nothing_but_their_like() {
     sandbox.run("mkdir tools; ln -s /gone/afterlink tools/llvm-bolt; ln -s /bin/true tools/perf2bolt");
     sandbox.refuses("afterlink bolt-links tools", "tools/perf2bolt exists and is no link to afterlink");
     assert_eq!(sandbox.run("ls tools | xargs"), "llvm-bolt perf2bolt\n");
-    sandbox.run("rm tools/perf2bolt; afterlink bolt-links tools; tools/llvm-bolt --version");
+    sandbox.run("rm tools/perf2bolt; afterlink bolt-links tools; afterlink bolt-links tools");
+    let resolved = sandbox.run(
+        "$(dirname $(realpath tools/llvm-bolt))/merge-fdata --version; $(realpath tools/llvm-bolt) -help",
+    );
+    assert!(resolved.starts_with("LLVM version") && resolved.contains("standing in"), "{resolved}");
 }

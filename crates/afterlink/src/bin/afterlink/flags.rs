@@ -137,7 +137,7 @@ pub fn selector(text: &str) -> Result<Selector, &'static str> {
     u64::from_str_radix(digits, 16).map(Selector::Address).map_err(|_| "not a hexadecimal address")
 }
 
-fn growth(text: &str) -> Result<f64, &'static str> {
+pub fn growth(text: &str) -> Result<f64, &'static str> {
     let number = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
     number.filter(|it| it.is_finite() && *it >= 0.0).ok_or("not a percentage; give a number such as 10")
 }

@@ -10,11 +10,14 @@ const MET_SWITCHES: &str = "
 
 /// The same, with a value.
 const MET_SETTINGS: &str = "
-    instrumentation-binpath instrumentation-sleep-time jump-tables profile-format";
+    instrumentation-binpath instrumentation-sleep-time jump-tables";
+
+/// Those of the switches that cannot be turned off.
+const ALWAYS_ON: &str = "infer-stale-profile instrument-calls split-all-cold split-eh";
 
 /// Switches with no counterpart.
 const UNUSED_SWITCHES: &str = "
-    align-blocks alt-inst-has-padlen asm-dump assume-abi bolt-info cg-from-perf-data
+    align-blocks alt-inst-has-padlen asm-dump assume-abi cg-from-perf-data
     cg-ignore-recursive-calls cg-use-split-hot-size check-encoding clone-constant-island
     compact-code-model conservative-instrumentation create-debug-names-section debug-skeleton-cu
     dot-tooltip-code dump-alt-instructions dump-data dump-dot-all dump-linux-exceptions dump-orc
@@ -22,7 +25,7 @@ const UNUSED_SWITCHES: &str = "
     elim-link-veneers eliminate-unreachable equalize-bb-counts fail-on-invalid-padding filter-mem-profile
     fix-block-counts fix-func-counts force-data-relocations force-patch frame-opt-rm-stores group-stubs
     hot-data hot-functions-at-end hot-text icp-eliminate-loads icp-inline icp-jt-targets
-    icp-jump-tables-targets icp-old-code-sequence icp-use-mp ignore-build-id ignore-interrupt-lbr
+    icp-jump-tables-targets icp-old-code-sequence icp-use-mp ignore-interrupt-lbr
     impute-trace-fall-through indirect-call-promotion-use-mispredicts infer-fall-throughs inline-memcpy
     instrument-hot-only iterative-guess jt-footprint-optimize-for-icache jt-footprint-reduction
     keep-aranges keep-nops keep-tmp long-jump-labels match-profile-with-function-hash
@@ -51,7 +54,7 @@ const UNUSED_SETTINGS: &str = "
     alt-inst-feature-size block-alignment bolt-id bolt-seed break-funcs call-power call-scale
     cold-threshold comp-dir-override cu-processing-batch-size custom-allocation-vma data2
     debug-thread-count dump-cg dump-dot-func dwarf-output-path dwp dyno-stats-scale
-    execution-count-threshold force-inline frame-opt function-order hot-text-move-sections
+    execution-count-threshold force-inline frame-opt hot-text-move-sections
     icp-calls-remaining-percent-threshold icp-calls-topn icp-calls-total-percent-threshold icp-funcs
     icp-jt-remaining-percent-threshold icp-jt-topn icp-jt-total-percent-threshold icp-mp-threshold
     icp-top-callsites icp-topn indirect-call-promotion-calls-topn indirect-call-promotion-jump-tables-topn
@@ -64,7 +67,7 @@ const UNUSED_SETTINGS: &str = "
     reorder-data reorder-data-algo reorder-data-max-bytes reorder-data-max-symbols reorder-skip-symbols
     reorder-symbols report-bad-layout runtime-hugify-lib runtime-instrumentation-lib runtime-lib-init-hook
     sctc-mode shrink-wrapping-threshold skip-inline split-align-threshold split-strategy split-threshold
-    stale-matching-max-func-size stale-matching-min-matched-block stale-threshold
+    stale-matching-max-func-size stale-matching-min-matched-block
     tail-duplication-cache-backward-weight tail-duplication-max-cache-distance
     tail-duplication-maximum-duplication tail-duplication-minimum-duplication
     tail-duplication-minimum-offset tasks-per-thread top-called-limit
@@ -86,4 +89,8 @@ pub fn find(name: &str) -> Option<Inert> {
     ];
     let (_, inert) = lists.into_iter().find(|(list, _)| list.split_whitespace().any(|it| it == name))?;
     Some(inert)
+}
+
+pub fn cannot_be_off(name: &str) -> bool {
+    ALWAYS_ON.split_whitespace().any(|it| it == name)
 }

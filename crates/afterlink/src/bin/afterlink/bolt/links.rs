@@ -1,13 +1,20 @@
 //! The command that gives afterlink BOLT's names.
+//!
+//! Each name is a script of two lines. Builds resolve symbolic links, to find `merge-fdata` beside `llvm-bolt`, and a
+//! link that was resolved would lose the name that tells afterlink what to be.
 
-use std::fs;
-use std::io::ErrorKind;
-use std::os::unix::fs::symlink;
+use std::fs::{self, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use afterlink::Error;
 
 use super::Tool;
+
+/// How each script starts.
+const HEAD: &[u8] = b"#!/bin/sh\n# Written by `afterlink bolt-links`.\n";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
@@ -27,22 +34,37 @@ pub fn create(arguments: &Arguments) -> Result<Vec<PathBuf>, Error> {
     let failed = |path: &Path, cause| Error::Write { path: path.into(), cause };
     let executable = std::env::current_exe().map_err(|cause| failed(directory, cause))?;
     let suffixes = llvm_version.iter().map(|version| format!("-{version}")).chain([String::new()]);
-    let names = suffixes.flat_map(|suffix| Tool::ALL.map(|tool| format!("{}{suffix}", tool.name())));
-    let mut links: Vec<PathBuf> = names.map(|name| directory.join(name)).collect();
+    let named = |suffix: String| {
+        Tool::ALL.map(|tool| (directory.join(format!("{}{suffix}", tool.name())), tool.name()))
+    };
+    let mut links: Vec<_> = suffixes.flat_map(named).collect();
     links.sort();
     links.dedup();
 
-    let is_ours = |link: &Path| fs::read_link(link).is_ok_and(|to| to.file_name() == executable.file_name());
-    if let Some(taken) = links.iter().find(|link| link.symlink_metadata().is_ok() && !is_ours(link)) {
+    let is_taken = |link: &Path| link.symlink_metadata().is_ok() && !is_ours(link, &executable);
+    if let Some((taken, _)) = links.iter().find(|(link, _)| is_taken(link)) {
         return Err(Error::NameTaken(taken.clone()));
     }
     fs::create_dir_all(directory).map_err(|cause| failed(directory, cause))?;
-    for link in &links {
-        match fs::remove_file(link) {
-            Err(cause) if cause.kind() != ErrorKind::NotFound => Err(cause),
-            _ => symlink(&executable, link),
-        }
-        .map_err(|cause| failed(link, cause))?;
+    for (link, tool) in &links {
+        write_script(link, &executable, tool).map_err(|cause| failed(link, cause))?;
     }
-    Ok(links)
+    Ok(links.into_iter().map(|(link, _)| link).collect())
+}
+
+/// Whether `link` is one of the scripts, or a symbolic link to afterlink.
+fn is_ours(link: &Path, executable: &Path) -> bool {
+    if let Ok(target) = fs::read_link(link) {
+        return target.file_name() == executable.file_name();
+    }
+    let mut head = [0; HEAD.len()];
+    link.is_file() && fs::File::open(link).and_then(|mut it| it.read_exact(&mut head)).is_ok() && head == HEAD
+}
+
+fn write_script(link: &Path, executable: &Path, tool: &str) -> io::Result<()> {
+    let quoted = shlex::bytes::try_quote(executable.as_os_str().as_bytes()).map_err(io::Error::other)?;
+    let mut file = tempfile::NamedTempFile::new_in(link.with_file_name("."))?;
+    file.write_all(&[HEAD, b"exec ", &quoted, format!(" {tool} \"$@\"\n").as_bytes()].concat())?;
+    file.as_file().set_permissions(Permissions::from_mode(0o755))?;
+    Ok(file.persist(link).map(drop)?)
 }

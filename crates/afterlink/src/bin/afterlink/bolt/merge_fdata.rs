@@ -30,7 +30,8 @@ pub fn run(mut lexer: Lexer) -> Result<(), Failure> {
     let merged = Merged::read(&lexer.operands)?;
     match output.filter(|path| path != "-") {
         Some(path) => Ok(merged.store(&path)?),
-        None if quiet => Ok(()),
+        // BOLT writes the sum of `.fdata` files in spite of `-q`, and scripts count on that.
+        None if quiet && io::stdout().is_terminal() => Ok(()),
         None if io::stdout().is_terminal() && !merged.is_text() => {
             Err(Failure::Usage("the sum is not text; redirect it, or name a file with -o".into()))
         }

@@ -1,5 +1,6 @@
 //! BOLT's command lines, which afterlink takes when it is called by the name of one of BOLT's tools.
 
+mod function_order;
 mod ignored_flags;
 mod lexer;
 pub mod links;
@@ -38,10 +39,12 @@ enum Failure {
     Printing(#[from] Box<dyn std::error::Error>),
 }
 
-/// Does the whole job and returns its status, if the process has the name of one of BOLT's tools.
+/// Does the whole job and returns its status, if the name of the process or its first word is that of one of
+/// BOLT's tools.
 pub fn run_if_called_as_tool() -> Option<ExitCode> {
     let mut words = env::args_os();
-    let tool = Tool::called(Path::new(&words.next()?).file_name()?.to_str()?)?;
+    let own_name = words.next().and_then(|word| Tool::called(Path::new(&word).file_name()?.to_str()?));
+    let tool = own_name.or_else(|| Tool::called(words.next()?.to_str()?))?;
     let Err(failure) = tool.run(words.collect()) else { return Some(ExitCode::SUCCESS) };
     tool.say(&failure.to_string());
     Some(if matches!(failure, Failure::Usage(_)) { ExitCode::from(2) } else { ExitCode::FAILURE })

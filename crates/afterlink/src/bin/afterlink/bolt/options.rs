@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use afterlink::{Pass, ProfileAccess, RewriteOptions};
+use afterlink::bolt::Sources;
+use afterlink::{DebugInfo, Pass, ProfileAccess, ProfileFormat, RewriteOptions};
 
 use super::lexer::{Flag, Lexer};
 use super::patterns::Patterns;
@@ -13,9 +14,10 @@ const FUNCTION_ORDERS: &str = "none exec-count hfsort hfsort+ cdsort pettis-hans
 
 #[derive(Default)]
 pub struct BoltOptions {
-    pub binary: PathBuf,
+    pub sources: Sources,
     pub output: PathBuf,
-    pub profiles: Vec<PathBuf>,
+    /// The format of the output, if that is a profile.
+    pub format: Option<ProfileFormat>,
     /// Where else the profile is to be written.
     pub saved_profile: Option<PathBuf>,
     pub instrument: bool,
@@ -25,6 +27,12 @@ pub struct BoltOptions {
     pub only: Patterns,
     pub skip: Patterns,
     pub threads: Option<usize>,
+    pub function_order: Option<PathBuf>,
+    pub generated_order: Option<PathBuf>,
+    pub generated_sections: Option<PathBuf>,
+    pub omits_note: bool,
+    pub list: bool,
+    pub json: bool,
     /// Every pass runs unless it is turned off by name.
     pub rewrite: RewriteOptions,
     /// The flags that have no counterpart, each once.
@@ -37,7 +45,7 @@ impl BoltOptions {
         while let Some(flag) = lexer.next_flag() {
             request.apply(&flag, &mut lexer)?;
         }
-        [request.binary] = lexer.operands.try_into().map_err(|operands: Vec<_>| {
+        [request.sources.binary] = lexer.operands.try_into().map_err(|operands: Vec<_>| {
             Failure::Usage(format!("give one executable or library, not {}", operands.len()))
         })?;
         if request.output.as_os_str().is_empty() {
@@ -50,12 +58,43 @@ impl BoltOptions {
         match flag.name.as_str() {
             "o" => self.output = lexer.value(flag)?.into(),
             "w" => self.saved_profile = Some(lexer.value(flag)?.into()),
-            "data" | "b" | "perfdata" | "p" => self.profiles.push(lexer.value(flag)?.into()),
+            "data" | "b" => self.sources.profiles.push(lexer.value(flag)?.into()),
+            "perfdata" | "p" => {
+                let value = PathBuf::from(lexer.value(flag)?);
+                match value.to_str().filter(|_| !value.exists()) {
+                    Some(list) => self.sources.profiles.extend(list.split(',').map(PathBuf::from)),
+                    None => self.sources.profiles.push(value),
+                }
+            }
+            "profile-format" => {
+                let is_yaml = lexer.choice(flag, "fdata yaml")? == "yaml";
+                self.format = Some(if is_yaml { ProfileFormat::Yaml } else { ProfileFormat::Fdata });
+            }
+            "ignore-build-id" => self.sources.ignores_build_id = flag.is_on(&[])?,
+            "stale-threshold" => {
+                let percent: u8 = lexer.parsed(flag, "a percentage")?;
+                self.sources.least_match = 1.0 - f64::from(percent.min(100)) / 100.0;
+            }
+            "bolt-info" => self.omits_note = !flag.is_on(&[])?,
+            "update-debug-sections" if !flag.is_on(&[])? => self.rewrite.debug_info = DebugInfo::Drop,
+            "function-order" => self.function_order = Some(lexer.value(flag)?.into()),
+            "generate-function-order" => self.generated_order = Some(lexer.value(flag)?.into()),
+            "generate-link-sections" => self.generated_sections = Some(lexer.value(flag)?.into()),
             "aggregate-only" => self.aggregate_only = flag.is_on(&[])?,
             "instrument" => self.instrument = flag.is_on(&[])?,
             "instrumentation-file" => self.instrumentation_file = Some(lexer.value(flag)?.into()),
             "instrumentation-file-append-pid" => self.append_pid = flag.is_on(&[])?,
-            // Not one of BOLT's, whose processes each write a file of their own.
+
+            // These are afterlink's own, so that its messages advise nothing that cannot be had here.
+            "recorded-on" => self.sources.recorded_on = Some(lexer.value(flag)?.into()),
+            "debug-file" => self.rewrite.debug_info = DebugInfo::ExtendFile(lexer.value(flag)?.into()),
+            "disable" => self.set(lexer.parsed(flag, "the name of a pass")?, false),
+            "max-growth" => {
+                let percent = crate::flags::growth(&lexer.value(flag)?.to_string_lossy());
+                self.rewrite.max_growth = Some(percent.map_err(|problem| Failure::Usage(problem.into()))?);
+            }
+            "list" => self.list = flag.is_on(&[])?,
+            "json" => self.json = flag.is_on(&[])?,
             "share-profile" => {
                 self.rewrite.profile_access =
                     if flag.is_on(&[])? { ProfileAccess::Shared } else { ProfileAccess::Private };
@@ -69,9 +108,9 @@ impl BoltOptions {
             "thread-count" => self.threads = Some(lexer.parsed(flag, "a number")?),
             "no-threads" => self.threads = flag.is_on(&[])?.then_some(1),
 
-            "reorder-blocks" => self.set(Pass::BlockOrder, lexer.choice(flag, BLOCK_ORDERS)? != "none"),
+            "reorder-blocks" => self.set_order(Pass::BlockOrder, flag, lexer.choice(flag, BLOCK_ORDERS)?),
             "reorder-functions" => {
-                self.set(Pass::FunctionOrder, lexer.choice(flag, FUNCTION_ORDERS)? != "none");
+                self.set_order(Pass::FunctionOrder, flag, lexer.choice(flag, FUNCTION_ORDERS)?)
             }
             "split-functions" => self.set(Pass::Split, flag.is_on(&["2", "3"])?),
             "icf" => self.set(Pass::Fold, flag.is_on(&["all", "safe"])?),
@@ -90,9 +129,9 @@ impl BoltOptions {
                 self.rewrite.tail_duplication = mode.unwrap_or_default();
             }
 
-            // To pass over these would leave a build without a protection or a file that it counts on.
+            // To pass over this would leave a build without a protection that it counts on.
             "insert-retpolines" if !flag.is_on(&[])? => {}
-            name @ ("insert-retpolines" | "generate-function-order" | "generate-link-sections") => {
+            name @ "insert-retpolines" => {
                 return Err(Failure::Usage(format!("afterlink cannot do -{name}; use BOLT itself for that")));
             }
             name => {
@@ -100,12 +139,28 @@ impl BoltOptions {
                 if inert.takes_value {
                     lexer.value(flag)?;
                 }
-                if !inert.is_met && !self.unused.contains(&flag.name) {
-                    self.unused.push(flag.name.clone());
+                if !inert.is_met {
+                    self.note_unused(flag.name.clone());
+                } else if ignored_flags::cannot_be_off(name) && !flag.is_on(&[])? {
+                    self.note_unused(format!("{name}=0"));
                 }
             }
         }
         Ok(())
+    }
+
+    fn note_unused(&mut self, flag: String) {
+        if !self.unused.contains(&flag) {
+            self.unused.push(flag);
+        }
+    }
+
+    /// afterlink's own method stands in for any that aims at speed.
+    fn set_order(&mut self, pass: Pass, flag: &Flag, method: &str) {
+        self.set(pass, method != "none");
+        if ["reverse", "cluster-shuffle", "random"].contains(&method) {
+            self.note_unused(format!("{}={method}", flag.name));
+        }
     }
 
     fn set(&mut self, pass: Pass, runs: bool) {
