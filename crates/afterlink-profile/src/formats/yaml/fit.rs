@@ -48,7 +48,7 @@ impl Yaml {
             return Fitted { profile: carried.events.into_profile(program), matched };
         }
         let is_estimate = carried.corrected.ratio() > COUNTED_IMBALANCE;
-        let mut profile = Profile { binary: program.binary.identity(), is_estimate, functions: Vec::new() };
+        let mut profile = Profile { is_estimate, ..Profile::empty(program.binary) };
         carried.add_to(&mut profile, program);
         Fitted { profile, matched }
     }
