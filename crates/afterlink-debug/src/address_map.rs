@@ -1,9 +1,10 @@
 //! Translates original addresses to the addresses of their copies.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use afterlink_elf::InputAddress;
-use afterlink_elf::instruction_map::{MappedRange, StaleRegister};
+use afterlink_elf::instruction_map::{MappedRange, StaleRegisters};
 
 /// New code that stands for some original code. It is a [`MappedRange`], or part of one, in gimli's plain numbers.
 #[derive(Clone, Debug)]
@@ -16,8 +17,8 @@ pub(crate) struct Mapping {
     pub begins: bool,
     /// Whether it is really code of a function that is called at `old`.
     pub is_callee: bool,
-    /// The register that does not have the original's value in `new`.
-    pub stale: Option<StaleRegister>,
+    /// The registers that do not have the original's values in `new`.
+    pub stale: Option<Arc<StaleRegisters>>,
 }
 
 impl Mapping {
@@ -25,7 +26,8 @@ impl Mapping {
     pub fn in_frame(index: usize, range: &MappedRange) -> Self {
         let is_callee = range.inlined_at.is_some();
         let own = Self::of(index, range);
-        Self { old: plain(range.frame()), begins: own.begins && !is_callee, is_callee, ..own }
+        let stale = if is_callee { &range.stale_in_caller } else { &range.stale }.clone();
+        Self { old: plain(range.frame()), begins: own.begins && !is_callee, is_callee, stale, ..own }
     }
 
     /// `range` as part of the function that it was copied from.
@@ -37,7 +39,7 @@ impl Mapping {
             index: index as u32,
             begins: !range.is_synthetic,
             is_callee: false,
-            stale: range.stale,
+            stale: range.stale.clone(),
         }
     }
 
@@ -56,7 +58,7 @@ impl Mapping {
 
     fn clipped(&self, range: &Range<u64>) -> Self {
         let old = self.old.start.max(range.start)..self.old.end.min(range.end);
-        Self { new: self.place(old.start)..self.place(old.end), old, ..*self }
+        Self { new: self.place(old.start)..self.place(old.end), old, ..self.clone() }
     }
 }
 

@@ -66,10 +66,8 @@ impl Source {
     pub fn extend<'a>(&'a self, output: &Binary, origins: &InstructionMap) -> Result<Extended<'a>, Loss> {
         let _phase = tracing::info_span!("debug information").entered();
         let dwarf = self.container.dwarf(false)?;
-        let (copies, originals) = rayon::join(
-            || Copies::new(&origins.ranges, output.machine),
-            || describe::originals(output, origins),
-        );
+        let (copies, originals) =
+            rayon::join(|| Copies::new(&origins.ranges), || describe::originals(output, origins));
         let split_files = survey::SplitFiles::new(self, &dwarf)?;
         let survey = Survey::run(&dwarf, &split_files, &originals, origins)?;
 
@@ -77,8 +75,7 @@ impl Source {
         let own =
             (0..survey.units.len()).into_par_iter().map(|index| describe::unit(&survey, index, &copies));
         let folded = twins::group(&survey, origins).into_par_iter();
-        let folded = folded
-            .map(|(index, ranges)| describe::unit(&survey, index, &Copies::new(&ranges, output.machine)));
+        let folded = folded.map(|(index, ranges)| describe::unit(&survey, index, &Copies::new(&ranges)));
         let (units, losses): (Vec<_>, Vec<_>) = own.chain(folded).unzip();
         let units: Vec<_> = units.into_iter().flatten().collect();
         drop(phase);

@@ -18,7 +18,7 @@ pub(crate) fn group(survey: &Survey, origins: &InstructionMap) -> Vec<(usize, Ve
     for (entry, ranges) in &origins.twins {
         let Some(((unit, _), first)) = survey.function_at(entry.0).zip(ranges.first()) else { continue };
         let earlier = sharers.entry((unit, first.start)).or_default();
-        groups.entry((unit, *earlier)).or_default().extend(ranges);
+        groups.entry((unit, *earlier)).or_default().extend_from_slice(ranges);
         *earlier += 1;
     }
     for ranges in groups.values_mut() {

@@ -7,23 +7,33 @@
 //! A piece without a record has equal states, unless the address map says that it is inlined. It then has one
 //! pending call, and the callee has not touched the stack yet.
 //!
-//! The section is a sequence of records by rising start, and all its numbers are signed LEB128:
+//! The section is a deflate stream. It holds records by rising start, and all their numbers are signed LEB128:
 //!
 //! ```text
 //! record: distance from the previous start, count, that many calls, count, that many claims
-//! call:   address, caller's stack pointer, place of the return address
-//! claim:  0 for the original or 1 for the copy, place, value
+//! call:   address less that of the previous call, caller's stack pointer, place of the return address
+//! claim:  0 for a fact, 1 for a difference or 2 for a value that is held, then a place and a value
+//!         | 3 and a register of garbage | 4 and the end of the private stack
 //! place:  0 and a register | 1 and a slot | 2 for the flags
-//! value:  0 for unknown | 1 and a constant | 2 and an address | 3, a place and an addend | 4, a place and a width
+//! value:  0 for unknown | 1 and a constant | 2 and an address | 3, a place and an addend
+//!         | 4, a place of the original and a width | 5, a place of the copy and a width
 //! ```
 
+use std::io::{Read, Write};
+
+use flate2::Compression;
+use flate2::read::DeflateDecoder;
+use flate2::write::DeflateEncoder;
 use gimli::leb128::write::Leb128;
 use gimli::{EndianSlice, LittleEndian, Reader};
 
 use crate::Error;
 
-/// The section that holds the claims. It is optional, and not loaded.
+/// The section that holds the claims. It is optional.
 pub const CLAIMS_SECTION: &str = ".afterlink.claims";
+
+/// The most bytes that the records may take. Those of a 100 MB compiler take about 3 MB.
+const MAX_SIZE: u64 = 1 << 28;
 
 /// Something that holds a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +59,8 @@ pub enum Value {
     Original(Place, i64),
     /// This many low bits of what a place of the original holds, extended with zeros.
     Low(Place, u8),
+    /// This many low bits of what a place of the copy holds, extended with zeros. Only [`Claim::Held`] has it.
+    Copy(Place, u8),
 }
 
 /// One equation.
@@ -59,6 +71,12 @@ pub enum Claim {
     Original(Place, Value),
     /// A difference: what the copy's place holds. The copy's stack pointer may differ only by an addend.
     Copy(Place, Value),
+    /// A difference, seen from the original: what its place holds, while the copy's holds anything.
+    Held(Place, Value),
+    /// The original's register with this number holds only garbage that a callee has returned.
+    Garbage(u16),
+    /// No pointer reaches the stack below this distance from the original's stack pointer.
+    Private(i32),
 }
 
 /// A call that the original has made and the copy has not.
@@ -77,41 +95,41 @@ pub struct PendingCall {
 pub struct Record {
     /// Where the piece starts in the output.
     pub start: u64,
-    /// The pending calls, outermost first. The last is the one that the address map names.
+    /// The pending calls, outermost first. The first is the one that the address map names.
     pub calls: Vec<PendingCall>,
     /// The equations. Even the stack pointers are equal unless one says otherwise.
     pub claims: Vec<Claim>,
 }
 
 /// Encodes records, which must come by rising `start`.
-pub fn encode<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<u8> {
+pub fn encode(records: impl IntoIterator<Item = impl std::borrow::Borrow<Record>>) -> Vec<u8> {
     let mut writer = Writer(Vec::new());
-    let mut previous = 0;
+    let (mut previous, mut previous_call) = (0, 0);
     for record in records {
+        let record = record.borrow();
         writer.numbers(&[(record.start - previous) as i64, record.calls.len() as i64]);
         for call in &record.calls {
-            writer.numbers(&[call.address as i64, call.caller_stack.into()]);
+            let distance = call.address.wrapping_sub(std::mem::replace(&mut previous_call, call.address));
+            writer.numbers(&[distance as i64, call.caller_stack.into()]);
             writer.place(call.return_address);
         }
         writer.numbers(&[record.claims.len() as i64]);
-        for &claim in &record.claims {
-            let (Claim::Original(place, value) | Claim::Copy(place, value)) = claim;
-            writer.numbers(&[matches!(claim, Claim::Copy(..)).into()]);
-            writer.place(place);
-            writer.value(value);
-        }
+        record.claims.iter().for_each(|&claim| writer.claim(claim));
         previous = record.start;
     }
-    writer.0
+    let mut encoder = DeflateEncoder::new(Vec::new(), Compression::new(3));
+    encoder.write_all(&writer.0).and_then(|()| encoder.finish()).expect("a vector takes any bytes")
 }
 
 /// Decodes the contents of [`CLAIMS_SECTION`]. Starts rise strictly.
-pub fn decode(bytes: &[u8]) -> Result<Vec<Record>, Error> {
-    let mut parser = Parser(EndianSlice::new(bytes, LittleEndian));
+pub fn decode(packed: &[u8]) -> Result<Vec<Record>, Error> {
+    let (mut bytes, damaged) = (Vec::new(), || Error::damaged("unreadable claims"));
+    DeflateDecoder::new(packed).take(MAX_SIZE).read_to_end(&mut bytes).map_err(|_| damaged())?;
+    let mut parser = Parser { rest: EndianSlice::new(&bytes, LittleEndian), previous_call: 0 };
     let mut records: Vec<Record> = Vec::new();
-    while !parser.0.is_empty() {
+    while !parser.rest.is_empty() {
         let previous = records.last().map_or(0, |record| record.start);
-        records.push(parser.record(previous).ok_or_else(|| Error::damaged("unreadable claims"))?);
+        records.push(parser.record(previous).ok_or_else(damaged)?);
     }
     Ok(records)
 }
@@ -123,6 +141,19 @@ impl Writer {
         for &number in numbers {
             self.0.extend(Leb128::signed(number).bytes());
         }
+    }
+
+    fn claim(&mut self, claim: Claim) {
+        let (tag, place, value) = match claim {
+            Claim::Original(place, value) => (0, place, value),
+            Claim::Copy(place, value) => (1, place, value),
+            Claim::Held(place, value) => (2, place, value),
+            Claim::Garbage(register) => return self.numbers(&[3, register.into()]),
+            Claim::Private(end) => return self.numbers(&[4, end.into()]),
+        };
+        self.numbers(&[tag]);
+        self.place(place);
+        self.value(value);
     }
 
     fn place(&mut self, place: Place) {
@@ -140,6 +171,7 @@ impl Writer {
             Value::Address(address) => return self.numbers(&[2, address as i64]),
             Value::Original(place, addend) => (3, place, addend),
             Value::Low(place, bits) => (4, place, bits.into()),
+            Value::Copy(place, bits) => (5, place, bits.into()),
         };
         self.numbers(&[tag]);
         self.place(place);
@@ -147,24 +179,31 @@ impl Writer {
     }
 }
 
-struct Parser<'a>(EndianSlice<'a, LittleEndian>);
+struct Parser<'a> {
+    rest: EndianSlice<'a, LittleEndian>,
+    previous_call: u64,
+}
 
 impl Parser<'_> {
     fn number<T: TryFrom<i64>>(&mut self) -> Option<T> {
-        self.0.read_sleb128().ok()?.try_into().ok()
+        self.rest.read_sleb128().ok()?.try_into().ok()
     }
 
     fn record(&mut self, previous: u64) -> Option<Record> {
         let start = previous.checked_add(self.number().filter(|&step| step > 0)?)?;
         let mut record = Record { start, ..Record::default() };
         for _ in 0..self.number::<usize>()? {
-            let (address, caller_stack) = (self.number()?, self.number()?);
+            self.previous_call = self.previous_call.wrapping_add_signed(self.number()?);
+            let (address, caller_stack) = (self.previous_call, self.number()?);
             record.calls.push(PendingCall { address, caller_stack, return_address: self.place()? });
         }
         for _ in 0..self.number::<usize>()? {
             record.claims.push(match self.number::<u8>()? {
                 0 => Claim::Original(self.place()?, self.value()?),
                 1 => Claim::Copy(self.place()?, self.value()?),
+                2 => Claim::Held(self.place()?, self.value()?),
+                3 => Claim::Garbage(self.number()?),
+                4 => Claim::Private(self.number()?),
                 _ => return None,
             });
         }
@@ -187,6 +226,7 @@ impl Parser<'_> {
             2 => Value::Address(self.number()?),
             3 => Value::Original(self.place()?, self.number()?),
             4 => Value::Low(self.place()?, self.number().filter(|bits| (1..64).contains(bits))?),
+            5 => Value::Copy(self.place()?, self.number().filter(|bits| (1..=64).contains(bits))?),
             _ => return None,
         })
     }
@@ -205,6 +245,9 @@ mod tests {
             Claim::Copy(Place::Register(7), Value::Original(Place::Register(7), 24)),
             Claim::Copy(Place::Register(3), Value::Low(Place::Slot(-8), 32)),
             Claim::Copy(Place::Flags, Value::Unknown),
+            Claim::Held(Place::Slot(8), Value::Copy(Place::Register(11), 64)),
+            Claim::Garbage(9),
+            Claim::Private(-8),
         ];
         let records =
             [Record { start: 5, ..Record::default() }, Record { start: 1 << 33, calls: vec![call], claims }];

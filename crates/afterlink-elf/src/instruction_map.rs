@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::{InputAddress, OutputAddress};
 
@@ -23,7 +24,7 @@ pub struct InstructionMap {
 
 /// New code that stands for consecutive original instructions: byte for byte if the sizes are equal, and else
 /// for one instruction. An instruction that needed no copy has an empty range.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MappedRange {
     /// Where it starts in the output.
     pub start: OutputAddress,
@@ -39,8 +40,10 @@ pub struct MappedRange {
     pub is_synthetic: bool,
     /// Where it leads, if it is a call or a jump.
     pub transfer: Option<Transfer>,
-    /// The register that does not have the original's value here.
-    pub stale: Option<StaleRegister>,
+    /// The registers that do not have the original's values here.
+    pub stale: Option<Arc<StaleRegisters>>,
+    /// If it is inlined, those that do not have the values that they had at the call.
+    pub stale_in_caller: Option<Arc<StaleRegisters>>,
 }
 
 /// Where a call or a jump leads.
@@ -52,23 +55,28 @@ pub enum Transfer {
     Indirect,
 }
 
-/// A register that lacks its value, since the move to it was removed. Every node of the IR has room for one, so it
-/// is kept small.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StaleRegister {
-    /// Its DWARF number.
-    pub register: u8,
-    /// What it holds in the original.
-    pub value: TrueValue,
+/// The registers that lack their values, since moves and saves were removed. All are named by their DWARF numbers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StaleRegisters {
+    /// Each one, with what it holds in the original.
+    pub values: Vec<(u8, TrueValue)>,
+    /// The canonical frame address of inlined code, which the CFI does not give.
+    pub frame_address: Option<TrueValue>,
 }
 
-/// What a [`StaleRegister`] should hold.
+/// What a stale register should hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TrueValue {
     /// Nothing tells any more.
     Unknown,
-    /// This number, with its sign extended.
-    Constant(i16),
+    /// This number.
+    Constant(i64),
+    /// The sum of a register and an addend.
+    Sum((u8, i32)),
+    /// The word at such a sum.
+    Stored((u8, i32)),
+    /// The frame address that the CFI gives, plus this addend.
+    InFrame(i64),
     /// The low bytes of another register, extended with zeros.
     Register {
         /// Its DWARF number.

@@ -6,14 +6,15 @@
 use std::mem::take;
 
 use afterlink_analysis::{Function, FunctionId, PinReason, Program};
+use afterlink_arch::Unencodable;
 use afterlink_elf::InputAddress;
 use afterlink_elf::instruction_map::InstructionMap;
 use afterlink_profile::{Profile, Uncounted};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::counts::{CountSource, Measured};
 use crate::emit::{self, CopyId, Emitted, FragmentId};
-use crate::ids::IdVec;
+use crate::ids::{Id, IdVec};
 use crate::link::{self, Link};
 use crate::passes::cost::Estimate;
 use crate::passes::function_order::{self, Caller};
@@ -68,7 +69,8 @@ pub(crate) fn run(
     mut pins: Vec<Option<PinReason>>,
     lists_pieces: bool,
 ) -> Result<(Output, Vec<Remarks>), Error> {
-    let plan = Plan::new(program, counts, options, &mut pins)?;
+    let mut plan = Plan::new(program, counts, options, &pins)?;
+    passes::make_templates(&mut plan, &mut pins);
 
     let phase = tracing::info_span!("optimize").entered();
     let results = recover::each(
@@ -83,10 +85,12 @@ pub(crate) fn run(
     let gains = select::gains(&plan, &emitted, &prospects, &remarks);
     drop(prospects);
     let mut copies = Copies { plan: &plan, emitted: emitted.into(), callers, remarks, gains, pins };
+    copies.drop_incomplete();
     if plan.runs(Pass::Select) && counts.scrambler(0).is_none() {
-        copies.retain(&select::paying(&plan, &copies.gains), PinReason::NoGain);
+        copies.retain(&copies.with_resumed(select::paying(&plan, &copies.gains)), PinReason::NoGain);
     }
     copies.retain(&link::within_reach(program, copies.emitted.iter()), PinReason::OutOfReach);
+    copies.drop_incomplete();
     drop(phase);
     let ((bytes, origins), left_out) = copies.link_within_limit()?;
 
@@ -135,6 +139,32 @@ impl Copies<'_, '_> {
         self.gains = marked(take(&mut self.gains), keep);
     }
 
+    /// Adds to the copies that `keep` marks those into which they make late calls.
+    fn with_resumed(&self, mut keep: Vec<bool>) -> Vec<bool> {
+        let positions: FxHashMap<_, _> = self.emitted.iter().map(|copy| copy.address).zip(0..).collect();
+        let mut pending: Vec<usize> = (0..keep.len()).filter(|&position| keep[position]).collect();
+        while let Some(position) = pending.pop() {
+            let resumed =
+                self.emitted[CopyId::new(position)].resumed_functions().map(|function| positions[&function]);
+            pending.extend(resumed.filter(|&callee| !std::mem::replace(&mut keep[callee], true)));
+        }
+        keep
+    }
+
+    /// Drops the copies that make late calls into one that is missing.
+    fn drop_incomplete(&mut self) {
+        loop {
+            let present: FxHashSet<_> = self.emitted.iter().map(|copy| copy.address).collect();
+            let is_complete =
+                |copy: &Emitted| copy.resumed_functions().all(|function| present.contains(&function));
+            let keep: Vec<bool> = self.emitted.iter().map(is_complete).collect();
+            if !keep.contains(&false) {
+                return;
+            }
+            self.retain(&keep, Unencodable.into());
+        }
+    }
+
     /// Links as many copies as fit. A limit that the user has set is held to the byte, which can take several tries.
     fn link_within_limit(&mut self) -> Result<(Linked, LeftOut), Error> {
         let (plan, mut left_out) = (self.plan, LeftOut::default());
@@ -145,7 +175,7 @@ impl Copies<'_, '_> {
         let mut least_cut = 1;
         loop {
             if excess > 0 {
-                let keep = budget::fitting(plan, &self.emitted, &self.gains, excess);
+                let keep = self.with_resumed(budget::fitting(plan, &self.emitted, &self.gains, excess));
                 for ((copy, gain), _) in self.emitted.iter().zip(&self.gains).zip(&keep).filter(|it| !*it.1) {
                     left_out.functions += copy.originals().count();
                     left_out.bytes += budget::size(copy);

@@ -40,6 +40,8 @@ passes! {
     LibraryCalls "library-calls",
     /// Gives identical functions one copy.
     Fold "fold",
+    /// Runs the paths of a function that call nothing with no frame and no saved registers.
+    Frameless "frameless",
     /// Runs small callees, or their early exits, in place of hot calls.
     Inline "inline",
     /// Tests for the usual target of a hot indirect call, and calls it directly.
@@ -52,7 +54,7 @@ passes! {
     ThreadJumps "thread-jumps",
     /// Replaces a hot jump to a short block with a copy of that block.
     DuplicateTails "duplicate-tails",
-    /// Carries constants and copies into duplicated tails.
+    /// Carries constants and copies across inlined calls and into duplicated tails, and removes dead code there.
     Propagate "propagate",
     /// Points virtual tables at the copies.
     RedirectPointers "redirect-pointers",

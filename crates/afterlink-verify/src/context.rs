@@ -3,6 +3,7 @@
 use afterlink_elf::file::Section;
 use afterlink_elf::{AddressSet, Binary};
 
+use crate::memo::Memo;
 use crate::pieces::Pieces;
 
 pub struct Context<'a> {
@@ -15,6 +16,10 @@ pub struct Context<'a> {
     pub changeable_tables: Vec<u64>,
     /// Whether the loader writes to the input's code.
     pub has_text_relocations: bool,
+    /// The registers that code reads, and those that it returns untouched.
+    pub register_uses: Memo<(u64, u64)>,
+    /// The registers in which a function returns garbage.
+    pub garbage: Memo<u64>,
     inside_patches: AddressSet,
 }
 
@@ -38,6 +43,8 @@ impl<'a> Context<'a> {
             pieces,
             changeable_tables: Vec::new(),
             has_text_relocations: input.code_sections().iter().any(is_relocated),
+            register_uses: Memo::default(),
+            garbage: Memo::default(),
             inside_patches,
         }
     }

@@ -11,6 +11,7 @@ mod context;
 mod fault;
 mod file;
 mod isa;
+mod memo;
 mod original_code;
 mod pieces;
 mod processor;

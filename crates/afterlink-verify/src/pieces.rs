@@ -65,8 +65,9 @@ impl Pieces {
         });
         require(read.is_ok() && is_whole, Problem::Map.in_file())?;
         let code = output.section(CODE_SECTION).filter(|it| it.is_code()).map_or(0..0, |it| it.range());
-        let claims = output.section(CLAIMS_SECTION).map_or(&[][..], |section| section.data);
-        Self::new(code, list, claims::decode(claims).map_err(|_| Problem::Claim.in_file())?)
+        let claims =
+            output.section(CLAIMS_SECTION).map_or(Ok(Vec::new()), |section| claims::decode(section.data));
+        Self::new(code, list, claims.map_err(|_| Problem::Claim.in_file())?)
     }
 
     /// The starts in `list` must rise.
@@ -85,9 +86,9 @@ impl Pieces {
         let mut pieces = Self { code, list, index, records: FxHashMap::default() };
         for record in records {
             let index = pieces.starting_at(record.start).ok_or(Problem::Claim.at(record.start))?;
-            let innermost = record.calls.last().map(|call| call.address);
+            let outermost = record.calls.first().map(|call| call.address);
             require(
-                innermost == pieces.get(index).inlined_at.map(Into::into),
+                outermost == pieces.get(index).inlined_at.map(Into::into),
                 Problem::Claim.at(record.start),
             )?;
             pieces.records.insert(index, record);
@@ -102,9 +103,7 @@ impl Pieces {
 
     /// The input address to blame for a fault in this piece: one in the function whose copy holds it.
     pub fn culprit(&self, index: usize) -> u64 {
-        let piece = self.get(index);
-        let outermost = self.record(index).and_then(|record| record.calls.first()).map(|call| call.address);
-        outermost.or(piece.inlined_at.map(Into::into)).unwrap_or(piece.origin)
+        self.get(index).frame()
     }
 
     pub fn len(&self) -> usize {

@@ -92,6 +92,10 @@ pub struct Usage {
     /// Whether it lets a stack address out of the stack pointer, or reaches the stack in a way that
     /// [`Processor::execute`] does not model.
     pub leaks_stack: bool,
+    /// The same for the frame pointer, if that holds a stack address.
+    pub leaks_frame: bool,
+    /// Whether it has the form of the call that finds a thread-local variable by its descriptor.
+    pub may_call_descriptor: bool,
 }
 
 /// An address of code that an instruction uses as a value.
@@ -155,12 +159,15 @@ pub trait Processor<'a>: Sized {
     /// These two, and any other parts of the state.
     const ALL: RegisterSet;
     const STACK_POINTER: Register;
+    const FRAME_POINTER: Register = Self::STACK_POINTER;
     /// Without the stack pointer.
     const CALLEE_SAVED: RegisterSet;
     const ARGUMENTS: RegisterSet;
     /// Those that some callees read besides, such as the static chain.
     const HIDDEN_ARGUMENTS: RegisterSet;
     const RESULTS: RegisterSet;
+    /// Those that a callee need not keep, and in which no compiler's convention returns a result.
+    const DISPOSABLE: RegisterSet = 0;
     const SYSTEM_ARGUMENTS: RegisterSet;
     /// The bytes below the stack pointer that a signal leaves alone.
     const RED_ZONE: i64;

@@ -31,7 +31,7 @@ impl Liveness {
         let mut at_labels = if function.computes_with_labels { abi.flags } else { 0 };
         if function.blocks.iter().any(|block| function.jumps_openly(block)) {
             for label in function.unexplained_blocks() {
-                at_labels |= live_outside(function, label.address, abi.flags, passed, &effect);
+                at_labels |= live_outside(program, label.address, abi.flags, passed, &effect);
             }
         }
         let leaving = |block: &Block| match block.terminator {
@@ -103,7 +103,7 @@ impl Liveness {
         leaving: &dyn Fn(&Block) -> Mask,
     ) -> Self {
         let beyond = function.blocks.iter().map(|block| {
-            let outside = |address| live_outside(function, address, all, at_tail_call, effect);
+            let outside = |address| live_outside(function.program, address, all, at_tail_call, effect);
             leaving(block) | unlisted_successor(function, block).map_or(0, outside)
         });
         let beyond: Vec<Mask> = beyond.collect();
@@ -153,6 +153,17 @@ impl Liveness {
     }
 }
 
+impl Program<'_> {
+    /// Whether any flag may be read from `address` on, which may lie in any function.
+    pub fn has_live_flags(&self, address: u64) -> bool {
+        let effect = |instruction: &Instruction| match instruction.may_dispatch() {
+            true => Effect { reads: self.abi.flags, ..Effect::default() },
+            false => flag_effect(self, instruction),
+        };
+        live_outside(self, address, self.abi.flags, 0, &effect) != 0
+    }
+}
+
 /// Where control may go from `block` with no edge: to another function, on after a call that only seemed not to
 /// return, or on after a trap that a signal handler has dealt with.
 fn unlisted_successor(function: &Function, block: &Block) -> Option<u64> {
@@ -175,7 +186,7 @@ fn unlisted_successor(function: &Function, block: &Block) -> Option<u64> {
 /// What is live at an address in another function. The jump there need not be a tail call: a cold part that
 /// was not joined to its parent can start by reading the flags.
 fn live_outside(
-    function: &Function,
+    program: &Program,
     address: u64,
     all: Mask,
     at_tail_call: Mask,
@@ -184,7 +195,7 @@ fn live_outside(
     let (mut live, mut budget) = (0, LOOK_AHEAD);
     let mut paths = vec![(address, all)];
     while let Some((address, mut open)) = paths.pop() {
-        for instruction in instructions_at(function.program.binary, address) {
+        for instruction in instructions_at(program.binary, address) {
             let Some(left) = budget.checked_sub(1).filter(|_| open != 0) else { break };
             let effect = effect(&instruction);
             live |= effect.reads & open;
@@ -192,7 +203,7 @@ fn live_outside(
             match instruction.control() {
                 Control::Next => {}
                 Control::Call(_) | Control::IndirectCall => {
-                    if open != 0 && calls::sequel(function.program.binary, &instruction).is_none() {
+                    if open != 0 && calls::sequel(program.binary, &instruction).is_none() {
                         open = 0;
                     }
                 }

@@ -147,6 +147,7 @@ pub struct Program<'a> {
     pub(crate) probes: AddressSet,
     pub(crate) crossing_flags: CrossingFlags,
     pub(crate) crossing_registers: CrossingRegisters,
+    scratch_registers: calls::ScratchRegisters,
     /// The sections of linker stubs.
     stubs: Vec<Range<u64>>,
     region_starts: AddressIndex,
@@ -292,6 +293,7 @@ impl<'a> Program<'a> {
             shared_labels: None,
             probes,
             crossing_flags: CrossingFlags::default(),
+            scratch_registers: Default::default(),
             crossing_registers: CrossingRegisters::default(),
             stubs: stubs.map(|section| section.range()).collect(),
             owners,

@@ -15,7 +15,7 @@ const JUMPS: [JumpForm; 2] = [SHORT_JUMP, JumpForm { size: 5, field: 1, encoding
 const BRANCHES: [JumpForm; 2] = [SHORT_JUMP, JumpForm { size: 6, field: 2, encoding: FAR }];
 
 /// The bytes below the stack pointer that a function may use without moving it.
-const RED_ZONE: u32 = 128;
+pub(super) const RED_ZONE: u32 = 128;
 const GS: u8 = 0x65;
 /// `mov [rsp-8], r11` and back. Some conventions do keep a value in `r11`, and this word is free: the call is
 /// about to put its return address there.

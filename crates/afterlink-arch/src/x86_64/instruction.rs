@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::fmt;
 
 use iced_x86::{
-    Code, ConditionCode, FlowControl, Formatter, InstructionInfoFactory, InstructionInfoOptions,
-    IntelFormatter, MemorySizeOptions, Mnemonic, OpAccess, OpKind, Register as Named,
+    Code, ConditionCode, FlowControl, Formatter, InstructionInfo, InstructionInfoFactory,
+    InstructionInfoOptions, IntelFormatter, MemorySizeOptions, Mnemonic, OpAccess, OpKind, Register as Named,
 };
 
 use super::{
@@ -19,9 +19,27 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Instruction(pub(super) iced_x86::Instruction);
 
+/// For operands of four and of eight bytes, the forms whose second operand is a small constant.
+const IMMEDIATE_FORMS: [(Mnemonic, [Code; 2]); 4] = [
+    (Mnemonic::Add, [Code::Add_rm32_imm8, Code::Add_rm64_imm8]),
+    (Mnemonic::Sub, [Code::Sub_rm32_imm8, Code::Sub_rm64_imm8]),
+    (Mnemonic::And, [Code::And_rm32_imm8, Code::And_rm64_imm8]),
+    (Mnemonic::Cmp, [Code::Cmp_rm32_imm8, Code::Cmp_rm64_imm8]),
+];
+
 thread_local! {
     static FACTORY: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new());
     static FORMATTER: RefCell<IntelFormatter> = RefCell::new(formatter());
+}
+
+/// Shows `read` which registers `instruction` uses.
+pub(super) fn with_info<T>(
+    instruction: &iced_x86::Instruction,
+    read: impl FnOnce(&InstructionInfo) -> T,
+) -> T {
+    FACTORY.with_borrow_mut(|factory| {
+        read(factory.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE))
+    })
 }
 
 fn formatter() -> IntelFormatter {
@@ -160,10 +178,8 @@ impl Decoded for Instruction {
 
     fn effect(&self) -> Effect {
         let mut effect = Effect::default();
-        FACTORY.with_borrow_mut(|factory| {
-            for used in
-                factory.info_options(&self.0, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers()
-            {
+        with_info(&self.0, |info| {
+            for used in info.used_registers() {
                 let (register, access) = (general(used.register()).map_or(0, Register::mask), used.access());
                 if !matches!(access, OpAccess::Write | OpAccess::CondWrite) {
                     effect.reads |= register;
@@ -327,6 +343,13 @@ impl Decoded for Instruction {
         match (source, new.mnemonic()) {
             (Operand::Register(register, bytes), Mov | Add | Sub | And | Or | Xor | Cmp) if used <= bytes => {
                 new.set_op1_register(sized(register, used));
+            }
+            (Operand::Constant(value), Add | Sub | And | Cmp) if !new.has_lock_prefix() => {
+                let value = if used == 4 { value as i32 } else { i32::try_from(value as i64).ok()? };
+                let forms = IMMEDIATE_FORMS.iter().find(|forms| forms.0 == new.mnemonic())?.1;
+                new.set_code(forms[usize::from(used == 8)]);
+                new.set_op1_kind(if used == 4 { OpKind::Immediate8to32 } else { OpKind::Immediate8to64 });
+                new.set_immediate8(i8::try_from(value).ok()? as u8);
             }
             (Operand::Constant(value), Mov) if used == 4 => {
                 let to_register = new.op0_kind() == OpKind::Register;

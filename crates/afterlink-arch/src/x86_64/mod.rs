@@ -4,6 +4,7 @@ mod encode;
 mod fingerprint;
 mod idioms;
 mod instruction;
+mod rename;
 mod return_address;
 mod tables;
 
@@ -78,6 +79,10 @@ impl Arch for X86_64 {
 
     fn fetches_return_address(&self, bytes: &[u8]) -> bool {
         return_address::is_fetched(bytes)
+    }
+
+    fn renaming(&self) -> Option<&'static dyn crate::Rename> {
+        Some(&Self)
     }
 
     fn ends_with_system_call(&self, code: &[u8]) -> bool {

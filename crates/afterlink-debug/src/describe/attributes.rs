@@ -117,9 +117,11 @@ impl<'s, 'a> Describer<'s, 'a> {
                 self.entries.attribute(name, DW_FORM_udata).unsigned(file.into());
             }
             Value::Exprloc(old)
-                if let Some(code) = code.filter(|it| name == DW_AT_location && it.mappings.has_stale) =>
+                if let Some(code) = code.filter(|it| {
+                    [DW_AT_location, DW_AT_frame_base].contains(&name) && it.mappings.has_stale
+                }) =>
             {
-                self.copy_single_location(home, old, code);
+                self.copy_single_location(home, name, old, code);
             }
             Value::Exprloc(old) => {
                 if let Some(new) = expression::copy(home, old, code.and_then(|code| code.inlined), None) {

@@ -7,7 +7,7 @@ use gimli::Register;
 use gimli::constants::*;
 use rustc_hash::FxHashMap;
 
-use super::expression::Inlined;
+use super::expression::{FrameBase, Inlined};
 use super::scopes::{Body, entered_at, instances};
 use super::tree::{Home, Tree};
 use super::{Describer, expression};
@@ -67,6 +67,9 @@ impl<'s, 'a> Describer<'s, 'a> {
         for ((unit, offset), (function, mappings)) in callees {
             let home = Home::new(self.survey, unit);
             let tree = Tree::read(home, offset)?;
+            let frame_base = tree.entries[0]
+                .attr(DW_AT_frame_base)
+                .and_then(|it| FrameBase::of(home, it.exprloc_value()?.0));
             for (mappings, arrival) in instances(mappings, Some(function.ranges[0].start)) {
                 if tree.entries[0].has_attr(DW_AT_abstract_origin) {
                     self.copy_named(home, &tree.entries[0], &[DW_AT_abstract_origin])?;
@@ -93,10 +96,7 @@ impl<'s, 'a> Describer<'s, 'a> {
                     Body {
                         home,
                         tree: &tree,
-                        inlined: Some(Inlined {
-                            arguments: &arguments,
-                            stack_pointer: Register(self.copies.machine.stack_pointer),
-                        }),
+                        inlined: Some(Inlined { arguments: &arguments, frame_base }),
                         entry: None,
                         calls: &FxHashMap::default(),
                     },

@@ -1,6 +1,6 @@
 //! Copies a DWARF expression into a new unit. Most operations keep their bytes.
 
-use afterlink_elf::instruction_map::{StaleRegister, TrueValue};
+use afterlink_elf::instruction_map::{StaleRegisters, TrueValue};
 use gimli::constants::*;
 use gimli::{DieReference, Expression, Operation, Register, UnitOffset};
 
@@ -13,17 +13,51 @@ use crate::encode::{Buffer, Link};
 pub(super) struct Inlined<'i> {
     /// The value that the caller has put in each register for the call, as an expression in the caller's frame.
     pub arguments: &'i [(Register, Buffer)],
-    /// It does not have the value that it has in a real call.
-    pub stack_pointer: Register,
+    /// The callee's frame base, if one expression gives that.
+    pub frame_base: Option<FrameBase>,
 }
 
-/// Returns `None` if `old` is damaged, or would not be true in the copy. Code that was `inlined` has neither a frame
-/// nor an entry of its own. The true value of a `stale` register takes its place.
+/// What the offsets of a function's variables count from.
+#[derive(Clone, Copy)]
+pub(super) enum FrameBase {
+    FrameAddress,
+    Register(Register),
+}
+
+impl FrameBase {
+    /// The base that `expression` gives, if it is one of these.
+    pub fn of<'a>(home: Home<'_, 'a>, expression: Slice<'a>) -> Option<Self> {
+        if *expression == [DW_OP_call_frame_cfa.0] {
+            Some(Self::FrameAddress)
+        } else {
+            register(home, expression).map(Self::Register)
+        }
+    }
+
+    /// The operations that compute it where `stale` holds.
+    pub fn compute(self, stale: Option<&StaleRegisters>) -> Option<Buffer> {
+        let value = match self {
+            Self::FrameAddress => stale?.frame_address?,
+            Self::Register(register) => {
+                true_value(stale, register).unwrap_or(TrueValue::Sum((register.0.try_into().ok()?, 0)))
+            }
+        };
+        let mut new = Buffer::default();
+        push_value(&mut new, value).map(|()| new)
+    }
+}
+
+fn true_value(stale: Option<&StaleRegisters>, register: Register) -> Option<TrueValue> {
+    stale?.values.iter().find(|it| register.0 == it.0.into()).map(|it| it.1)
+}
+
+/// Returns `None` if `old` is damaged, or would not be true in the copy. Code that was `inlined` has no entry of its
+/// own, and only `stale` can tell where its frame is. The true values of stale registers take their places.
 pub(super) fn copy<'a>(
     home: Home<'_, 'a>,
     old: Expression<Slice<'a>>,
     inlined: Option<Inlined>,
-    stale: Option<StaleRegister>,
+    stale: Option<&StaleRegisters>,
 ) -> Option<Buffer> {
     copy_at_depth(home, old.0, inlined, stale, 0)
 }
@@ -40,14 +74,13 @@ fn copy_at_depth<'a>(
     home: Home<'_, 'a>,
     old: Slice<'a>,
     inlined: Option<Inlined>,
-    stale: Option<StaleRegister>,
+    stale: Option<&StaleRegisters>,
     depth: usize,
 ) -> Option<Buffer> {
     let (mut rest, mut new) = (old, Buffer::default());
     // Operations change their size, so branches are aimed anew: by where each operation was and is.
     let (mut starts, mut branches) = (Vec::new(), Vec::new());
-    let true_value =
-        |register: Register| stale.filter(|it| register.0 == it.register.into()).map(|it| it.value);
+    let true_value = |register| true_value(stale, register);
     while !rest.is_empty() {
         let start = old.len() - rest.len();
         let operation = Operation::parse(&mut rest, home.unit.encoding()).ok()?;
@@ -58,16 +91,25 @@ fn copy_at_depth<'a>(
             _ => new.link(Link::BaseType(home.key(offset)), 0),
         };
         match operation {
-            Operation::FrameOffset { .. } | Operation::CallFrameCFA if inlined.is_some() => return None,
-            Operation::Register { register } | Operation::RegisterOffset { register, .. }
-                if inlined.is_some_and(|it| it.stack_pointer == register) =>
-            {
-                return None;
+            Operation::CallFrameCFA if inlined.is_some() => {
+                new.append(&FrameBase::FrameAddress.compute(stale)?)
             }
-            Operation::Register { register } if let Some(value) = true_value(register) => {
-                push_value(&mut new, value)?;
-                new.push(&[DW_OP_stack_value.0]);
+            Operation::FrameOffset { offset } if let Some(Inlined { frame_base, .. }) = inlined => {
+                new.append(&frame_base?.compute(Some(stale?))?);
+                push_addition(&mut new, offset);
             }
+            // A variable that is in another register, or in a slot, can still be assigned to.
+            Operation::Register { register } if let Some(value) = true_value(register) => match value {
+                TrueValue::Register { register, size: 8 } => {
+                    new.push(&[DW_OP_regx.0]);
+                    new.unsigned(register.into());
+                }
+                TrueValue::Stored(address) => push_value(&mut new, TrueValue::Sum(address))?,
+                _ => {
+                    push_value(&mut new, value)?;
+                    new.push(&[DW_OP_stack_value.0]);
+                }
+            },
             Operation::RegisterOffset { register, offset, base_type }
                 if let Some(value) = true_value(register) =>
             {
@@ -75,12 +117,14 @@ fn copy_at_depth<'a>(
                     return None;
                 }
                 push_value(&mut new, value)?;
-                new.push(&[DW_OP_consts.0]);
-                new.signed(offset);
-                new.push(&[DW_OP_plus.0]);
+                push_addition(&mut new, offset);
             }
-            // The expression for an argument may read the stale register.
-            Operation::EntryValue { .. } if inlined.is_some() && stale.is_some() => return None,
+            // The expression for an argument may read a stale register. The stack pointer always is one.
+            Operation::EntryValue { .. }
+                if inlined.is_some() && stale.is_some_and(|it| it.values.len() > 1) =>
+            {
+                return None;
+            }
             Operation::EntryValue { expression } if let Some(Inlined { arguments, .. }) = inlined => {
                 let register = register(home, expression)?;
                 new.append(&arguments.iter().find(|argument| argument.0 == register)?.1);
@@ -153,12 +197,23 @@ fn push_value(new: &mut Buffer, value: TrueValue) -> Option<()> {
         TrueValue::Unknown => return None,
         TrueValue::Constant(number) => {
             new.push(&[DW_OP_consts.0]);
-            new.signed(number.into());
+            new.signed(number);
         }
-        TrueValue::Register { register, size } => {
+        TrueValue::Sum((register, addend)) => {
             new.push(&[DW_OP_bregx.0]);
             new.unsigned(register.into());
-            new.signed(0);
+            new.signed(addend.into());
+        }
+        TrueValue::InFrame(addend) => {
+            new.push(&[DW_OP_call_frame_cfa.0]);
+            push_addition(new, addend);
+        }
+        TrueValue::Stored(address) => {
+            push_value(new, TrueValue::Sum(address))?;
+            new.push(&[DW_OP_deref.0]);
+        }
+        TrueValue::Register { register, size } => {
+            push_value(new, TrueValue::Sum((register, 0)))?;
             if let Some(limit) = 1u64.checked_shl(8 * u32::from(size)) {
                 new.push(&[DW_OP_constu.0]);
                 new.unsigned(limit - 1);
@@ -167,4 +222,10 @@ fn push_value(new: &mut Buffer, value: TrueValue) -> Option<()> {
         }
     }
     Some(())
+}
+
+fn push_addition(new: &mut Buffer, addend: i64) {
+    new.push(&[DW_OP_consts.0]);
+    new.signed(addend);
+    new.push(&[DW_OP_plus.0]);
 }

@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
+use afterlink_elf::instruction_map::StaleRegisters;
 use gimli::constants::*;
 use gimli::{AttributeValue, Expression, RawLocListEntry};
 
 use super::attributes::Code;
+use super::expression::FrameBase;
 use super::tree::Home;
 use super::{Describer, expression};
 use crate::Slice;
-use crate::address_map::{Mapping, joined};
+use crate::address_map::{Mapping, cover, joined};
 use crate::encode::{Buffer, Link, Part};
 use crate::error::Result;
 
@@ -32,9 +34,10 @@ impl<'s, 'a> Describer<'s, 'a> {
             let Some(old) = reader.convert_raw(raw)? else { continue };
             if !is_empty {
                 let mappings = code.mappings.within(old.range.begin..old.range.end);
-                locations.extend(place(home, old.data, code, mappings));
+                locations.extend(place(mappings, |stale| translate(home, name, old.data, code, stale)));
             } else if let Some((_, entry)) = code.entry.filter(|entry| entry.0 == old.range.begin)
-                && let Some(new) = expression::copy(home, old.data, code.inlined, None)
+                && code.inlined.is_none()
+                && let Some(new) = expression::copy(home, old.data, None, None)
             {
                 // gdb heeds an empty range only at the start of a function, where it gives an argument's value.
                 locations.push((std::iter::once(entry..entry).collect(), new));
@@ -48,15 +51,17 @@ impl<'s, 'a> Describer<'s, 'a> {
     pub(super) fn copy_single_location(
         &mut self,
         home: Home<'s, 'a>,
+        name: DwAt,
         old: Expression<Slice<'a>>,
         code: Code,
     ) {
-        let Some(new) = expression::copy(home, old, code.inlined, None) else { return };
-        let mappings = code.mappings.all();
-        if mappings.iter().any(|mapping| is_affected(home, old, &new, code, mapping)) {
-            self.add_location_list(DW_AT_location, &place(home, old, code, mappings.iter().cloned()));
-        } else {
-            self.entries.attribute(DW_AT_location, DW_FORM_exprloc).block(&new);
+        let locations =
+            place(code.mappings.all().iter().cloned(), |stale| translate(home, name, old, code, stale));
+        match &locations[..] {
+            [(ranges, new)] if *ranges == cover(code.mappings.all()) => {
+                self.entries.attribute(name, DW_FORM_exprloc).block(new)
+            }
+            _ => self.add_location_list(name, &locations),
         }
     }
 
@@ -70,39 +75,44 @@ impl<'s, 'a> Describer<'s, 'a> {
     }
 }
 
-/// What the expression `old` becomes in `mappings`.
-fn place<'a>(
+/// What the expression `old` of the attribute `name` becomes where `stale` holds.
+fn translate<'a>(
     home: Home<'_, 'a>,
+    name: DwAt,
     old: Expression<Slice<'a>>,
     code: Code,
-    mappings: impl Iterator<Item = Mapping>,
-) -> Vec<Location> {
-    let mut mappings = mappings.filter(|mapping| !mapping.new.is_empty()).peekable();
-    let Some(new) = mappings.peek().and_then(|_| expression::copy(home, old, code.inlined, None)) else {
-        return Vec::new();
-    };
-    let (mut unaffected, mut locations) = (Vec::new(), Vec::new());
-    for mapping in mappings {
-        if !is_affected(home, old, &new, code, &mapping) {
-            unaffected.push(mapping.new);
-        } else if let Some(mended) = expression::copy(home, old, code.inlined, mapping.stale) {
-            locations.push((vec![mapping.new], mended));
+    stale: Option<&StaleRegisters>,
+) -> Option<Buffer> {
+    match FrameBase::of(home, old.0) {
+        // A frame base is an address, which a register only holds.
+        Some(base @ FrameBase::Register(_)) if name == DW_AT_frame_base && stale.is_some() => {
+            base.compute(stale)
         }
+        _ => expression::copy(home, old, code.inlined, stale),
     }
-    locations.push((joined(unaffected.into_iter()), new));
-    locations
 }
 
-/// Whether `new`, the usual copy of `old`, reads a register that is stale in `mapping`.
-fn is_affected<'a>(
-    home: Home<'_, 'a>,
-    old: Expression<Slice<'a>>,
-    new: &Buffer,
-    code: Code,
-    mapping: &Mapping,
-) -> bool {
-    mapping.stale.is_some()
-        && expression::copy(home, old, code.inlined, mapping.stale).is_none_or(|it| it.bytes != new.bytes)
+/// Each expression that `translate` gives in `mappings`, with the new code in which it holds.
+fn place(
+    mappings: impl Iterator<Item = Mapping>,
+    translate: impl Fn(Option<&StaleRegisters>) -> Option<Buffer>,
+) -> Vec<Location> {
+    let (mut locations, mut last) = (Vec::<Location>::new(), None);
+    for Mapping { new: code, stale, .. } in mappings.filter(|mapping| !mapping.new.is_empty()) {
+        if last.as_ref().is_none_or(|(earlier, _)| *earlier != stale) {
+            let index = translate(stale.as_deref()).map(|new| {
+                locations.iter().position(|it| it.1.bytes == new.bytes).unwrap_or_else(|| {
+                    locations.push((Vec::new(), new));
+                    locations.len() - 1
+                })
+            });
+            last = Some((stale, index));
+        }
+        if let Some((_, Some(index))) = last {
+            locations[index].0.push(code);
+        }
+    }
+    locations.into_iter().map(|(ranges, new)| (joined(ranges.into_iter()), new)).collect()
 }
 
 /// gimli skips empty ranges.

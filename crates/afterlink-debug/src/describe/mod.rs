@@ -12,7 +12,7 @@ mod tree;
 use std::ops::Range;
 
 use afterlink_elf::instruction_map::{InstructionMap, MappedRange};
-use afterlink_elf::{AddressSet, Binary, Machine};
+use afterlink_elf::{AddressSet, Binary};
 use gimli::UnitOffset;
 use gimli::constants::*;
 use rayon::prelude::*;
@@ -31,13 +31,12 @@ pub(crate) struct Copies<'a> {
     pub ranges: &'a [MappedRange],
     /// Each range as part of the function whose frame it runs in.
     pub mappings: AddressMap,
-    pub machine: &'static Machine,
 }
 
 impl<'a> Copies<'a> {
-    pub fn new(ranges: &'a [MappedRange], machine: &'static Machine) -> Self {
+    pub fn new(ranges: &'a [MappedRange]) -> Self {
         let mappings = ranges.iter().enumerate().map(|(index, range)| Mapping::in_frame(index, range));
-        Self { ranges, mappings: AddressMap::new(mappings.collect()), machine }
+        Self { ranges, mappings: AddressMap::new(mappings.collect()) }
     }
 }
 

@@ -48,7 +48,7 @@ pub(super) fn frames(body: &Body, spans: &[Span], size: u32) -> Result<Vec<Frame
             CfiWriter::new(code.start, entry.code_alignment_factor() as u32, entry.data_alignment_factor());
         let mut with_links = with_links.iter().peekable();
         for span in run {
-            let Some(rule) = span.frame.rule.map(|rule| body.rules[rule]) else { continue };
+            let Some(rule) = span.frame.rule.map(|rule| &*body.rules[rule]) else { continue };
             let rule = with_links.next_if(|it| it.0 == span.offset).map_or(rule, |it| &it.1);
             if span.stack_depth != 0 && !rule.can_follow_stack_pointer() {
                 return Err(PinReason::OddUnwindEntry);
@@ -77,7 +77,7 @@ fn rules_with_saved_links<'a>(
 ) -> Result<Vec<(u32, FrameRule<'a>)>, PinReason> {
     let mut rules = Vec::new();
     for span in spans.iter().filter(|span| span.stack_depth != 0) {
-        let Some(rule) = span.frame.rule.map(|rule| body.rules[rule]).filter(|it| it.reads_link_register())
+        let Some(rule) = span.frame.rule.map(|rule| &*body.rules[rule]).filter(|it| it.reads_link_register())
         else {
             continue;
         };

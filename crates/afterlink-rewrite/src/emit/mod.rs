@@ -8,16 +8,16 @@ mod landing_pads;
 mod lsda;
 mod origins;
 mod relax;
+mod stale;
 mod writer;
 
 use afterlink_analysis::PinReason;
 use afterlink_arch::Encoding;
-use afterlink_elf::{InputAddress, map};
+use afterlink_elf::{InputAddress, claims, map};
 use smallvec::SmallVec;
 
 use self::cfi::Frame;
 pub(crate) use self::entry::set_entry_apart;
-
 pub(crate) use self::lsda::Lsda;
 use self::origins::OriginRange;
 use crate::ids::{IdVec, id};
@@ -50,6 +50,8 @@ pub(crate) struct Fragment {
     pub fixups: Vec<Fixup>,
     /// Its part of the address map: each block that has any bytes.
     pub pieces: map::PieceList,
+    /// How the states differ at the starts of those pieces.
+    pub claims: Vec<claims::Record>,
     /// The origin of every instruction, if that was asked for.
     pub origins: Vec<OriginRange>,
     /// The offset and the original of each static probe.
@@ -95,6 +97,14 @@ impl Emitted {
     pub fn originals(&self) -> impl Iterator<Item = InputAddress> {
         std::iter::once(self.address).chain(self.twins.iter().copied())
     }
+
+    /// The functions into whose copies it makes late calls. It cannot do without those.
+    pub fn resumed_functions(&self) -> impl Iterator<Item = InputAddress> {
+        let fixups = self.fragments.iter().flat_map(|fragment| &fragment.fixups);
+        fixups.filter_map(
+            |fixup| if let Target::Resume(function, _) = fixup.target { Some(function) } else { None },
+        )
+    }
 }
 
 /// Adds what only the final order of `sequences` shows to be needed: jumps within reach, and landing markers.
@@ -102,6 +112,7 @@ pub(crate) fn complete_layout(body: &mut Body, sequences: &mut [Sequence]) {
     exit_stubs::add(body, sequences);
     landing_pads::bring_pads_within_reach(body, sequences);
     landing_markers::add(body);
+    entry::keep_entries_plain(body, sequences);
 }
 
 /// Encodes the blocks that `sequences` list. These must include every block that anything refers to.

@@ -6,8 +6,8 @@ use afterlink_arch::Control;
 use afterlink_elf::OutputAddress;
 use afterlink_elf::instruction_map::{self, MappedRange};
 
-use crate::ids::IdVec;
-use crate::ir::{Body, InlineId, InlineSite, Node, Op, Origin, Target};
+use super::stale;
+use crate::ir::{Body, Exit, FrameState, Node, Op, Origin, Target};
 
 /// A range of a fragment, with its start counted from the fragment's.
 pub(crate) struct OriginRange {
@@ -16,8 +16,9 @@ pub(crate) struct OriginRange {
     pub target: Option<Target>,
 }
 
-pub(super) struct Origins<'b> {
-    inlines: &'b IdVec<InlineId, InlineSite>,
+pub(super) struct Origins<'b, 'f, 'a> {
+    body: &'b Body<'f, 'a>,
+    stale: stale::Finder<'a>,
     ranges: Vec<OriginRange>,
 }
 
@@ -28,9 +29,9 @@ enum Transfer {
     Indirect,
 }
 
-impl<'b> Origins<'b> {
-    pub fn new(body: &'b Body) -> Self {
-        Self { inlines: &body.inlines, ranges: Vec::new() }
+impl<'b, 'f, 'a> Origins<'b, 'f, 'a> {
+    pub fn new(body: &'b Body<'f, 'a>) -> Self {
+        Self { body, stale: stale::Finder::default(), ranges: Vec::new() }
     }
 
     pub fn finish(self) -> Vec<OriginRange> {
@@ -39,28 +40,33 @@ impl<'b> Origins<'b> {
 
     pub fn add_node(&mut self, code: Range<u32>, node: &Node) {
         let transfer = match node.op {
-            Op::Call(target) => Transfer::Direct(target),
+            Op::Call(target) | Op::LateCall(target, _) => Transfer::Direct(target),
             Op::CallThrough(_) | Op::JumpThrough(_) => Transfer::Indirect,
             Op::Original(it) | Op::LoadEntry(it, _) if it.control() != Control::Next => Transfer::Indirect,
             _ => Transfer::None,
         };
-        self.add(code, node.origin, transfer);
+        self.add(code, (node.origin, node.frame), transfer);
     }
 
-    pub fn add_jump(&mut self, code: Range<u32>, origin: Origin, target: Target) {
-        self.add(code, origin, if origin.is_synthetic { Transfer::None } else { Transfer::Direct(target) });
+    pub fn add_jump(&mut self, code: Range<u32>, origin: Origin, frame: FrameState, target: Target) {
+        self.add(
+            code,
+            (origin, frame),
+            if origin.is_synthetic { Transfer::None } else { Transfer::Direct(target) },
+        );
     }
 
     /// Notes that the layout has made a jump needless.
-    pub fn add_omitted_jump(&mut self, offset: u32, origin: Origin) {
-        self.add(offset..offset, origin, Transfer::None);
+    pub fn add_omitted_jump(&mut self, offset: u32, exit: &Exit) {
+        self.add(offset..offset, (exit.origin, exit.frame), Transfer::None);
     }
 
-    fn add(&mut self, code: Range<u32>, origin: Origin, transfer: Transfer) {
+    fn add(&mut self, code: Range<u32>, (origin, frame): (Origin, FrameState), transfer: Transfer) {
         if code.is_empty() && origin.is_synthetic {
             return;
         }
-        let site = origin.inlined.map(|site| self.inlines[site]);
+        let site = origin.inlined.map(|site| self.body.inlines[site]);
+        let [stale, stale_in_caller] = self.stale.find(self.body, origin, frame);
         let range = MappedRange {
             start: OutputAddress(code.start.into()),
             size: code.len() as u32,
@@ -68,7 +74,8 @@ impl<'b> Origins<'b> {
             origin_size: origin.size.into(),
             inlined_at: site.map(|site| site.call.following().address.shifted(-1)),
             is_synthetic: origin.is_synthetic,
-            stale: origin.stale,
+            stale,
+            stale_in_caller,
             transfer: (!matches!(transfer, Transfer::None)).then_some(instruction_map::Transfer::Indirect),
         };
         let is_verbatim =
@@ -76,8 +83,8 @@ impl<'b> Origins<'b> {
         if let Some(OriginRange { range: last, .. }) = self.ranges.last_mut()
             && is_verbatim(last)
             && is_verbatim(&range)
-            && (last.original().end, last.inlined_at, last.stale)
-                == (range.origin, range.inlined_at, range.stale)
+            && (last.original().end, last.inlined_at, &last.stale, &last.stale_in_caller)
+                == (range.origin, range.inlined_at, &range.stale, &range.stale_in_caller)
         {
             last.size += range.size;
             last.origin_size += range.size;

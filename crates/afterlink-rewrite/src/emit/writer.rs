@@ -23,6 +23,7 @@ pub(super) fn write(
     writer.code.bytes.reserve(last.map_or(0, |end| end as usize + LONGEST_JUMPS));
     let mut origins = lists_origins.then(|| Origins::new(body));
     let (mut pieces, mut static_probes) = (Vec::with_capacity(jumps.len()), Vec::new());
+    let mut claims = Vec::new();
     for (&id, jumps) in sequence.blocks.iter().zip(jumps) {
         let block = &body.blocks[id];
         for node in &block.nodes {
@@ -41,19 +42,20 @@ pub(super) fn write(
             if let Some(origins) = &mut origins {
                 // Only a block's first jump can be the original's.
                 let origin = if index == 0 { block.exit.origin } else { block.exit.origin.synthetic() };
-                origins.add_jump(start..writer.code.offset(), origin, jump.edge.target);
+                origins.add_jump(start..writer.code.offset(), origin, block.exit.frame, jump.edge.target);
             }
         }
         if let Some(origins) = origins.as_mut().filter(|_| jumps.is_empty() && block.edges().next().is_some())
         {
-            origins.add_omitted_jump(writer.code.offset(), block.exit.origin);
+            origins.add_omitted_jump(writer.code.offset(), &block.exit);
         }
         if writer.code.offset() > places[id].offset {
             pieces.push(map::Piece {
                 start: OutputAddress(places[id].offset.into()),
                 origin: block.origin.address,
-                inlined_at: block.origin.inlined.map(|site| body.inlines[site].call.address),
+                inlined_at: body.inlined_calls(block.origin).last().map(|call| call.address),
             });
+            claims.extend(body.claims_at(block.origin, places[id].offset.into()));
         }
     }
     let Writer { code, mut fixups, spans, .. } = writer;
@@ -65,6 +67,7 @@ pub(super) fn write(
         bytes: code.bytes,
         fixups,
         pieces: pieces.into(),
+        claims,
         origins,
         static_probes,
         frames,
@@ -89,6 +92,10 @@ impl Writer<'_, '_, '_> {
             return Ok(());
         }
         self.start_span(start, node.frame, 0);
+        // An unwinder looks a return address up by the call's last byte. By then the callee has restored what it saved.
+        if let Op::LateCall(_, rule) = node.op {
+            self.start_span(start + 1, FrameState { rule, ..node.frame }, 0);
+        }
         for index in 0..self.code.stack_depths.len() {
             let (offset, depth) = self.code.stack_depths[index];
             if offset < self.code.offset() {

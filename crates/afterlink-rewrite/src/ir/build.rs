@@ -1,5 +1,7 @@
 //! Makes the first body of a function: a plain copy of some of its blocks.
 
+use std::borrow::Cow;
+
 use afterlink_analysis::Function;
 use afterlink_analysis::function;
 use afterlink_arch::{Control, Instruction};
@@ -24,7 +26,7 @@ impl<'f, 'a> Body<'f, 'a> {
         for part in &function.parts {
             first_rules.push(rules.len());
             for row in &part.rows {
-                rules.push(&row.rule);
+                rules.push(Cow::Borrowed(&row.rule));
             }
         }
         let mut body = Self {
@@ -32,6 +34,8 @@ impl<'f, 'a> Body<'f, 'a> {
             blocks: following.map(|next| Block { next, ..Block::default() }).collect(),
             inlines: IdVec::default(),
             rules,
+            differences: IdVec::default(),
+            resumed: Vec::new(),
             tables: IdVec::default(),
             entry_points: Vec::new(),
             landing_pads: Default::default(),
@@ -78,6 +82,16 @@ impl<'f, 'a> Body<'f, 'a> {
     pub fn frame_at_start(&self, source: function::BlockId) -> FrameState {
         let block = self.function.block(source);
         self.frame_at(block.part, block.address, FrameState::default())
+    }
+
+    pub fn frame_at_entry(&self) -> FrameState {
+        self.frame_of(InputAddress(self.function.address())).unwrap_or_default()
+    }
+
+    /// The frame state of the input's instruction at `address`, if that lies in the function.
+    pub fn frame_of(&self, address: InputAddress) -> Option<FrameState> {
+        let part = self.function.block(self.function.block_containing(address.0)?).part;
+        Some(self.frame_at(part, address.0, FrameState::default()))
     }
 
     /// The frame state of the input's instruction at `address`. That of the one `before` spares most searches.

@@ -4,10 +4,12 @@
 //! input's instruction that it stands for, and a [`FrameState`], which is what an unwinder must know there. An
 //! instruction that no pass has touched is still copied as bytes.
 //!
-//! A block starts in the same machine state as its origin, but for the return address of an inlined call. So control
-//! may pass to the original at any block that is not inlined.
+//! A block starts in the same machine state as its origin, but for the [`Difference`] that the origin names. Control
+//! may pass to the original wherever there is none.
 
 mod build;
+mod counts;
+mod difference;
 mod entries;
 mod layout;
 mod node;
@@ -16,6 +18,7 @@ mod tables;
 mod terminator;
 mod validate;
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
@@ -24,6 +27,8 @@ use afterlink_arch::Code;
 use afterlink_elf::InputAddress;
 use afterlink_elf::unwind::FrameRule;
 
+pub(crate) use self::counts::{Arrivals, conserve, reverse_postorder};
+pub(crate) use self::difference::{Difference, Holder, Place, WORD};
 pub(crate) use self::entries::EntryPoint;
 pub(crate) use self::layout::{Alignment, Sequence};
 pub(crate) use self::node::{FrameState, InlineSite, Node, Op, Origin, Target};
@@ -50,6 +55,10 @@ id! {
 id! {
     /// One of a body's CFI rows.
     RuleId "rule"
+}
+id! {
+    /// One of a body's differences.
+    DifferenceId "difference"
 }
 
 impl BlockId {
@@ -109,6 +118,28 @@ impl Block {
     pub fn edges(&self) -> impl Iterator<Item = Edge> + use<> {
         self.exit.terminator.edges()
     }
+
+    /// The blocks of the same body that its edges lead to.
+    pub fn successors(&self) -> impl Iterator<Item = BlockId> + use<> {
+        self.edges().filter_map(|edge| if let Target::Block(id) = edge.target { Some(id) } else { None })
+    }
+
+    /// How many of its nodes have code.
+    pub fn instructions(&self) -> u32 {
+        self.nodes.iter().filter(|node| node.size > 0).count() as u32
+    }
+
+    /// The frame state at its start.
+    pub fn first_frame(&self) -> FrameState {
+        self.nodes.first().map_or(self.exit.frame, |node| node.frame)
+    }
+
+    /// Whether it starts by making a call that the original has made already.
+    pub fn is_late_call(&self) -> bool {
+        let is_call =
+            |node: &Node| matches!(node.op, Op::Call(_) | Op::LateCall(..)) && node.origin.is_synthetic;
+        self.origin.inlined.is_some() && self.nodes.first().is_some_and(is_call)
+    }
 }
 
 /// The copy of one function.
@@ -116,9 +147,12 @@ pub(crate) struct Body<'f, 'a> {
     pub function: &'f Function<'a>,
     pub blocks: IdVec<BlockId, Block>,
     pub inlines: IdVec<InlineId, InlineSite>,
-    pub rules: IdVec<RuleId, &'f FrameRule<'a>>,
+    pub rules: IdVec<RuleId, Cow<'f, FrameRule<'a>>>,
+    pub differences: IdVec<DifferenceId, Difference>,
     pub tables: IdVec<TableId, PrivateTable>,
     pub entry_points: Vec<EntryPoint>,
+    /// The blocks that the late calls of other copies lead to.
+    pub resumed: Vec<BlockId>,
     /// Where exceptions resume, by the input's landing pad.
     pub landing_pads: BTreeMap<InputAddress, Target>,
     /// Whether pointers will lead straight to the entry, which then keeps its landing marker.
@@ -131,7 +165,19 @@ pub(crate) struct Body<'f, 'a> {
     scratch: RefCell<Code>,
 }
 
-impl Body<'_, '_> {
+impl<'a> Body<'_, 'a> {
+    pub fn add_rule(&mut self, rule: FrameRule<'a>) -> RuleId {
+        match self.rules.ids().next_back() {
+            Some(last) if *self.rules[last] == rule => last,
+            _ => self.rules.push(Cow::Owned(rule)),
+        }
+    }
+
+    /// Gives the block `id` other contents. It keeps its place in the order of the source.
+    pub fn replace_block(&mut self, id: BlockId, block: Block) {
+        self.blocks[id] = Block { next: self.blocks[id].next, ..block };
+    }
+
     /// Adds `block`, which follows `previous` in the order of the source.
     pub fn add_block_after(&mut self, previous: BlockId, block: Block) -> BlockId {
         let id = self.blocks.push(Block { next: self.blocks[previous].next, ..block });
@@ -172,25 +218,28 @@ impl Body<'_, '_> {
     }
 
     /// The input's call that runs the code at `origin` in this function's frame, or else `origin` itself.
-    pub fn place_in_function(&self, mut origin: Origin) -> InputAddress {
-        while let Some(site) = origin.inlined {
-            origin = self.inlines[site].call;
-        }
-        origin.address
+    pub fn place_in_function(&self, origin: Origin) -> InputAddress {
+        self.inlined_calls(origin).last().unwrap_or(origin).address
+    }
+
+    /// The blocks where control arrives other than by an edge.
+    pub fn roots(&self) -> Vec<BlockId> {
+        let entries =
+            self.entry_points.iter().map(|entry| entry.from_original).chain(self.resumed.iter().copied());
+        let named = self.tables.iter().flat_map(|table| &table.entries).chain(self.landing_pads.values());
+        let named = named.filter_map(|target| if let &Target::Block(id) = target { Some(id) } else { None });
+        let mut roots: Vec<BlockId> = entries.chain(named).collect();
+        roots.sort_unstable();
+        roots.dedup();
+        roots
     }
 
     /// The blocks that control can reach, by the address of the code that they stand in for. The entry's comes first.
     pub fn live_blocks(&self) -> Vec<BlockId> {
-        let entries = self.entry_points.iter().map(|entry| Target::Block(entry.from_original));
-        let in_tables = self.tables.iter().flat_map(|table| &table.entries);
-        let mut pending: Vec<Target> =
-            entries.chain(in_tables.chain(self.landing_pads.values()).copied()).collect();
-        let mut is_live = self.blocks.side_table(false);
-        while let Some(target) = pending.pop() {
-            if let Target::Block(id) = target
-                && !std::mem::replace(&mut is_live[id], true)
-            {
-                pending.extend(self.blocks[id].edges().map(|edge| edge.target));
+        let (mut pending, mut is_live) = (self.roots(), self.blocks.side_table(false));
+        while let Some(id) = pending.pop() {
+            if !std::mem::replace(&mut is_live[id], true) {
+                pending.extend(self.blocks[id].successors());
             }
         }
         let in_order = std::iter::successors(Some(BlockId::ENTRY), |&id| self.blocks[id].next);

@@ -2,9 +2,8 @@
 
 use afterlink_arch::{Code, Condition, Instruction, Mask, Register, Unencodable};
 use afterlink_elf::InputAddress;
-use afterlink_elf::instruction_map::StaleRegister;
 
-use super::{BlockId, Body, CounterId, InlineId, RuleId, TableId};
+use super::{BlockId, Body, CounterId, DifferenceId, InlineId, RuleId, TableId};
 
 /// The input's instruction that something stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,8 +15,9 @@ pub(crate) struct Origin {
     pub inlined: Option<InlineId>,
     /// Whether control arrives here without the original arriving anew, as at an added jump or a repeated test.
     pub is_synthetic: bool,
-    /// The register that does not have the value here that it has in the original.
-    pub stale: Option<StaleRegister>,
+    /// How the machine state differs from the original's. Without one, only the return address of an inlined call is
+    /// missing. A node has one only where debug information needs it.
+    pub difference: Option<DifferenceId>,
 }
 
 impl Origin {
@@ -71,6 +71,8 @@ pub(crate) enum Target {
     Block(BlockId),
     /// The copy of the function entry at this address if there is one, or else the original.
     Entry(InputAddress),
+    /// A block of the copy of the function at this address, where a late call goes on.
+    Resume(InputAddress, BlockId),
     /// The value that pointers to the function at this address have in the output.
     Pointer(InputAddress),
     /// This address of the input.
@@ -96,7 +98,12 @@ pub(crate) enum Op {
     Removed,
     /// Nothing, at an address of its own.
     Nop,
+    /// Nothing, where an inlined call begins or ends. What lies below the stack pointer is dead, and these registers
+    /// hold garbage.
+    Discard(Mask),
     Call(Target),
+    /// Calls into the middle of an inlined callee. The CFI row is the one that holds once it has returned.
+    LateCall(Target, Option<RuleId>),
     /// Calls, or jumps to, the address in a slot.
     CallThrough(InputAddress),
     JumpThrough(InputAddress),
@@ -130,7 +137,18 @@ impl Op {
     /// Whether it does work that the original does not.
     pub fn is_added(&self) -> bool {
         use Op::*;
-        !matches!(self, Original(_) | Changed(_) | Removed | Nop | Call(_) | CallThrough(_) | JumpThrough(_))
+        !matches!(
+            self,
+            Original(_)
+                | Changed(_)
+                | Removed
+                | Nop
+                | Discard(_)
+                | Call(_)
+                | LateCall(..)
+                | CallThrough(_)
+                | JumpThrough(_)
+        )
     }
 }
 
@@ -153,8 +171,10 @@ impl Node {
     /// What its code names, other than by the operands of an instruction.
     pub fn target(&self) -> Option<Target> {
         Some(match self.op {
-            Op::Original(_) | Op::Changed(_) | Op::Removed | Op::Nop | Op::Compare(..) => return None,
-            Op::Call(target) | Op::LoadAddress(_, target) => target,
+            Op::Original(_) | Op::Changed(_) | Op::Removed | Op::Nop | Op::Discard(_) | Op::Compare(..) => {
+                return None;
+            }
+            Op::Call(target) | Op::LateCall(target, _) | Op::LoadAddress(_, target) => target,
             Op::CallThrough(slot) | Op::JumpThrough(slot) => Target::Original(slot),
             Op::CompareCallee(_, callee) => Target::Pointer(callee),
             Op::Guard(..) => Target::Original(self.origin.address),
@@ -192,9 +212,9 @@ impl Body<'_, '_> {
                 arch.copy(it, binary.bytes_in(it.address()..it.end()).ok_or(Unencodable)?, code)
             }
             Op::Changed(instruction) => arch.encode(instruction, code)?,
-            Op::Removed => {}
+            Op::Removed | Op::Discard(_) => {}
             Op::Nop => arch.nop(code),
-            Op::Call(_) => arch.call(code),
+            Op::Call(_) | Op::LateCall(..) => arch.call(code),
             Op::CallThrough(_) => arch.call_through(code),
             Op::JumpThrough(_) => arch.jump_through(code),
             &Op::LoadAddress(register, _) => arch.load_address(register, code),

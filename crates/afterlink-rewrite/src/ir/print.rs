@@ -6,7 +6,8 @@
 //!     if Equal b2 (10) else b1 (990)  ; sum+0x3
 //! ```
 //!
-//! A comment gives the origin, with `~` if it is synthetic, and the frame state wherever that changes.
+//! A comment gives the origin, with `~` if it is synthetic, and the frame state wherever that changes. One
+//! before a block's nodes says where the copy has the original's values, if they are not at home.
 
 use std::fmt::{self, Write};
 
@@ -14,7 +15,7 @@ use afterlink_arch::Register;
 use afterlink_elf::InputAddress;
 use afterlink_elf::unwind::Cfa;
 
-use super::{BlockId, Body, Edge, FrameState, Op, Origin, Target, Terminator};
+use super::{BlockId, Body, Difference, Edge, FrameState, Holder, Op, Origin, Target, Terminator};
 
 /// Where comments start.
 const CODE_WIDTH: usize = 44;
@@ -29,7 +30,14 @@ impl Body<'_, '_> {
                 out.push_str(", entry");
             }
             out.push('\n');
-            let nodes = block.nodes.iter().map(|node| (self.op(&node.op), node.origin, node.frame));
+            if let Some(difference) = block.origin.difference {
+                writeln!(out, "    ; {}", self.difference(&self.differences[difference]))?;
+            }
+            let nodes = block
+                .nodes
+                .iter()
+                .filter(|node| !matches!(node.op, Op::Discard(_)))
+                .map(|node| (self.op(&node.op), node.origin, node.frame));
             let exit = (self.terminator(block.exit.terminator), block.exit.origin, block.exit.frame);
             let mut state = String::new();
             for (text, origin, frame) in nodes.chain([exit]) {
@@ -60,7 +68,8 @@ impl Body<'_, '_> {
             Op::Changed(instruction) => format!("{} (changed)", &*instruction),
             Op::Removed => "(removed)".into(),
             Op::Nop => "nop".into(),
-            Op::Call(target) => format!("call {}", self.target_name(target)),
+            Op::Discard(_) => "(discard)".into(),
+            Op::Call(target) | Op::LateCall(target, _) => format!("call {}", self.target_name(target)),
             Op::CallThrough(slot) => format!("call through {}", self.slot(slot)),
             Op::JumpThrough(slot) => format!("jump through {}", self.slot(slot)),
             Op::LoadAddress(register, target) => format!("{} = {}", name(register), self.target_name(target)),
@@ -95,10 +104,31 @@ impl Body<'_, '_> {
             Target::Block(block) => block.to_string(),
             Target::Entry(address) | Target::Pointer(address) => self.address(address),
             Target::Original(address) => format!("original {}", self.address(address)),
+            Target::Resume(function, block) => format!("{block} of {}", self.address(function)),
             Target::Table(table) => table.to_string(),
             Target::Counter(counter) => counter.to_string(),
             Target::EnterHook | Target::RecordHook | Target::CountHook => format!("{target:?}"),
         }
+    }
+
+    /// Each place of the original whose value is not at home, with its holder in the copy.
+    fn difference(&self, difference: &Difference) -> String {
+        let abi = self.function.program.abi;
+        let name = |register: Register| abi.register_names[register.index()];
+        let address = |offset: i32| format!("{}{offset:+}", name(abi.stack_pointer));
+        let holder = |holder| match holder {
+            Holder::Register(register) => name(register).into(),
+            Holder::Low(register) => format!("low {}", name(register)),
+            Holder::Slot(offset) => format!("[{}]", address(offset)),
+            Holder::Constant(value) => format!("{}", value as i64),
+            Holder::StackAddress(offset) => address(offset),
+            Holder::Garbage => "garbage".into(),
+            Holder::Nothing => "dead".into(),
+        };
+        let places = difference.places.iter().map(|it| format!("{} = {}", holder(it.0.home()), holder(it.1)));
+        let top = format!("{} = {}", name(abi.stack_pointer), address(difference.top));
+        let flags = difference.has_other_flags.then(|| "flags = dead".into());
+        [top].into_iter().chain(places).chain(flags).collect::<Vec<_>>().join(", ")
     }
 
     fn frame(&self, frame: FrameState) -> String {

@@ -1,7 +1,7 @@
 //! Private jump tables, which lead to a copy's own blocks.
 
 use afterlink_analysis::function::PrivateDispatch;
-use afterlink_arch::TableKind;
+use afterlink_arch::{Instruction, Register, TableKind};
 use afterlink_elf::InputAddress;
 
 use super::{Body, Op, TableId, Target};
@@ -72,6 +72,14 @@ impl Body<'_, '_> {
             block.map_or(Target::Original(InputAddress(address)), |block| self.target(block))
         });
         entries.collect()
+    }
+
+    /// The register in which `instruction` puts the address of one of the function's tables. The checker follows that
+    /// address to each dispatch, through registers alone and from no entry.
+    pub fn table_base_set_by(&self, instruction: &Instruction) -> Option<Register> {
+        let tables = Some(&self.function.tables).filter(|tables| !tables.is_empty())?;
+        let (register, address) = instruction.loaded_address(self.function.program.binary.fixed_address)?;
+        tables.iter().any(|table| table.address == address).then_some(register)
     }
 
     /// The check that must come before a dispatch reads `table`, unless its index cannot lie outside.

@@ -35,6 +35,8 @@ pub(super) struct Addresses<'a> {
     copies: &'a IdVec<CopyId, Emitted>,
     placed: IdVec<CopyId, Placed>,
     entries: FxHashMap<InputAddress, Entrances>,
+    /// The copy of each function.
+    by_function: FxHashMap<InputAddress, CopyId>,
     counters: OutputAddress,
     enter_hook: OutputAddress,
     record_hook: OutputAddress,
@@ -60,12 +62,14 @@ impl<'a> Addresses<'a> {
             end = end + link.fragment(id).bytes.len() as u32;
         }
         let (pointers, entries, counters, enter_hook, record_hook, count_hook) = Default::default();
+        let by_function = copies.with_ids().map(|(id, copy)| (copy.address, id)).collect();
         let mut addresses = Self {
             code: start..end,
             pointers,
             copies,
             placed,
             entries,
+            by_function,
             counters,
             enter_hook,
             record_hook,
@@ -124,6 +128,7 @@ impl<'a> Addresses<'a> {
             Target::Entry(address) => {
                 self.entries.get(&address).map_or(address.in_output(), |it| it.from_copy)
             }
+            Target::Resume(function, block) => self.of_block(self.by_function[&function], block),
             Target::Pointer(address) => self.pointers.get(&address).copied().unwrap_or(address.in_output()),
             Target::Original(address) => address.in_output(),
             Target::Table(table) => placed.tables[table],

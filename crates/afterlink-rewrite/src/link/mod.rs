@@ -20,7 +20,7 @@ use afterlink_arch::Encoding;
 use afterlink_elf::file::Symbol;
 use afterlink_elf::file::write::NewSymbol;
 use afterlink_elf::instruction_map::InstructionMap;
-use afterlink_elf::{InputAddress, OutputAddress, map};
+use afterlink_elf::{InputAddress, OutputAddress, claims, map};
 use object::elf;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -100,12 +100,15 @@ impl Link<'_> {
         }
         let tables_size = addresses.place_tables(OutputAddress(image.next_address(8)));
         image.reserve(map::TABLE_SECTION, 8, tables_size);
-        let (unwind, map) = rayon::join(
+        let (unwind, (map, claims)) = rayon::join(
             || unwind::write(self, &addresses, &mut image),
-            || map::encode(self.pieces(&addresses)),
+            || (map::encode(self.pieces(&addresses)), self.claims(&addresses)),
         );
         unwind?;
         image.add(map::MAP_SECTION, 1, &map);
+        if let Some(claims) = claims {
+            image.add(claims::CLAIMS_SECTION, 1, &claims);
+        }
 
         if let Some((runtime, code)) = self.runtime.zip(runtime_code) {
             let constants = image.add(".afterlink.shapes", 8, runtime.constants());
@@ -171,6 +174,18 @@ impl Link<'_> {
                 .iter()
                 .map(move |piece| map::Piece { start: address + piece.start.0 as u32, ..piece })
         })
+    }
+
+    /// The section that says how the states differ at the pieces, if they do at any.
+    fn claims(&self, addresses: &Addresses) -> Option<Vec<u8>> {
+        let records = self.fragments(addresses).flat_map(|(_, fragment, address)| {
+            fragment
+                .claims
+                .iter()
+                .map(move |record| claims::Record { start: address.0 + record.start, ..record.clone() })
+        });
+        let mut records = records.peekable();
+        records.peek().is_some().then(|| claims::encode(records))
     }
 
     fn write_code(&self, addresses: &Addresses, image: &mut Image) -> Result<(), Error> {

@@ -12,12 +12,12 @@ pub(super) fn collect(link: &Link, addresses: &Addresses) -> InstructionMap {
         for listed in &fragment.origins {
             let direct = listed.target.map(|target| Transfer::Direct(addresses.resolve(id, target)));
             let (start, transfer) = (address + listed.range.start.0 as u32, direct.or(listed.range.transfer));
-            map.ranges.push(MappedRange { start, transfer, ..listed.range });
+            map.ranges.push(MappedRange { start, transfer, ..listed.range.clone() });
         }
         let copy = &link.copies[id];
         for &twin in &copy.twins {
             let distance = copy.address.distance_to(twin);
-            let ranges = map.ranges[first..].iter().map(|&range| in_twin(range, distance));
+            let ranges = map.ranges[first..].iter().map(|range| in_twin(range.clone(), distance));
             map.twins.entry(twin).or_default().extend(ranges);
         }
     }

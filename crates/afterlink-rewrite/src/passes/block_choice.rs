@@ -6,7 +6,7 @@ use afterlink_flow::components::Components;
 
 use super::Plan;
 use crate::counts::Weighted;
-use crate::ir::{Body, EntryPoint, Target};
+use crate::ir::Body;
 
 /// A loop that goes round this often each time it is entered is copied whole.
 const LONG_LOOP: f64 = 48.0;
@@ -28,17 +28,6 @@ pub(super) fn first_body<'f, 'a>(plan: &Plan, weighted: &'f Weighted<'a>) -> Bod
     let mut body =
         Body::build(function, cfg, Some(flow), is_copied, plan.redirected.contains(&function.address()));
     body.add_plain_entry_points();
-    for &source in plan.templates.get(&function.address()).iter().flat_map(|template| &template.late_entries)
-    {
-        if let Target::Block(block) = body.target(source) {
-            body.entry_points.push(EntryPoint {
-                source,
-                from_original: block,
-                from_copy: Some(block),
-                is_patched: false,
-            });
-        }
-    }
     body
 }
 

@@ -220,7 +220,7 @@ fn node_cost(body: &Body, node: &Node) -> f64 {
     let program = body.function.program;
     match node.op {
         Op::Call(Target::Entry(callee)) => CALL + stub_cost(program, callee.0),
-        Op::Call(_) => CALL,
+        Op::Call(_) | Op::LateCall(..) => CALL,
         Op::CallThrough(_) => CALL + INDIRECT,
         Op::JumpThrough(_) => JUMP + INDIRECT,
         // Unless the address is a constant, a register is saved, loaded with it and restored.

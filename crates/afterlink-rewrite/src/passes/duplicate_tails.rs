@@ -3,7 +3,7 @@
 //! It saves a taken branch, and gives the copy's own branch a history of its own. That matters most for the
 //! one dispatch that all handlers of an interpreter share.
 
-use super::{Plan, propagate};
+use super::{Plan, known_branches};
 use crate::counts::scale;
 use crate::ids::IdVec;
 use crate::ir::{Block, BlockId, Body, Edge, Op, Sequence, Target, Terminator};
@@ -140,7 +140,7 @@ pub(super) fn run(body: &mut Body, plan: &Plan, hot: &Sequence) -> Duplicated {
     for ((count, first), head) in heads {
         let tails = choose(plan, body, &layout, head, first, count);
         let size: u32 = tails.iter().map(|&tail| size(body, tail)).sum();
-        let is_usable = |&tail: &BlockId| tail != head && !is_extended[tail];
+        let is_usable = |&tail: &BlockId| !is_extended[tail] && may_follow(body, head, tail);
         if !tails.is_empty()
             && tails.iter().all(is_usable)
             && plan.is_hot(count, HEAT_PER_BYTE * f64::from(size))
@@ -155,13 +155,49 @@ pub(super) fn run(body: &mut Body, plan: &Plan, hot: &Sequence) -> Duplicated {
     duplicated
 }
 
+/// Duplicates each short tail that an inlined callee returns to, if what it returns decides the tail's branch. That
+/// needs no layout. Returns how many.
+pub(super) fn decide_results(body: &mut Body, plan: &Plan) -> u64 {
+    let mut decided = 0;
+    for head in body.blocks.ids() {
+        if let Terminator::Jump(Edge { target: Target::Block(tail), count }) =
+            body.blocks[head].exit.terminator
+            && body.blocks[head].origin.inlined.is_some()
+            && size(body, tail) <= MAX_SIZE
+            && plan.is_hot(count, HEAT_PER_BYTE)
+            && let outcome @ Some(_) = outcome(plan, body, head, &[tail])
+            && may_follow(body, head, tail)
+        {
+            extend(body, head, &[tail], count, outcome);
+            decided += 1;
+        }
+    }
+    decided
+}
+
+/// Whether a copy of `tail` may be part of `head`.
+fn may_follow(body: &Body, head: BlockId, tail: BlockId) -> bool {
+    // The checker takes garbage for equal to anything only at the start of a piece, which a write to part of it needs.
+    let garbage = body.blocks[head]
+        .nodes
+        .iter()
+        .fold(0, |set, node| if let Op::Discard(it) = node.op { set | it } else { set });
+    let rename = body.function.program.arch.renaming().filter(|_| garbage != 0);
+    let instructions = body.blocks[tail].nodes.iter().filter_map(|node| node.op.instruction());
+    let (mut reads, mut writes) = (0, 0);
+    for operands in instructions.filter_map(|it| Some(rename?.operands(it))) {
+        (reads, writes) = (reads | operands.reads & !writes, writes | operands.writes);
+    }
+    tail != head && !body.blocks[tail].is_late_call() && reads & garbage == 0
+}
+
 /// Whether the branch at the end of `tails` is taken when they follow `head`, if that is certain.
 fn outcome(plan: &Plan, body: &Body, head: BlockId, tails: &[BlockId]) -> Option<bool> {
     let Terminator::Branch { condition, .. } = body.blocks[*tails.last()?].exit.terminator else {
         return None;
     };
     let nodes = [&head].into_iter().chain(tails).flat_map(|&id| &body.blocks[id].nodes);
-    plan.runs(Pass::Propagate).then(|| propagate::decide(condition, nodes))?
+    plan.runs(Pass::Propagate).then(|| known_branches::decide(condition, nodes))?
 }
 
 /// The blocks to copy in place of the jump from `head` to `first`.

@@ -27,7 +27,7 @@ impl Caller {
             let block = &body.blocks[id];
             let direct = block.nodes.iter().filter_map(ir::Node::target).map(|target| (target, block.count));
             for (target, count) in direct.chain(block.edges().map(|edge| (edge.target, edge.count))) {
-                if let Target::Entry(callee) = target {
+                if let Target::Entry(callee) | Target::Resume(callee, _) = target {
                     calls.push((id, callee, count));
                 }
             }

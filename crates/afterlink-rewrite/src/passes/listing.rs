@@ -1,28 +1,50 @@
-//! Keeps the account of one function's passes: what each changed and, if that was asked for, the IR after it.
+//! Keeps the account of one function's passes: what each changed and, if that was asked for, the IR after it. It also
+//! makes the counts add up again, which a pass that rounds them or decides a branch need not see to.
 
 use std::fmt::Write;
 
 use super::Plan;
 use crate::Pass;
-use crate::ir::{Body, Sequence};
+use crate::ir::{self, Arrivals, Body, Sequence};
 use crate::remarks::Changes;
 
 pub(super) struct Listing {
     pub changes: Changes,
     text: Option<String>,
+    /// Where control comes into the body. Made-up counts have none, as they never added up.
+    arrivals: Option<Arrivals>,
+    /// Whether the counts added up at first. They cannot in a loop that only the end of its thread leaves.
+    is_balanced: bool,
 }
 
 impl Listing {
+    pub fn silent(plan: &Plan, body: &Body) -> Self {
+        let arrivals = plan.counts.scrambler(0).is_none().then(|| body.arrivals());
+        let is_balanced =
+            cfg!(debug_assertions) && arrivals.as_ref().is_some_and(|it| body.unbalanced_block(it).is_none());
+        Self { changes: Changes::default(), text: None, arrivals, is_balanced }
+    }
+
     pub fn start(plan: &Plan, body: &Body) -> Self {
         let text = plan.printed.contains(&body.function.address()).then(String::new);
-        let mut listing = Self { changes: Changes::default(), text };
+        let mut listing = Self { text, ..Self::silent(plan, body) };
         listing.show("input", body);
         listing
     }
 
-    pub fn after(&mut self, pass: Pass, changes: u64, body: &Body) {
+    /// Takes note that a pass has moved counts from a table to edges.
+    pub fn recount_arrivals(&mut self, body: &Body) {
+        self.arrivals = self.arrivals.take().map(|_| body.arrivals());
+    }
+
+    pub fn after(&mut self, pass: Pass, changes: u64, body: &mut Body) {
         self.changes[pass] += changes;
         if changes > 0 {
+            if let Some(arrivals) = &self.arrivals {
+                ir::conserve(&mut body.blocks, arrivals, |_| true);
+                let unbalanced = self.is_balanced.then(|| body.unbalanced_block(arrivals)).flatten();
+                assert_eq!(unbalanced, None, "after {pass:?}, at {:#x}", body.function.address());
+            }
             self.show(format_args!("after {}", pass.name()), body);
         } else if let Some(text) = &mut self.text {
             _ = writeln!(text, "== after {}: no change", pass.name());

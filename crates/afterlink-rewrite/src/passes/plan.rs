@@ -5,7 +5,7 @@ use afterlink_elf::InputAddress;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::fold::Folding;
-use super::inline::{self, Template};
+use super::inline::Template;
 use crate::counts::CountSource;
 use crate::{Error, Options, Pass};
 
@@ -19,6 +19,8 @@ pub(crate) struct Plan<'a> {
     pub folding: Folding,
     /// The code to run in place of a call, by the callee's address.
     pub(super) templates: FxHashMap<u64, Template>,
+    /// For each function that may be inlined, by its address: the level of the templates that it must not hold.
+    pub(super) levels: FxHashMap<u64, u8>,
     /// The functions whose pointers will lead to their copies.
     pub redirected: FxHashSet<u64>,
     /// The functions whose IR is to be shown.
@@ -30,13 +32,14 @@ impl<'a> Plan<'a> {
         program: &'a Program<'a>,
         counts: &'a dyn CountSource,
         options: &'a Options,
-        pins: &mut [Option<PinReason>],
+        pins: &[Option<PinReason>],
     ) -> Result<Self, Error> {
         let _phase = tracing::info_span!("plan").entered();
         let moves =
-            program.function_ids().zip(&*pins).map(|(id, pin)| pin.is_none() && counts.has_run(id)).collect();
-        let (folding, templates, redirected, printed) = Default::default();
-        let mut plan = Self { program, options, counts, moves, folding, templates, redirected, printed };
+            program.function_ids().zip(pins).map(|(id, pin)| pin.is_none() && counts.has_run(id)).collect();
+        let (folding, templates, levels, redirected, printed) = Default::default();
+        let mut plan =
+            Self { program, options, counts, moves, folding, templates, levels, redirected, printed };
         if plan.runs(Pass::Fold) {
             plan.folding = Folding::find(program, &plan.moves);
         }
@@ -44,10 +47,9 @@ impl<'a> Plan<'a> {
             let keepers = selector.resolve(program)?.into_iter().map(|id| plan.folding.keeper(id));
             plan.printed.extend(keepers.map(|id| program.functions[id].address));
         }
-        (plan.templates, plan.redirected) = rayon::join(
-            || if plan.runs(Pass::Inline) { inline::templates(&plan, pins) } else { FxHashMap::default() },
-            || if plan.runs(Pass::RedirectPointers) { plan.redirectable() } else { FxHashSet::default() },
-        );
+        if plan.runs(Pass::RedirectPointers) {
+            plan.redirected = plan.redirectable();
+        }
         Ok(plan)
     }
 

@@ -1,169 +1,125 @@
-//! Constant and copy propagation along a block and the tails that are duplicated into it.
+//! Clean-up across the seams that inlining and tail duplication leave.
 //!
-//! Every register has its original value again by the end of the block, so a move is removed only if the
-//! block itself overwrites its result. No calling convention or liveness beyond the block is involved.
+//! The compiler saw each side alone, so it put arguments and results into the registers that the convention names. Here
+//! constants and copies are carried to their uses, branches on constants are decided, and dead code goes. What only a
+//! late call needs moves to a stub before that call.
 
-use afterlink_analysis::values::Values;
-use afterlink_arch::{Abi, Condition, Instruction, Operand, Operation, Register};
-use afterlink_elf::instruction_map::{StaleRegister, TrueValue};
-use afterlink_elf::unwind::Cfa;
+use super::Plan;
+use super::allocate::{self, Allocated, Region};
+use crate::ids::IdVec;
+use crate::ir::{Block, BlockId, Body, Target, Terminator};
 
-use crate::ir::{Body, FrameState, Node, Op};
+/// How many blocks may turn out not to fit or not to gain, before the function is left as it is.
+const MAX_EXCLUSIONS: usize = 6;
+/// For each byte that it adds, the clean-up of a seam must save this many instructions per million.
+const HEAT_PER_BYTE: f64 = 0.004;
+/// What a block that has a difference is taken to add besides its code.
+const BLOCK_OVERHEAD: i64 = 4;
 
-/// Whether `condition` holds after `nodes`, if constants decide it.
-pub(super) fn decide<'n>(condition: Condition, nodes: impl Iterator<Item = &'n Node>) -> Option<bool> {
-    let (mut values, mut outcome) = (Values::default(), None);
-    for node in nodes {
-        match (&node.op, node.op.instruction().filter(|it| it.is_plain())) {
-            (op, _) if op.is_added() => return None,
-            (Op::Removed | Op::Nop, _) => {}
-            (_, Some(instruction)) => {
-                if instruction.effect_on_flags().writes != 0 {
-                    outcome = outcome_of(instruction, condition, &values);
-                }
-                values.step(instruction, |_| true);
-            }
-            (_, None) => (values, outcome) = (Values::default(), None),
+/// Returns how many instructions have gone from the seams.
+pub(super) fn run(body: &mut Body, plan: &Plan) -> u64 {
+    let live = body.live_blocks();
+    let is_seam =
+        |block: &Block| block.origin.inlined.is_some() && !block.is_late_call() || !block.tails.is_empty();
+    if body.function.program.arch.renaming().is_none() || !live.iter().any(|&id| is_seam(&body.blocks[id])) {
+        return 0;
+    }
+    let mut is_inside = body.blocks.side_table(false);
+    for &id in &live {
+        is_inside[id] |= is_seam(&body.blocks[id]);
+        for next in body.blocks[id].successors() {
+            let (from, to) = (&body.blocks[id], &body.blocks[next]);
+            is_inside[id] |= to.origin.inlined.is_some() && is_seam(to) && !from.is_late_call();
+            is_inside[next] |= from.origin.inlined.is_some() && is_seam(from) && !to.is_late_call();
         }
     }
-    match condition.register() {
-        Some(register) => Some(condition.holds(values.number(Operand::Register(register, 8))?, 0, 8)),
-        None => outcome,
+    for &id in &live {
+        is_inside[id] &= body.blocks[id].count > 0 && !body.blocks[id].is_late_call();
     }
-}
-
-/// Whether `condition` holds after `instruction`, if that tests a known register.
-fn outcome_of(instruction: &Instruction, condition: Condition, values: &Values) -> Option<bool> {
-    match instruction.operation() {
-        Operation::Compare(left @ Operand::Register(_, bytes @ (1 | 4 | 8)), Operand::Constant(right)) => {
-            Some(condition.holds(values.number(left)?, right, bytes))
-        }
-        Operation::Test(left @ Operand::Register(_, bytes @ (1 | 4 | 8)), right)
-            if right == left || matches!(right, Operand::Constant(_)) =>
-        {
-            Some(condition.holds(values.number(left)? & values.number(right)?, 0, bytes))
-        }
-        _ => None,
-    }
-}
-
-/// Removes the moves before a duplicated tail whose every use can take the source instead. Returns how many.
-pub(super) fn run(body: &mut Body) -> u64 {
     let mut removed = 0;
-    for id in body.blocks.ids() {
-        let block = &body.blocks[id];
-        let Some(&(seam, _)) = block.tails.first().filter(|_| !block.nodes.iter().any(|it| it.op.is_added()))
-        else {
-            continue;
-        };
-        // One register's new source could be another's removed value, so changes must not overlap.
-        let mut position = 0;
-        while position < seam {
-            let nodes = &body.blocks[id].nodes;
-            let Some(uses) =
-                Uses::of_move(body, &nodes[position..]).filter(|uses| position + uses.end >= seam)
-            else {
-                position += 1;
-                continue;
-            };
-            mark_stale(&mut body.blocks[id].nodes[position..=position + uses.end], body.function.program.abi);
-            for (distance, instruction) in uses.replacements {
-                let old = body.blocks[id].nodes[position + distance];
-                body.blocks[id].nodes[position + distance] =
-                    body.node(Op::Changed(instruction), old.origin, old.frame);
-            }
-            body.blocks[id].nodes[position] = body.blocks[id].nodes[position].removed();
-            (removed, position) = (removed + 1, position + uses.end + 1);
-        }
+    for blocks in groups(body, &live, &is_inside) {
+        removed += clean(body, plan, blocks);
     }
     removed
 }
 
-/// Tells debug information that the move which `nodes` start with will not have run at the others.
-fn mark_stale(nodes: &mut [Node], abi: &Abi) {
-    let Some((register, source)) = nodes[0].op.instruction().and_then(definition) else { return };
-    let number = |register: Register| abi.dwarf_numbers[register.index()];
-    let mut value = match source {
-        Operand::Register(register, size) => TrueValue::Register { register: number(register), size },
-        Operand::Constant(value) if let Ok(small) = i16::try_from(value as i64) => TrueValue::Constant(small),
-        _ => TrueValue::Unknown,
-    };
-    for node in &mut nodes[1..] {
-        node.origin.stale = Some(StaleRegister { register: number(register), value });
-        if node.op.instruction().is_some_and(|it| it.effect().writes & source.mask() != 0) {
-            value = TrueValue::Unknown;
+/// The blocks of one seam, each with how many ways lead to it from anywhere.
+type Group = Vec<(BlockId, u32)>;
+
+/// Divides the blocks that are `inside` into groups with no edges between them.
+fn groups(body: &Body, live: &[BlockId], is_inside: &IdVec<BlockId, bool>) -> Vec<Group> {
+    let (mut ways, mut neighbours) = (body.blocks.side_table(0), body.blocks.side_table(Vec::new()));
+    body.roots().into_iter().for_each(|id| ways[id] += 1);
+    for &id in live {
+        for next in body.blocks[id].successors() {
+            ways[next] += 1;
+            if is_inside[id] && is_inside[next] {
+                neighbours[id].push(next);
+                neighbours[next].push(id);
+            }
         }
     }
-}
-
-/// What must change for a move to go. Positions count from the move.
-struct Uses {
-    /// The node that overwrites the move's result.
-    end: usize,
-    /// The new forms of the nodes that read it.
-    replacements: Vec<(usize, Instruction)>,
-}
-
-impl Uses {
-    /// The uses of the first of `nodes`, if that is a move which can go.
-    fn of_move(body: &Body, nodes: &[Node]) -> Option<Self> {
-        let (abi, mover) = (body.function.program.abi, nodes[0].op.instruction()?);
-        let (register, source) = definition(mover)?;
-        if register == abi.stack_pointer || register == abi.frame_pointer {
-            return None;
+    let (mut groups, mut is_open) = (Vec::new(), is_inside.clone());
+    for &first in live {
+        let (mut group, mut pending) = (Vec::new(), vec![first]);
+        while let Some(id) = pending.pop() {
+            if std::mem::take(&mut is_open[id]) {
+                group.push((id, ways[id]));
+                pending.extend(&neighbours[id]);
+            }
         }
-        let own = register.mask();
-        let (mut stale_flags, mut source_is_intact) = (mover.effect_on_flags().writes, true);
-        let mut replacements = Vec::new();
-        for (position, node) in
-            nodes.iter().enumerate().skip(1).filter(|(_, node)| !matches!(node.op, Op::Removed))
-        {
-            if unwinder_may_read_registers(body, node.frame) || node.origin.stale.is_some() {
-                return None;
-            } else if matches!(node.op, Op::Nop) {
-                continue;
-            }
-            let instruction = node.op.instruction().filter(|it| it.is_plain())?;
-            let (effect, flags) = (instruction.effect(), instruction.effect_on_flags());
-            if flags.reads & stale_flags != 0 {
-                return None;
-            }
-            stale_flags &= !flags.always_writes;
-            if effect.reads & own != 0 {
-                let replacement = instruction.with_source(register, source);
-                replacements.push((
-                    position,
-                    replacement.filter(|it| source_is_intact && !it.effect().touches(own))?,
-                ));
-            } else if effect.writes & own != 0 {
-                let is_last = instruction.overwrites(register) && stale_flags == 0;
-                return is_last.then_some(Self { end: position, replacements });
-            }
-            source_is_intact &= effect.writes & source.mask() == 0;
-        }
-        None
+        group.sort_unstable();
+        groups.extend((!group.is_empty()).then_some(group));
     }
+    groups
 }
 
-/// The register that `instruction` sets to a constant or to another register, and that source.
-fn definition(instruction: &Instruction) -> Option<(Register, Operand)> {
-    let Operation::Move(to @ Operand::Register(register, 4..), source) = instruction.operation() else {
-        return None;
-    };
-    match source {
-        Operand::Register(..) if source != to => Some((register, source)),
-        Operand::Constant(_) => {
-            let mut values = Values::default();
-            values.step(instruction, |_| true);
-            Some((register, Operand::Constant(values.number(to)?)))
+fn clean(body: &mut Body, plan: &Plan, mut group: Group) -> u64 {
+    for _ in 0..MAX_EXCLUSIONS {
+        let position = |id| group.binary_search_by_key(&id, |member| member.0).ok();
+        let mut outer_ways: Vec<u32> = group.iter().map(|member| member.1).collect();
+        for next in group.iter().flat_map(|member| body.blocks[member.0].successors()).filter_map(position) {
+            outer_ways[next] = outer_ways[next].saturating_sub(1);
         }
-        _ => None,
+        let starts: Vec<BlockId> =
+            group.iter().zip(outer_ways).filter(|it| it.1 > 0).map(|it| it.0.0).collect();
+        if starts.is_empty() {
+            break;
+        }
+        let region = Region::new(body, &starts, |id| position(id).is_some(), false);
+        match allocate::run(body, plan, &region) {
+            Ok(allocated) => return adopt(body, plan, &region, allocated),
+            Err(id) => group.retain(|member| member.0 != id),
+        }
     }
+    0
 }
 
-/// Whether a signal's unwinder could find the frame by another register than the usual two, or resume at a landing pad.
-fn unwinder_may_read_registers(body: &Body, frame: FrameState) -> bool {
-    let machine = body.function.program.binary.machine;
-    let is_usual = |cfa| matches!(cfa, Cfa::Register(base, _) if base == machine.stack_pointer || base == machine.frame_pointer);
-    body.original_pad(frame).is_some() || !frame.rule.is_some_and(|rule| is_usual(body.rules[rule].cfa))
+/// Puts `allocated` in the place of the region's blocks, if that pays. Returns how many instructions go.
+fn adopt(body: &mut Body, plan: &Plan, region: &Region, allocated: Vec<Option<Allocated>>) -> u64 {
+    let (mut saved, mut growth, mut removed) = (0.0, 0, 0);
+    for (&id, new) in region.blocks.iter().zip(&allocated) {
+        let (Some(Allocated { block, stubs }), source) = (new, &body.blocks[id]) else { continue };
+        let length = |it: &Block| {
+            it.instructions() + u32::from(matches!(it.exit.terminator, Terminator::Branch { .. }))
+        };
+        saved += block.count as f64 * (f64::from(length(source)) - f64::from(length(block)));
+        removed += u64::from(length(source).saturating_sub(length(block)));
+        let has_new_claims = block.origin.difference.is_some() && source.origin.difference.is_none();
+        growth += i64::from(block.size()) - i64::from(source.size())
+            + if has_new_claims { BLOCK_OVERHEAD } else { 0 };
+        for (edge, stub) in block.edges().zip(stubs).filter_map(|(edge, stub)| Some((edge, stub.as_ref()?))) {
+            let falls_through = matches!(edge.target, Target::Block(to) if body.blocks[to].is_late_call());
+            saved -= edge.count as f64 * f64::from(stub.instructions() + u32::from(!falls_through));
+            growth += i64::from(stub.size()) + 2 * BLOCK_OVERHEAD;
+        }
+    }
+    let pays = plan.is_hot(saved.max(0.0) as u64, HEAT_PER_BYTE * growth as f64);
+    if removed == 0 || !pays && plan.counts.scrambler(0).is_none() {
+        return 0;
+    }
+    for (&id, new) in region.blocks.iter().zip(allocated) {
+        new.into_iter().for_each(|new| new.place(body, id, |target| target));
+    }
+    removed
 }

@@ -26,14 +26,21 @@ impl Escapes {
     /// The use of the frame in which the instruction at `address` runs.
     pub fn at<'a, P: Processor<'a>>(&mut self, original: &mut Original<'a, P>, address: u64) -> FrameUse {
         let Some(fde) = original.input.unwind.fde_at(address) else { return UNKNOWN };
-        *self.0.entry(fde.range.start).or_insert_with(|| scan(original, fde.range.start).unwrap_or(UNKNOWN))
+        *self.0.entry(fde.range.start).or_insert_with(|| {
+            let mut found = FrameUse { escapes: false, makes_calls: false };
+            let is_whole = scan(original, fde.range.start, &mut found).is_some();
+            FrameUse { escapes: found.escapes || !is_whole, ..found }
+        })
     }
 }
 
-/// Reads the function at `entry`, and the cold parts that it jumps to.
-fn scan<'a, P: Processor<'a>>(original: &mut Original<'a, P>, entry: u64) -> Option<FrameUse> {
+/// Reads the function at `entry`, and the cold parts that it jumps to. `None` if it cannot read them all.
+fn scan<'a, P: Processor<'a>>(
+    original: &mut Original<'a, P>,
+    entry: u64,
+    found: &mut FrameUse,
+) -> Option<()> {
     original.starts_function(entry).then_some(())?;
-    let mut found = FrameUse { escapes: false, makes_calls: false };
     let (mut parts, mut next) = (vec![entry], 0);
     while let Some(&part) = parts.get(next) {
         for instruction in original.function_at(part).filter(|_| next < MAX_PARTS)? {
@@ -51,5 +58,5 @@ fn scan<'a, P: Processor<'a>>(original: &mut Original<'a, P>, entry: u64) -> Opt
         }
         next += 1;
     }
-    Some(found)
+    Some(())
 }

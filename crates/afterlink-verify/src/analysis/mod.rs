@@ -6,6 +6,7 @@ mod escapes;
 mod liveness;
 mod original;
 mod placement;
+mod scratch;
 mod twins;
 
 pub use self::callers::{CallSites, Callers};

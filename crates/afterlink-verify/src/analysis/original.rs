@@ -153,7 +153,7 @@ impl<'a, P: Processor<'a>> Original<'a, P> {
     }
 
     /// Whether an FDE starts at `address`, with the stack as a call leaves it.
-    pub(super) fn starts_function(&self, address: u64) -> bool {
+    pub fn starts_function(&self, address: u64) -> bool {
         let unwind = &self.input.unwind;
         let fde = unwind.fde_at(address).filter(|fde| fde.range.start == address);
         fde.and_then(|fde| unwind.first_rule(fde)).is_some_and(|rule| rule.is_frameless())

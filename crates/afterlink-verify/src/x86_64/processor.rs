@@ -26,6 +26,8 @@ impl<'a> Processor<'a> for Interpreter<'a> {
     const FLAGS: RegisterSet = FLAGS;
     const ALL: RegisterSet = GENERAL | FLAGS | 1 << OTHER;
     const STACK_POINTER: usize = RSP;
+    const FRAME_POINTER: usize = registers::RBP;
+    const DISPOSABLE: RegisterSet = 1 << registers::RSI | 1 << registers::RDI | 0b111 << 9;
     const CALLEE_SAVED: RegisterSet = registers::CALLEE_SAVED;
     const ARGUMENTS: RegisterSet = registers::ARGUMENTS;
     const HIDDEN_ARGUMENTS: RegisterSet = registers::HIDDEN_ARGUMENTS;
@@ -109,12 +111,19 @@ fn add_stack_usage(instruction: &iced_x86::Instruction, usage: &mut Usage) {
     if adjusts && instruction.op0_register() == Register::RSP {
         return;
     }
-    let is_operand = (0..instruction.op_count()).any(|it| set_of(instruction.op_register(it)) == 1 << RSP);
-    let is_modelled = instruction.memory_index() == Register::None
-        && instruction.mnemonic() != Mnemonic::Lea
-        && semantics::models_memory(instruction);
+    let is_operand = |set| (0..instruction.op_count()).any(|it| set_of(instruction.op_register(it)) == set);
+    let is_modelled = || {
+        instruction.memory_index() == Register::None
+            && instruction.mnemonic() != Mnemonic::Lea
+            && semantics::models_memory(instruction)
+    };
     usage.leaks_stack =
-        is_operand || (is_on_stack && !is_modelled) || instruction.mnemonic() == Mnemonic::Enter;
+        is_operand(1 << RSP) || (is_on_stack && !is_modelled()) || instruction.mnemonic() == Mnemonic::Enter;
+    usage.leaks_frame = usage.reads & 1 << registers::RBP != 0
+        && instruction.code() != Code::Leaveq
+        && (is_operand(1 << registers::RBP) || !is_modelled());
+    usage.may_call_descriptor =
+        instruction.memory_base() == Register::RAX && instruction.memory_displacement64() == 0;
 }
 
 impl Instruction for iced_x86::Instruction {

@@ -90,10 +90,11 @@ pub fn assert_gdb_agrees(sandbox: &Sandbox, input: &str, output: &str) {
 /// The bytes of each instruction that does not depend on its address, and what `symbolizer` says of it.
 fn symbolized(sandbox: &Sandbox, symbolizer: &str, file: &str, section: &str) -> Vec<(String, Vec<String>)> {
     let listing = sandbox.run(&format!("objdump -dw -j {section} {file}"));
+    // A move or a save that was put off counts as part of the line where it is made at last.
+    let added = Regex::new(r"^(j|nop|int3|push|(mov|xchg) +%\w+,%\w+$)").unwrap();
     let instructions = listing.lines().filter_map(|line| {
         let [address, bytes, text] = line.split('\t').collect::<Vec<_>>().try_into().ok()?;
-        let is_own =
-            !["j", "nop", "int3"].iter().any(|it| text.starts_with(it)) && !text.contains(['<', '#']);
+        let is_own = !added.is_match(text) && !text.contains(['<', '#']);
         is_own.then(|| (format!("0x{}", address.trim().trim_end_matches(':')), bytes.trim().to_owned()))
     });
     let (addresses, bytes): (Vec<_>, Vec<_>) = instructions.unzip();

@@ -5,10 +5,12 @@
 
 mod flags;
 mod registers;
+mod scratch;
 mod search;
 
 pub(crate) use self::flags::{CallWatcher, CrossingFlags};
 pub(crate) use self::registers::CrossingRegisters;
+pub(crate) use self::scratch::ScratchRegisters;
 pub(crate) use self::search::{Search, Subject};
 use afterlink_arch::Instruction;
 use afterlink_elf::Binary;

@@ -84,6 +84,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
 
         let old = &mut self.path.old;
         (old.address, old.last_work, old.departure) = (made.return_address, Some(made.address), None);
+        (old.private_below, old.garbage) = (None, 0);
         old.calls.clear();
         (self.path.peeked, self.path.has_slot_claims) = (None, false);
     }

@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 use super::{COPY, ORIGINAL, Pending, Prover};
 use crate::analysis::{FlagVerdict, KnownTables};
 use crate::fault::{Problem, require};
-use crate::processor::{Control, Instruction, Processor, Register, RegisterSet, members};
+use crate::processor::{Control, Instruction, Processor, Register, RegisterSet, Target, members};
 use crate::proof::findings::Clobber;
 use crate::symbolic::{Slot, Term, WORD};
 
@@ -47,6 +47,8 @@ pub(super) struct Named {
     differing: Locations,
     /// Those of the original. A claim keeps them alive, even if the original never reads them.
     pinned: Locations,
+    /// The registers of the original that do not hold what is claimed of them.
+    must_be_dead: RegisterSet,
 }
 
 impl<'a, P: Processor<'a>> Prover<'a, P> {
@@ -113,20 +115,50 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
                 let whole = source(self, place)?;
                 self.machine.terms.low(whole, bits)
             }
+            Value::Copy(..) => return Err(Problem::Claim),
         })
+    }
+
+    /// The term for a `value` that the original's place is claimed to hold, which may come from the copy.
+    fn evaluate_held(&mut self, value: Value, top: i64, pinned: &mut Locations) -> Result<Term, Problem> {
+        let Value::Copy(place, bits) = value else { return self.evaluate(value, top, pinned) };
+        let holder = Self::locate(place, top)?;
+        if let Location::Slot(_) = holder {
+            pinned.insert(holder);
+        }
+        let whole = self.read(COPY, holder);
+        Ok(self.machine.terms.low(whole, bits))
+    }
+
+    /// The set that holds a register which a claim calls garbage.
+    fn garbage_register(number: u16) -> Result<RegisterSet, Problem> {
+        1u64.checked_shl(number.into()).filter(|set| set & P::DISPOSABLE != 0).ok_or(Problem::Claim)
+    }
+
+    /// Notes a claim that the stacks differ at `place`. CFI that is not understood could read a slot there.
+    fn note_difference(&mut self, place: Place) {
+        self.path.has_slot_claims |=
+            matches!(place, Place::Slot(offset) if !self.is_unreached(offset.into()));
     }
 
     /// Turns two equal states into what is claimed of the path's first piece.
     pub(super) fn assume_claims(&mut self) -> Result<(), Problem> {
         let goal = self.goal(self.path.at).ok_or(Problem::Claim)?;
         for &(register, base) in self.hypotheses.bases.get(&self.path.root).into_iter().flatten() {
+            // What is known of the copy's register says nothing of the original's, if a claim lets them differ.
+            let place = Place::Register(register as u16);
+            let differs =
+                |claim: &Claim| matches!(*claim, Claim::Copy(it, _) | Claim::Original(it, _) if it == place);
+            require(!goal.claims.iter().any(differs), Problem::TableBase)?;
             let base = self.machine.address(base);
             (self.machine.registers[ORIGINAL][register], self.machine.registers[COPY][register]) =
                 (base, base);
         }
         let mut pinned = Locations::default();
         for &claim in &goal.claims {
-            if let Claim::Original(place, value) = claim {
+            if let Claim::Private(end) = claim {
+                self.make_private_below(end.into());
+            } else if let Claim::Original(place, value) = claim {
                 let (location, value) = (Self::locate(place, 0)?, self.evaluate(value, 0, &mut pinned)?);
                 pinned.insert(location);
                 self.write(ORIGINAL, location, value);
@@ -146,26 +178,38 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         }
         for &claim in &goal.claims {
             match claim {
-                Claim::Original(..) => {}
+                Claim::Original(..) | Claim::Held(..) | Claim::Private(_) => {}
+                Claim::Garbage(number) => {
+                    self.path.old.garbage |= Self::garbage_register(number)?;
+                    self.machine.registers[ORIGINAL][usize::from(number)] = self.machine.terms.fresh();
+                }
                 Claim::Copy(Place::Flags, Value::Unknown) => {
                     for flag in members(P::FLAGS) {
                         self.machine.registers[COPY][flag] = self.machine.terms.fresh();
                     }
                 }
                 Claim::Copy(place, value) => {
-                    self.path.has_slot_claims |= matches!(place, Place::Slot(_));
+                    self.note_difference(place);
                     let value = self.evaluate(value, 0, &mut pinned)?;
                     self.write(COPY, Self::locate(place, 0)?, value);
                 }
             }
         }
+        for &claim in &goal.claims {
+            if let Claim::Held(place, value) = claim {
+                self.note_difference(place);
+                let value = self.evaluate_held(value, 0, &mut pinned)?;
+                self.write(ORIGINAL, Self::locate(place, 0)?, value);
+            }
+        }
+        require(self.stack_top(ORIGINAL) == Ok(0), Problem::Claim)?;
         // Where the copy's stack pointer is higher, a signal may have overwritten some of the original's red zone.
         let floor = self.stack_top(COPY)? - P::RED_ZONE;
         self.machine.stack.floors[ORIGINAL] = floor.max(-P::RED_ZONE);
         self.machine.stack.raise_floor(&mut self.machine.terms, COPY, floor);
 
         // Another thread could change a shared slot, and so end a loop that has kept its value in a register.
-        if !pinned.slots.is_empty() {
+        if !pinned.slots.iter().all(|&offset| self.is_unreached(offset)) {
             let registers = self.machine.registers[ORIGINAL];
             let layout = self.layout(&registers, goal.origin, goal.calls.len()).ok_or(Problem::Inlined)?;
             require(
@@ -179,7 +223,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
     /// Checks that the states are as `goal` claims. Its pending calls are the innermost of the original's.
     pub(super) fn establish(&mut self, goal: &Goal) -> Result<(), Problem> {
         let (top, mut named) = (self.stack_top(ORIGINAL)?, Named::default());
-        let outer = self.path.old.calls.len() - goal.calls.len();
+        let (outer, mut private_end) = (self.path.old.calls.len() - goal.calls.len(), None);
         for (index, claimed) in goal.calls.iter().enumerate() {
             let (call, location) =
                 (self.path.old.calls[outer + index], Self::locate(claimed.return_address, top)?);
@@ -194,6 +238,30 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
                     named.differing.registers |= P::FLAGS;
                     continue;
                 }
+                Claim::Garbage(number) => {
+                    let register = Self::garbage_register(number)?;
+                    named.must_be_dead |= register;
+                    continue;
+                }
+                Claim::Private(end) => {
+                    self.note_entry(self.path.old.address);
+                    require(self.is_unreached(top + i64::from(end) - 1), Problem::SharedSlot)?;
+                    private_end = Some(top + i64::from(end));
+                    continue;
+                }
+                Claim::Held(place, value) => {
+                    let location = Self::locate(place, top)?;
+                    let claimed = self.evaluate_held(value, top, &mut named.pinned)?;
+                    let held = self.read(ORIGINAL, location);
+                    // A value that is dead may be claimed to be anything.
+                    match location {
+                        _ if self.machine.same(held, claimed) => {}
+                        Location::Register(register) => named.must_be_dead |= 1 << register,
+                        Location::Slot(_) => return Err(Problem::Claim),
+                    }
+                    named.differing.insert(location);
+                    continue;
+                }
                 Claim::Original(place, value) => (ORIGINAL, place, value),
                 Claim::Copy(place, value) => (COPY, place, value),
             };
@@ -205,12 +273,21 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
                 Problem::Claim,
             )?;
         }
+        // The next piece would take a frame pointer that no claim names for a pointer to something else.
+        let known = named.differing.registers | named.pinned.registers | 1 << P::STACK_POINTER;
+        let pointer = self
+            .machine
+            .stack
+            .offset_of(&self.machine.terms, self.machine.registers[ORIGINAL][P::FRAME_POINTER]);
+        let hides_pointer = known >> P::FRAME_POINTER & 1 == 0 && pointer.is_some() && pointer < private_end;
+        require(!hides_pointer, Problem::SharedSlot)?;
         self.compare_states(&named)
     }
 
     /// Checks that all that is not `named` is equal on both sides, or dead in the original.
     pub(super) fn compare_states(&mut self, named: &Named) -> Result<(), Problem> {
-        let differing = self.differing_registers(P::ALL & !named.differing.registers);
+        let differing = self.differing_registers(P::ALL & !named.differing.registers) | named.must_be_dead;
+        let differing = differing & !self.path.old.garbage;
         require(differing & 1 << P::STACK_POINTER == 0, Problem::Stack)?;
         require(
             differing & (named.pinned.registers | !(P::GENERAL | P::FLAGS)) == 0,
@@ -235,7 +312,9 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         let calls: SmallVec<[Pending; 2]> =
             old.calls[..old.departure.map_or(old.calls.len(), |it| it.depth)].into();
         let returns: SmallVec<[u64; 2]> = calls.iter().map(|call| call.return_address).collect();
-        for register in members(differing & P::GENERAL) {
+        let owner = self.context.pieces.get(self.path.root).frame();
+        let unused = self.original.unused_registers(old.address, &returns, owner, differing);
+        for register in members(differing & P::GENERAL & !unused) {
             let is_dead = self.is_left_by_dispatch(register)
                 || self.liveness.is_dead(&mut self.original, self.path.old.address, &returns, 1 << register);
             require(is_dead, Problem::StaleRegister)?;
@@ -257,9 +336,18 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         if slot.is_abandoned || slot.offset + WORD > top {
             return slot.is_abandoned;
         }
+        if self.context.input.unwind.has_start_at(address) && self.original.starts_function(address) {
+            return true;
+        }
         self.original.settle(address).is_some_and(|next| {
-            matches!(next.control(), Control::Call(_) | Control::Return(_))
-                && !self.original.code.usage(&next).uses_red_zone
+            let leaves_frame = match next.control() {
+                Control::Call(_) | Control::Return(_) | Control::Jump(Target::Slot(_)) => true,
+                Control::Jump(Target::Computed) => {
+                    self.escapes.at(&mut self.original, next.address()).makes_calls
+                }
+                _ => false,
+            };
+            leaves_frame && !self.original.code.usage(&next).uses_red_zone
         })
     }
 

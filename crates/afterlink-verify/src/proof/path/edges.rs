@@ -1,7 +1,7 @@
 //! The ways out of a piece.
 
 use super::claims::Goal;
-use super::{COPY, Flow, ORIGINAL, Prover};
+use super::{COPY, Flow, Prover};
 use crate::fault::{Problem, require};
 use crate::processor::{Processor, Register, RegisterSet, members};
 use crate::proof::findings::{Edge, IdleEdge};
@@ -16,7 +16,7 @@ pub enum Source {
     Unknown,
 }
 
-/// What the registers hold on one way to the piece `to`.
+/// What the copy's registers hold on one way to the piece `to`.
 pub struct Exit {
     pub to: usize,
     /// Those that are as they were when the piece began.
@@ -136,16 +136,13 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         };
         let (mut exit, machine) = (Exit { to, kept: 0, others: Vec::new() }, &mut self.machine);
         for register in members(registers) {
-            let value = machine.registers[ORIGINAL][register];
-            if !machine.same(value, machine.registers[COPY][register]) {
-                continue;
-            }
-            match value.as_initial() {
-                Some(earlier) if earlier == register => exit.kept |= 1 << register,
-                Some(earlier) => exit.others.push((register, Source::Register(earlier))),
-                None => {
-                    exit.others.extend(machine.as_address(value).map(|it| (register, Source::Address(it))))
-                }
+            let value = machine.registers[COPY][register];
+            if let Some(address) = machine.as_address(value).filter(|_| value.as_initial().is_none()) {
+                exit.others.push((register, Source::Address(address)));
+            } else if self.first_registers[register] == value {
+                exit.kept |= 1 << register;
+            } else if let Some(earlier) = members(P::GENERAL).find(|&it| self.first_registers[it] == value) {
+                exit.others.push((register, Source::Register(earlier)));
             }
         }
         exits.push(exit);

@@ -1,7 +1,7 @@
 //! Events: the original must have the same, and whatever may see the state at that moment must find it the same.
 //!
 //! A pointer may reach any slot of the stack that is not *private*. Return addresses and saved registers are
-//! private, and so is all of a frame whose address never leaves the stack pointer.
+//! private, and so is all of a frame whose address has not left the stack pointer.
 
 use super::execution::Before;
 use super::unwinding::Layout;
@@ -67,7 +67,8 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         require(floors[COPY] <= floors[ORIGINAL], Problem::RedZone)?;
         // What a pointer reaches must not lie below the copy's red zone.
         let gap = self.stack_offset(copy)? - top;
-        if gap > i64::from(P::CALL_PUSH) * before.depth as i64 {
+        if gap > i64::from(P::CALL_PUSH) * before.depth as i64 && !self.is_unreached(top + gap - P::RED_ZONE)
+        {
             for &(address, _) in &layout.frames {
                 let frame = self.escapes.at(&mut self.original, address);
                 require(!frame.escapes || (gap <= P::RED_ZONE && frame.makes_calls), Problem::RedZone)?;
@@ -113,6 +114,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
                 (base, base);
             (machine.stack.base, machine.stack.floors) = (base, [-P::RED_ZONE; 2]);
             machine.stack.slots.clear();
+            self.path.old.private_below = None;
             return Ok(());
         };
         let mut slots = std::mem::take(&mut self.machine.stack.slots);
@@ -122,7 +124,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             is_out_of_reach
                 || (differs && !slot.is_abandoned)
                 || (!uses_stack && self.is_thorough && self.is_private(layout, slot.offset))
-                || layout.reserved.contains(&slot.offset) && !uses_stack
+                || (layout.reserved.contains(&slot.offset) || self.is_unreached(slot.offset)) && !uses_stack
         });
         self.machine.stack.slots = slots;
         let copy_top = self.stack_top(COPY)?;
@@ -133,6 +135,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
     pub(super) fn is_private(&mut self, layout: &Layout, offset: i64) -> bool {
         let owner = layout.frames.iter().find(|&&(_, end)| end.is_none_or(|end| offset < end));
         layout.reserved.contains(&offset)
+            || self.is_unreached(offset)
             || owner.is_some_and(|&(address, end)| {
                 end.is_some() && !self.escapes.at(&mut self.original, address).escapes
             })

@@ -110,6 +110,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         let control = instruction.control();
         let before = Before { address, control, registers: self.machine.registers[ORIGINAL], depth };
         self.match_view_at(address);
+        self.note_entry(address);
         if let Some(next) = self.original.skip(&instruction) {
             (self.path.steps, self.path.old.address) = (self.path.steps + 1, next);
             return require(self.path.steps <= MAX_STEPS, Problem::TooComplex).map(|()| before);
@@ -122,7 +123,9 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         if takes_peeked {
             self.machine.offered.extend(self.path.peeked);
         }
+        let had_frame = self.points_to_private(P::FRAME_POINTER);
         let result = self.execute(Side::Original, &instruction)?.ok_or(Problem::Instruction);
+        self.note_usage(&instruction, had_frame);
         require(!self.machine.reads_other_table, Problem::TableBase)?;
         require(!self.machine.diverged, Problem::Instruction)?;
         if takes_peeked && self.machine.offered.pop().is_none() {
@@ -147,6 +150,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
                 require(depth < MAX_CALLS, Problem::Target)?;
                 let caller_stack = self.stack_offset(&before.registers)?;
                 self.machine.stack.abandon_below(self.stack_top(ORIGINAL)?);
+                self.make_private_below(caller_stack);
                 self.path.old.calls.push(Pending {
                     address,
                     return_address: instruction.end(),
@@ -184,6 +188,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             self.path.old.departure = Some(Departure { target, is_return: true, depth: 0 });
             return Ok(());
         };
+        self.path.old.garbage |= self.original.returned_garbage(self.path.old.address);
         self.path.old.address = call.return_address;
         // What a return leaves in a link register is a return address, and has served.
         if let Place::Register(link) = P::RETURN_ADDRESS {

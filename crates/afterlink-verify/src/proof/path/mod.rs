@@ -10,6 +10,7 @@ mod events;
 mod execution;
 mod lockstep;
 mod pairing;
+mod privacy;
 mod tables;
 mod unwinding;
 
@@ -23,7 +24,7 @@ use super::findings::{Failure, Findings};
 use crate::analysis::{Callers, Escapes, Liveness, Original};
 use crate::context::Context;
 use crate::fault::{Problem, require};
-use crate::processor::{Instruction, Processor, Register};
+use crate::processor::{Instruction, Processor, Register, RegisterSet};
 use crate::symbolic::{Event, Machine, Registers, Side, Stack, Term};
 
 /// The most paths through one piece, and the most open branches on one path.
@@ -69,6 +70,10 @@ struct Position {
     departure: Option<Departure>,
     /// The last instruction on this path that did work, or the outermost call that was pending then.
     last_work: Option<u64>,
+    /// No pointer reaches the stack below this offset.
+    private_below: Option<i64>,
+    /// The registers that hold only what an inlined callee has returned as garbage.
+    garbage: RegisterSet,
 }
 
 /// The original's side of a path, to go back to.
@@ -130,6 +135,8 @@ pub struct Prover<'a, P> {
     unmatched_views: Vec<(Term, u64)>,
     /// The end of the last instruction that is counted in the findings.
     counted: u64,
+    /// What the copy's registers held when the path began.
+    first_registers: Registers,
     /// The ways out of the piece, if they were asked for.
     exits: Option<Vec<Exit>>,
 }
@@ -154,6 +161,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             pairing: Default::default(),
             unmatched_views: Vec::new(),
             counted: 0,
+            first_registers: std::array::from_fn(Term::initial),
             exits: None,
         }
     }
@@ -228,6 +236,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         if is_symbolic {
             self.begin_symbolic();
             self.assume_claims()?;
+            self.first_registers = self.machine.registers[COPY];
         }
         loop {
             let (address, end) = (self.path.next, pieces.end(self.path.piece));
@@ -271,7 +280,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
     fn begin_symbolic(&mut self) {
         self.machine.reset(P::STACK_POINTER, P::RED_ZONE);
         self.unmatched_views.clear();
-        self.path.peeked = None;
+        (self.path.peeked, self.path.old.private_below, self.path.old.garbage) = (None, None, 0);
     }
 
     fn check_padding(&mut self, end: u64) -> Result<(), Problem> {

@@ -4,7 +4,7 @@ f:          .cfi_startproc
             mov [rsp + 8], rdi
             mov ecx, 5
             mov edx, esi
-            mov r9, rsi
+            mov r9, rsi                 #! mov r9, rsp => register
 middle:     mov [rdi], edx
             mov rax, [rsp + 8]
             cmp ecx, 5
@@ -15,7 +15,7 @@ last:       mov r9d, 1                  #! last: mov r9b, 1 => register
             add rax, r9
             shrink 24
             ret
-never:      ud2                         #! never: mov r10, rsp; ud2 => register
+never:      ud2
             .cfi_endproc
 
             copy

@@ -7,6 +7,8 @@
 //!   that the map gives it a pending call. `call=CALL+N` is a pending call of its record, with the caller's stack
 //!   pointer `N` bytes up. `PLACE=VALUE` claims a difference, and `old:PLACE=VALUE` a fact. A place is a register,
 //!   `[OFFSET]` or `flags`. A value is `?`, a number, `&LABEL`, `PLACE`, `PLACE+N` or `low:PLACE`.
+//!   `held:PLACE=VALUE` says what the original holds, which may be the copy's `new:PLACE` or `new32:PLACE`.
+//!   `private=N` and `garbage=REGISTER` are the claims of those names.
 //! - `LINE #! OTHER => COMPLAINT` gives a wrong version: with `OTHER` in the place of `LINE`, some fault must
 //!   contain `COMPLAINT`. A line may have several.
 
@@ -77,9 +79,13 @@ fn label(binary: &Binary, name: &str) -> u64 {
     )
 }
 
+fn number(register: &str) -> Option<u16> {
+    REGISTERS.iter().position(|&name| name == register).map(|number| number as u16)
+}
+
 fn place(text: &str) -> Place {
-    match REGISTERS.iter().position(|&name| name == text) {
-        Some(number) => Place::Register(number as u16),
+    match number(text) {
+        Some(number) => Place::Register(number),
         None if text == "flags" => Place::Flags,
         None => Place::Slot(text.trim_matches(['[', ']']).parse().unwrap()),
     }
@@ -92,6 +98,10 @@ fn value(binary: &Binary, text: &str) -> Value {
         Value::Constant(number)
     } else if let Some(name) = text.strip_prefix('&') {
         Value::Address(label(binary, name))
+    } else if let Some(holder) = text.strip_prefix("new:") {
+        Value::Copy(place(holder), 64)
+    } else if let Some(holder) = text.strip_prefix("new32:") {
+        Value::Copy(place(holder), 32)
     } else if let Some(whole) = text.strip_prefix("low:") {
         Value::Low(place(whole), 32)
     } else {
@@ -120,10 +130,13 @@ fn read_pieces(binary: &Binary, lines: &[&str]) -> (Pieces, Vec<u64>) {
                         caller_stack,
                         return_address: Place::Slot(caller_stack - 8),
                     });
-                    piece.inlined_at = NonZeroU64::new(address);
+                    piece.inlined_at = piece.inlined_at.or(NonZeroU64::new(address));
                 }
-                Some((left, right)) => record.claims.push(match left.strip_prefix("old:") {
-                    Some(left) => Claim::Original(place(left), value(binary, right)),
+                Some(("private", end)) => record.claims.push(Claim::Private(end.parse().unwrap())),
+                Some(("garbage", name)) => record.claims.push(Claim::Garbage(number(name).unwrap())),
+                Some((left, right)) => record.claims.push(match left.split_once(':') {
+                    Some(("held", left)) => Claim::Held(place(left), value(binary, right)),
+                    Some((_, left)) => Claim::Original(place(left), value(binary, right)),
                     None => Claim::Copy(place(left), value(binary, right)),
                 }),
             }
@@ -202,7 +215,9 @@ pairs!(
     memory,
     null_pointer,
     probes,
+    private_frame,
     promotion,
+    returned_garbage,
     repeated_call,
     shrink_wrap,
     tables,

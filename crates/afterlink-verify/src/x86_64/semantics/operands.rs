@@ -1,6 +1,6 @@
 //! Reads and writes the operands of one instruction.
 
-use iced_x86::{Instruction, OpKind, Register};
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
 use crate::symbolic::{Access, Field, Machine, Op, Segment, Term, Terms};
 use crate::x86_64::registers::{field, number};
@@ -54,7 +54,12 @@ impl<'m, 'a> Operands<'m, 'a> {
         let address = if instruction.is_ip_rel_memory_operand() {
             self.machine.address(instruction.memory_displacement64())
         } else {
-            let (base, index) = (self.register(base), self.register(index));
+            // Only the low halves count in a sum that is cut short, so it is built alike whatever the high ones are.
+            let is_short = instruction.mnemonic() == Mnemonic::Lea && self.width(0) <= 32;
+            let [base, index] = [base, index].map(|register| {
+                let value = self.register(register);
+                if is_short { self.terms().low(value, 32) } else { value }
+            });
             let scaled =
                 self.terms().with_constant(Op::Multiply, index, instruction.memory_index_scale().into());
             let sum = self.terms().binary(Op::Add, base, scaled);

@@ -44,11 +44,12 @@ drive subject, 437
 #=     (removed)                                   ; callee+0x9 in subject+0x1
 #=     goto b1 (937)                               ; ~subject+0x6
 #= b4: callee+0xa in subject+0x1, 63 runs
-#=     call callee+0xa                             ; ~subject+0x1, cfa r7+16
+#=     call b2 of callee                           ; ~subject+0x1, cfa r7+16
 #=     goto b1 (63)                                ; ~subject+0x1
 #= b1: subject+0x6, 1000 runs
 #=     and eax, 1                                  ; subject+0x6, cfa r7+16
 #=     pop rcx                                     ; subject+0x9
 #=     ret                                         ; subject+0xa, cfa r7+8
 #=     return                                      ; subject+0xa
+#= == after inline: no change
 #= == hot layout, aligned to 1: b0 b2 b3 b4 b1

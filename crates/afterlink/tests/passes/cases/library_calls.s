@@ -32,6 +32,7 @@ drive subject, 500500
 #=     pop rcx                                     ; subject+0xd
 #=     ret                                         ; subject+0xe, cfa r7+8
 #=     return                                      ; subject+0xe
+#= == after inline: no change
 #= == after library-calls
 #= b0: subject, 1000 runs, entry
 #=     push rcx                                    ; subject, cfa r7+8

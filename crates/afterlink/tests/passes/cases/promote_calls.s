@@ -39,6 +39,7 @@ drive subject, 1001
 #=     pop rcx                                     ; subject+0x17
 #=     ret                                         ; subject+0x18, cfa r7+8
 #=     return                                      ; subject+0x18
+#= == after inline: no change
 #= == after promote-calls
 #= b0: subject, 1000 runs, entry
 #=     push rcx                                    ; subject, cfa r7+8

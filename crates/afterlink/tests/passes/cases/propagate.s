@@ -21,7 +21,7 @@ end_function
 drive subject, 3750
 
 #= duplicate-tails: 1
-#= propagate: 2
+#= propagate: 3
 #= order: subject
 #= function subject
 #= == input
@@ -88,7 +88,7 @@ drive subject, 3750
 #=     (removed)                                   ; subject+0x10
 #=     mov eax, 5 (changed)                        ; subject+0x19
 #=     mov ecx, 0                                  ; subject+0x1b
-#=     test edx, edx                               ; subject+0x20
+#=     (removed)                                   ; subject+0x20
 #=     goto b4 (750)                               ; subject+0x22
 #= b2: subject+0x12, 250 runs
 #=     mov edx, edi                                ; subject+0x12, cfa r7+8
