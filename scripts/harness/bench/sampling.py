@@ -4,6 +4,7 @@ Each profile is of ten runs on the `train` input, and is timed on `eval`. Run no
 This needs `perf`, and 10 GB of memory for perf2bolt.
 """
 
+import os
 import shlex
 import statistics
 import subprocess
@@ -42,16 +43,26 @@ def perf_record(frequency: int, output: Path) -> list[str]:
 
 
 def slowdown(recorder: list[str], command: list[str], rounds: int) -> float:
-    """Compare the elapsed time of the command itself, which includes the pauses for traces."""
+    """Compare the elapsed time of the command itself, which includes the pauses for traces, with that of a twin.
 
-    def seconds(prefix: list[str]) -> float:
-        with tempfile.NamedTemporaryFile("r") as elapsed:
-            timed = [*prefix, "/usr/bin/time", "-f%e", "-o", elapsed.name, *command]
+    The two run at once, on processors that they swap, so that both meet the same drift.
+    """
+
+    def ratio(turn: int) -> float:
+        processors = sorted(os.sched_getaffinity(0))[:2]
+        with tempfile.TemporaryDirectory() as directory:
+            times = [Path(directory, name) for name in ("recorded", "twin")]
+            runs = []
+            for index, (prefix, elapsed) in enumerate(zip([recorder, []], times, strict=True)):
+                pinned = ["taskset", "-c", str(processors[(turn + index) % len(processors)])]
+                timed = [*prefix, *pinned, "/usr/bin/time", "-f%e", "-o", str(elapsed), *command]
+                runs.append(subprocess.Popen(timed, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
             # One run may give too little for a profile, which is an error.
-            subprocess.run(timed, capture_output=True, check=False)
-            return float(elapsed.read())
+            for run in runs:
+                run.wait()
+            return float(times[0].read_text()) / float(times[1].read_text())
 
-    return statistics.median(seconds(recorder) / seconds([]) for _ in range(rounds)) - 1
+    return statistics.median(ratio(turn) for turn in range(2 * rounds)) - 1
 
 
 def optimize(afterlink: Path, bare: Path, profile: Path) -> Path | None:
