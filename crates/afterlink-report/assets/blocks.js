@@ -36,6 +36,22 @@ export function link({ before, after }) {
   return { before, after };
 }
 
+/** What the page's address calls a node. One without code has no address of its own. */
+export function keyOf(node) {
+  return node.size ? hex(node.address) : `node${node.id}`;
+}
+
+/** The hottest node of `graph` with code from `start` up to `end`. */
+export function hottestIn(graph, start, end) {
+  const inside = graph.nodes.filter(({ address, size }) => size && address < end && start < address + size);
+  return inside.reduce((a, b) => (b.count > a.count ? b : a), inside[0]);
+}
+
+/** The node that has this key, or that holds this address. */
+export function nodeAt(graph, key = "") {
+  return key.startsWith("node") ? graph.nodes[Number(key.slice(4))] : hottestIn(graph, Number(key), Number(key) + 1);
+}
+
 export function isInLoop(node, loop) {
   let around = node.loop;
   while (around && around !== loop) around = around.parent;

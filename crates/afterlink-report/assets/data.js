@@ -25,6 +25,16 @@ rows.forEach((row, rank) => {
   row.isDrawn = Boolean(packedGraphs[rank]);
 });
 
+let unlistedRows;
+
+/** The functions that the table lacks. */
+export async function unlisted() {
+  unlistedRows ??= unpack(packedLines("packed-unlisted")[0]);
+  const all = await unlistedRows;
+  for (const row of all) row.name ||= hex(row.address);
+  return all;
+}
+
 export function graphsOf(row) {
   return unpack(packedGraphs[row.rank]);
 }

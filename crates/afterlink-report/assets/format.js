@@ -20,7 +20,13 @@ export function percent(share) {
 /** Keeps "−100%" for when nothing is left. */
 export function change(before, after) {
   const ratio = after > 0 ? Math.max(after / before, 0.01) : 0;
-  return before > 0 ? changeFormat.format(ratio - 1).replace("-", "−") : "";
+  if (before === 0) return after > 0 ? "from 0" : "0%";
+  return changeFormat.format(ratio - 1).replace("-", "−");
+}
+
+/** By how much something changed, with its sign. */
+export function difference(before, after) {
+  return `${["−", "", "+"][Math.sign(after - before) + 1]}${compact(Math.abs(after - before))}`;
 }
 
 export function bytes(size) {

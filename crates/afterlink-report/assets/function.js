@@ -1,9 +1,10 @@
 // One function: what was done to it, its block order, and its graphs.
-import { link, trips } from "./blocks.js";
+import { hottestIn, keyOf, link, nodeAt, trips } from "./blocks.js";
 import { graphsOf, overview, rows, whyUnmoved } from "./data.js";
 import { button, facts, html, legend, note, refill } from "./dom.js";
 import { bytes, compact, exact, hex, percent, plural } from "./format.js";
 import { graphView } from "./graph.js";
+import { inliningsOf } from "./inlining.js";
 import { calleeLink, inspect } from "./inspector.js";
 import { orderView } from "./order.js";
 
@@ -11,7 +12,7 @@ const BLOCK_LIMITS = [30, 100, 300];
 const MAX_LISTED = { loops: 100, twins: 8 };
 
 function figures(row) {
-  const { copy, taken, correction } = row;
+  const { copy, taken, work, correction } = row;
   return facts([
     ["Address", hex(row.address)],
     ["Executed", row.executed ? percent(row.share) : "unseen"],
@@ -19,12 +20,13 @@ function figures(row) {
     ["Size", bytes(row.size)],
     copy && ["Copy", `${bytes(copy[0])}${copy[1] ? ` + ${bytes(copy[1])} cold` : ""}`],
     taken && ["Taken branches", taken.map(compact).join(" → ")],
+    work && ["Instructions", work.map(compact).join(" → ")],
     correction !== undefined && ["Counts corrected", percent(correction)],
   ]);
 }
 
 function passesDone(row) {
-  if (!row.copy) return html("p", { class: "unmoved" }, whyUnmoved(row));
+  if (!row.copy) return [];
   const entry = ({ name, effect, unit }, index) => {
     const places = row.changes[index];
     return (
@@ -66,8 +68,8 @@ function graphKey() {
   ];
 }
 
-/** Fills `section`, which must be in the document for blocks to be measured. */
-function explore(section, graphs) {
+/** Fills `section`, which must be in the document for blocks to be measured. It starts at `first`. */
+function explore(section, graphs, first, onChoice) {
   let chosen;
   const choose = (node) => {
     const hadFocus = inspector.contains(document.activeElement);
@@ -80,6 +82,7 @@ function explore(section, graphs) {
     order.mark(node);
     refill(inspector, inspect(node, choose));
     if (hadFocus) inspector.firstChild.focus({ preventScroll: true });
+    onChoice({ side: node.graph.side, block: keyOf(node) });
   };
   const listLoops = ({ loops: all }) => {
     const hottest = all.toSorted((a, b) => b.header.count - a.header.count).slice(0, MAX_LISTED.loops);
@@ -116,7 +119,6 @@ function explore(section, graphs) {
   ];
   const group = (buttons) => html("div", { class: "group" }, buttons);
   section.append(
-    order.element,
     html(
       "div",
       { class: "toolbar" },
@@ -129,21 +131,31 @@ function explore(section, graphs) {
     ),
     html("div", { class: "explorer" }, graph.element, inspector),
     ...graphKey(),
+    order.element,
   );
-  choose(graphs.before.nodes.reduce((a, b) => (b.size && b.count > a.count ? b : a)));
+  choose(first);
 }
 
-let wantedRow;
-
-/** Shows the function of `row` in `section`. */
-export async function showFunction(section, row) {
-  wantedRow = row;
+/** Shows the function of `row` in `section`, at `side` and `block` if they are given, unless the wish `isOutdated`.
+ * `onChoice` hears of the side and the block that are shown, now and whenever the reader picks others. */
+export async function showFunction(section, row, { side, block, onChoice, isOutdated }) {
   const graphs = row.isDrawn && link(await graphsOf(row));
-  if (wantedRow !== row) return;
-  refill(section, html("h2", { tabindex: -1 }, row.name), figures(row), passesDone(row));
-  if (graphs) explore(section, graphs);
-  else if (row.executed > 0) {
+  if (isOutdated()) return;
+  const reason = !row.copy && html("p", { class: "unmoved" }, whyUnmoved(row));
+  refill(section, html("h2", { tabindex: -1 }, row.name), figures(row), reason);
+  if (graphs) {
+    const graph = (side === "after" && graphs.after) || graphs.before;
+    explore(section, graphs, nodeAt(graph, block) ?? hottestIn(graph, 0, Infinity), onChoice);
+  } else {
+    onChoice({});
     const flag = html("code", {}, `--draw ${hex(row.address)}`);
-    section.append(note("This page has no room for its graphs. Write the report again with ", flag, " to get them."));
+    const advice = note("This page has no room for its graphs. Write the report again with ", flag, " to get them.");
+    section.append(row.executed > 0 ? advice : note("It has no counts, and so no graphs."));
   }
+  section.append(html("div", { class: "done" }, passesDone(row), inliningsOf(row)));
+}
+
+/** Says in `section` that there is no function to show. */
+export function showAbsence(section, reason) {
+  refill(section, html("h2", { tabindex: -1 }, "No function to show"), html("p", { class: "unmoved" }, reason));
 }

@@ -1,10 +1,21 @@
 // The heat map: all code in rows of cells, as it is and as it will be.
-import { linkTo, overview, rows } from "./data.js";
+import { hottestIn } from "./blocks.js";
+import { graphsOf, overview, rows } from "./data.js";
 import { html, legend, note, onKeys, pathsByHeat, pointIn, svg } from "./dom.js";
 import { bytes, hex, percent } from "./format.js";
+import { goTo } from "./place.js";
 
 /** A cell is one level hotter for each of these shares of the executed bytes that it reaches. */
 const CELL_SHARES = [0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2];
+
+/** Opens the hottest block of a cell. In the output, the jump at an old entry stands for the entry of the copy. */
+async function openCell({ row, address }, wanted) {
+  const graphs = row.isDrawn ? await graphsOf(row) : {};
+  const side = graphs[wanted] ? wanted : "before";
+  const node =
+    graphs[side] && (hottestIn(graphs[side], address, address + overview.heat.cell_size) ?? graphs[side].nodes[0]);
+  goTo({ function: hex(row.address), side, block: node && hex(node.address) });
+}
 
 function heatMap(side, title) {
   const { cells, old_cells: oldCells, new_cells: newCells } = overview.heat;
@@ -45,7 +56,7 @@ function heatMap(side, title) {
     const { x, y } = pointIn(picture, event);
     point(nearest(hot, { x: x - 0.5, y: y - 0.5 }));
   };
-  const open = () => current?.row && location.assign(linkTo(current.row));
+  const open = () => current?.row && openCell(current, side);
   const picture = svg(
     "svg",
     {
@@ -53,7 +64,7 @@ function heatMap(side, title) {
       viewBox: `0 0 ${columns} ${height}`,
       tabindex: 0,
       role: "application",
-      "aria-label": `Heat map: ${title}. Arrow keys move, and Enter opens the function.`,
+      "aria-label": `Heat map: ${title}. Arrow keys move, and Enter opens the code.`,
       onpointermove: follow,
       onpointerdown: follow,
       onclick: open,

@@ -1,22 +1,56 @@
 // Puts the page together.
 import { workingSets } from "./curve.js";
-import { linkTo, overview, rows } from "./data.js";
+import { overview, rows } from "./data.js";
 import { refill } from "./dom.js";
-import { showFunction } from "./function.js";
+import { hex } from "./format.js";
+import { showAbsence, showFunction } from "./function.js";
 import { heatMaps } from "./heat.js";
+import { hottestInlinings } from "./inlining.js";
+import { exactly, isAddress, sideHolding, whyMissing } from "./lookup.js";
+import { keepPlace, readPlace } from "./place.js";
 import { omissions, passes, profileQuality, summary } from "./summary.js";
 import { functionTable } from "./table.js";
 
 const byId = (id) => document.getElementById(id);
 const addTo = (id, content) => refill(byId(id), [...byId(id).children], content);
-const linkedRow = () => location.hash.startsWith("#0x") && rows.find((row) => linkTo(row) === location.hash);
 
-async function openLinkedFunction() {
-  const row = linkedRow();
-  if (!row) return;
-  await showFunction(byId("function"), row);
-  byId("function").firstChild.focus({ preventScroll: true });
-  byId("function").scrollIntoView();
+/** The function, the side and the block that are shown, as the address has them. */
+let opened = { function: hex(rows[0].address) };
+let visits = 0;
+
+/** Shows what `wanted` names. Does nothing once `isOutdated`. */
+async function openPlace(wanted, isOutdated) {
+  const row = exactly(wanted.function);
+  if (!row) {
+    const reason = await whyMissing(wanted.function, false);
+    if (isOutdated()) return;
+    opened = { function: wanted.function };
+    showAbsence(byId("function"), reason);
+    return;
+  }
+  const isInside = isAddress(wanted.function) && Number(wanted.function) !== row.address;
+  const block = wanted.block ?? (isInside ? wanted.function : undefined);
+  const side = wanted.side ?? (block && sideHolding(row, Number(block)));
+  const onChoice = (choice) => {
+    opened = { function: hex(row.address), ...choice };
+    keepPlace(opened);
+  };
+  await showFunction(byId("function"), row, { side, block, onChoice, isOutdated });
+}
+
+/** Makes the page agree with its address. The browser itself scrolls to where the reader has been before. */
+async function followAddress(event) {
+  const [{ section, ...named }, visit] = [readPlace(), ++visits];
+  const wanted = named.function ? named : { ...opened, ...named };
+  const isShown = event && ["function", "side", "block"].every((key) => wanted[key] === opened[key]);
+  if (!isShown) await openPlace(wanted, () => visit !== visits);
+  if (visit !== visits) return;
+  keepPlace({ ...opened, section });
+  document.body.removeAttribute("aria-busy");
+  const target = byId(section) ?? byId("function");
+  if (event?.state?.isSeen || (!event && section === "summary")) return;
+  target.querySelector("h2")?.focus({ preventScroll: true });
+  target.scrollIntoView();
 }
 
 function toggleTheme() {
@@ -33,7 +67,7 @@ addTo("summary", summary());
 addTo("heat", heatMaps());
 addTo("working-set", workingSets());
 addTo("functions", functions.elements);
-addTo("passes", passes(functions.search));
+addTo("passes", [passes(functions.search), hottestInlinings()]);
 addTo("profile", profileQuality());
 addTo("omissions", omissions());
 
@@ -43,6 +77,5 @@ addEventListener("keydown", (event) => {
   functions.search();
 });
 // Unlike `hashchange`, this also comes for a link to the function that is already open.
-addEventListener("popstate", openLinkedFunction);
-await (linkedRow() ? openLinkedFunction() : showFunction(byId("function"), rows[0]));
-document.body.removeAttribute("aria-busy");
+addEventListener("popstate", followAddress);
+await followAddress();

@@ -1,7 +1,8 @@
 // The parts of the page that are only figures: the forecast, the passes, the profile, and what is left out.
 import { overview, rows } from "./data.js";
 import { button, facts, html, note } from "./dom.js";
-import { bytes, change, exact, percent, plural } from "./format.js";
+import { bytes, change, compact, exact, percent, plural } from "./format.js";
+import { matching } from "./table.js";
 
 function card(label, { before, after }, format, detail) {
   const bar = (side, value) =>
@@ -24,8 +25,8 @@ function leftOut({ functions, bytes: size, called }) {
 }
 
 export function summary() {
-  const { binary, options, forecast, functions, lines, pages, reading } = overview;
-  const [code, headline, reason] = reading;
+  const { binary, options, forecast, functions, lines, pages, caveats } = overview;
+  const instructions = { before: forecast.instructions, after: forecast.instructions - forecast.instructions_saved };
   const sizes = ({ before, after }, { size }) => `${bytes(before * size)} → ${bytes(after * size)}`;
   return [
     html("h1", {}, binary),
@@ -36,40 +37,43 @@ export function summary() {
       options.length > 0 && ["Options: ", html("code", {}, options.join(" "))],
     ),
     html(
-      "p",
-      { class: `reading ${code}` },
-      html("strong", {}, `${headline}.`),
-      `${reason} This is a forecast for the time spent in this file. `,
-      html("code", {}, "afterlink compare"),
-      " measures it.",
-    ),
-    html(
       "div",
       { class: "cards" },
       card("Hot cache lines", forecast.hot_lines, exact, sizes(forecast.hot_lines, lines)),
       card("Hot pages", forecast.hot_pages, exact, sizes(forecast.hot_pages, pages)),
       card("Taken branches", overview.branch_rate, (rate) => rate.toFixed(1), "in 1,000 instructions"),
+      card("Instructions", instructions, compact, "executed in the profile's run"),
       card("All code", overview.code_size, bytes, "The original stays beside its copy"),
+    ),
+    note(
+      caveats.map((caveat) => `${caveat} `),
+      "These figures do not tell the speed-up. ",
+      html("code", {}, "afterlink compare"),
+      " measures it.",
     ),
   ];
 }
 
 /** `search` shows the functions that match some text. */
 export function passes(search) {
-  const line = (name, effect, amount, isEmpty) =>
-    html(
+  const line = (name, effect, query, amount) => {
+    const count = matching(query).length;
+    return html(
       "tr",
-      { class: isEmpty ? "muted" : undefined },
-      html("td", {}, isEmpty ? name : button(name, () => search(name), { class: "link" })),
+      { class: count === 0 ? "muted" : undefined },
+      html("td", {}, count === 0 ? name : button(name, () => search(query), { class: "link" })),
       html("td", { class: "wrap" }, effect),
-      html("td", { class: "number" }, amount),
+      html("td", { class: "number" }, amount, plural(count, "function")),
     );
+  };
+  const passLine = ({ name, effect, unit, places }) =>
+    line(name, effect, `pass:${name}`, unit !== "function" && `${plural(places, unit)} in `);
   const table = (lines) => html("div", { class: "scroll" }, html("table", {}, html("tbody", {}, lines)));
   return [
-    table(overview.passes.map((it) => line(it.name, it.effect, plural(it.places, it.unit), it.places === 0))),
+    table(overview.passes.map(passLine)),
     overview.pins.length > 0 && [
       html("h3", {}, "Pinned"),
-      table(overview.pins.map((it) => line(it.code, it.reason, plural(it.functions, "function"), false))),
+      table(overview.pins.map(({ code, reason }) => line(code, reason, `pinned:${code}`))),
     ],
   ];
 }

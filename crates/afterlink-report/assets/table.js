@@ -1,7 +1,9 @@
 // The table of functions. Only one page of it is ever in the document.
 import { linkTo, overview, rows, whyUnmoved } from "./data.js";
 import { button, html, onKeys, refill } from "./dom.js";
-import { brief, bytes, change, compact, exact, hex, percent, plural } from "./format.js";
+import { brief, bytes, change, compact, difference, exact, hex, percent, plural } from "./format.js";
+import { exactly, isAddress, sideHolding, whyMissing } from "./lookup.js";
+import { goTo } from "./place.js";
 
 const PAGE_ROWS = 15;
 
@@ -13,6 +15,8 @@ const passColumns = overview.passes
 const LONGEST_LABEL = 80;
 const tableLabel = (name) => (name.length > LONGEST_LABEL ? brief(name, LONGEST_LABEL) : name);
 
+const saved = (pair) => (pair ? pair[0] - pair[1] : 0);
+
 /** `key` gives what a column is sorted by. All but names start with the largest. */
 const COLUMNS = [
   { title: "Function", key: (row) => row.name, style: "name" },
@@ -20,7 +24,8 @@ const COLUMNS = [
   { title: "Calls", key: (row) => row.calls },
   { title: "Size", key: (row) => row.size },
   { title: "Hot copy", key: (row) => row.copy?.[0] ?? -1, hint: "The size of its copy, without the cold part" },
-  { title: "Branches", key: (row) => (row.taken ? row.taken[0] - row.taken[1] : 0), hint: "Taken branches saved" },
+  { title: "Branches", key: (row) => saved(row.taken), hint: "The change in taken branches" },
+  { title: "Instructions", key: (row) => saved(row.work), hint: "The change in executed instructions" },
   ...passColumns,
 ];
 
@@ -32,17 +37,29 @@ function searchText(row) {
   return row.searchText;
 }
 
-function matching(query) {
+/** Whether `row` has one word of a search. `pass:NAME` and `pinned:CODE` match no names. */
+function hasWord(row, word) {
+  const [, kind, value] = word.match(/^(pass|pinned):([^:]+)$/) ?? [];
+  if (kind === "pass") return passColumns.some(({ title, key }) => title === value && key(row) > 0);
+  if (kind === "pinned") return row.pin === value;
+  return searchText(row).includes(word) || (isAddress(word) && sideHolding(row, Number(word)) !== undefined);
+}
+
+/** The functions that a search finds. */
+export function matching(query) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-  const holds = (row, word) => word.startsWith("0x") && row.address <= word && word < row.address + row.size;
-  return rows.filter((row) => words.every((word) => searchText(row).includes(word) || holds(row, word)));
+  const named = words.length === 1 && !words[0].includes(":") && exactly(query.trim());
+  return rows.filter((row) => row === named || words.every((word) => hasWord(row, word)));
 }
 
 function tableRow(row) {
-  const number = (...content) => html("td", { class: "number" }, content);
+  const number = (label, ...content) => html("td", { class: "number", "data-label": label }, content);
+  const changed = (label, pair) =>
+    number(label, pair && [difference(...pair), html("small", {}, ` ${change(...pair)}`)]);
   const passCell = ({ pass, key }) => {
     const mark = pass.unit === "function" ? "●" : compact(key(row));
-    return key(row) ? html("td", { class: "pass", title: `${pass.name}: ${pass.effect}` }, mark) : html("td");
+    const attributes = { class: "pass", title: `${pass.name}: ${pass.effect}`, "data-label": pass.name };
+    return key(row) ? html("td", attributes, mark) : html("td");
   };
   const width = (100 * row.executed) / (rows[0].executed || 1);
   return html(
@@ -50,11 +67,16 @@ function tableRow(row) {
     {},
     html("td", { class: "name" }, html("a", { href: linkTo(row), title: row.name }, tableLabel(row.name))),
     html("td", { class: "number share", style: `--width: ${width}%` }, row.executed ? percent(row.share) : "unseen"),
-    number(row.executed > 0 && compact(row.calls)),
-    number(bytes(row.size)),
+    number("calls", row.executed > 0 && compact(row.calls)),
+    number("size", bytes(row.size)),
     row.copy
-      ? [number(bytes(row.copy[0])), number(row.taken && change(...row.taken)), passColumns.map(passCell)]
-      : html("td", { class: "unmoved", colspan: 2 + passColumns.length }, whyUnmoved(row)),
+      ? [
+          number("copy", bytes(row.copy[0])),
+          changed("branches", row.taken),
+          changed("instructions", row.work),
+          passColumns.map(passCell),
+        ]
+      : html("td", { class: "unmoved", colspan: 3 + passColumns.length }, whyUnmoved(row)),
   );
 }
 
@@ -62,6 +84,7 @@ function tableRow(row) {
 export function functionTable() {
   let [shown, first, sorted, direction] = [rows, 0, COLUMNS[1], -1];
   const [body, status] = [html("tbody"), html("span", { class: "note", role: "status" })];
+  const missing = html("p", { class: "unmoved missing", "aria-live": "polite" });
 
   const turnTo = (start) => {
     if (start < 0 || (start > 0 && start >= shown.length)) return false;
@@ -82,6 +105,20 @@ export function functionTable() {
       header.setAttribute("aria-sort", COLUMNS[index] === sorted ? order : "none");
     });
     turnTo(0);
+    explain(input.value.trim());
+  };
+  const explain = async (text) => {
+    missing.textContent = "";
+    if (!text || exactly(text)) return;
+    // Among other matches, only a function of exactly this name is worth a word.
+    const isEmpty = shown.length === 0;
+    const reason = await whyMissing(text, isEmpty);
+    if (input.value.trim() === text && (isEmpty || !reason.startsWith("There is no"))) missing.textContent = reason;
+  };
+  const openBest = () => {
+    const text = input.value.trim();
+    if (text && exactly(text)) goTo({ function: text });
+    else if (shown.length > 0) goTo({ function: hex(shown[first].address) });
   };
   const sortBy = (column) => () => {
     const initial = column === COLUMNS[0] ? 1 : -1;
@@ -108,7 +145,7 @@ export function functionTable() {
     oninput: update,
     onkeydown: onKeys({
       ArrowDown: () => focusRow(first),
-      Enter: () => shown.length > 0 && location.assign(linkTo(shown[first])),
+      Enter: openBest,
     }),
   });
   const previous = button("Previous", () => turnTo(first - PAGE_ROWS));
@@ -127,5 +164,5 @@ export function functionTable() {
   };
   const table = html("table", {}, html("thead", {}, html("tr", {}, headers)), body);
   const toolbar = html("div", { class: "toolbar" }, input, status, previous, next);
-  return { elements: [toolbar, html("div", { class: "scroll" }, table)], search };
+  return { elements: [toolbar, missing, html("div", { class: "scroll" }, table)], search };
 }

@@ -1,4 +1,4 @@
-//! Forecasts what a rewrite gains, and explains it as one HTML page.
+//! Tells what a rewrite changes, and explains it as one HTML page.
 //!
 //! A [`Study`] runs the optimizer, and lays the profile over the input and over the output. The page is that
 //! study as data, with the scripts in `assets`, which draw it.
@@ -8,19 +8,21 @@ mod footprint;
 mod forecast;
 mod page;
 mod quality;
+mod work;
 
 use afterlink_analysis::Program;
 use afterlink_elf::{Binary, map};
 use afterlink_profile::Profile;
-use afterlink_rewrite::{Options, Output, Remarks, Summary};
+use afterlink_rewrite::{Options, Output, PlacedPiece, Remarks, Summary};
 use rustc_hash::FxHashMap;
 
 use self::activity::Activity;
 use self::footprint::Footprint;
 pub use self::footprint::{FOOTPRINT_PAGE, LINE};
-pub use self::forecast::{Change, Forecast, Reading};
+pub use self::forecast::{Change, Forecast};
 pub use self::page::{Heading, Page, Source};
 pub use self::quality::Measurements;
+use self::work::Work;
 
 /// A program, its profile, and what `optimize` makes of the two.
 pub struct Study<'a> {
@@ -30,6 +32,8 @@ pub struct Study<'a> {
     summary: Summary,
     copies: Copies,
     footprints: Change<Footprint>,
+    /// For each copy, in the order of their remarks.
+    work: Vec<Work>,
 }
 
 impl<'a> Study<'a> {
@@ -50,6 +54,7 @@ impl<'a> Study<'a> {
         let (before, after) =
             rayon::join(|| Footprint::before(&activity), || Footprint::after(&activity, &copies));
         Ok(Self {
+            work: work::of_copies(&activity, &copies),
             program,
             activity,
             is_estimate: profile.is_estimate,
@@ -63,7 +68,7 @@ impl<'a> Study<'a> {
 /// The new code, and where each function's copy lies in it.
 struct Copies {
     all_remarks: Vec<Remarks>,
-    /// The position in `accounts` for the address of each function that has a copy, or shares one.
+    /// The position in `all_remarks` for the address of each function that has a copy, or shares one.
     by_original: FxHashMap<u64, usize>,
     map: Vec<map::Piece>,
     start: u64,
@@ -90,6 +95,12 @@ impl Copies {
     /// The copy that serves the function at `address`.
     fn of(&self, address: u64) -> Option<&Remarks> {
         self.by_original.get(&address).map(|&position| &self.all_remarks[position])
+    }
+
+    /// The new code of `piece`, and its place in the map.
+    fn code_of(&self, piece: &PlacedPiece) -> (&[u8], map::Piece) {
+        let mapped = self.map[piece.in_map];
+        (&self.code[(mapped.start.0 - self.start) as usize..][..piece.size as usize], mapped)
     }
 
     /// An address in the function of the input whose code, or whose copy, lies at `address` in the output.

@@ -47,7 +47,7 @@ def main() -> None:
     install_packages(*others.PACKAGES)
     built = [name for name in args.workloads if name in WORKLOADS]
     build_workloads(args.directory, *built)
-    print_head("Program", "Hot lines", "Hot pages", "Taken branches", "Reading", "Report", "Its time", "`optimize`")
+    print_head("Program", "Hot lines", "Hot pages", "Taken branches", "Instructions", "Report", "Its time", "`optimize`")
     for name in args.workloads:
         subject = train(args.afterlink, args.directory, name)
         commands = [
@@ -61,7 +61,7 @@ def main() -> None:
             name,
             *(f"{figures[f'{key}_before']:,} → {figures[f'{key}_after']:,}" for key in ("hot_lines", "hot_pages")),
             f"{before:.0f} → {after:.0f}",
-            figures["reading"],
+            f"{-figures['instructions_saved'] / figures['instructions']:+.1%}",
             f"{figures['report_size'] / 1e6:.1f} MB, {figures['functions_drawn']:,} functions drawn",
             *(f"{statistics.median(cost.seconds for cost, _ in runs):.2f} s" for runs in zip(*rounds, strict=True)),
         )

@@ -151,9 +151,7 @@ impl CopyGraph<'_, '_> {
     }
 
     fn node(&self, piece: &PlacedPiece, lister: &mut Lister) -> Node {
-        let copies = self.copies;
-        let mapped = copies.map[piece.in_map];
-        let bytes = &copies.code[(mapped.start.0 - copies.start) as usize..][..piece.size as usize];
+        let (bytes, mapped) = self.copies.code_of(piece);
         Node {
             address: mapped.start.0,
             size: piece.size,

@@ -39,15 +39,18 @@ const MODULES: &[&str] = &[
     include_str!("../../assets/dom.js"),
     include_str!("../../assets/format.js"),
     include_str!("../../assets/data.js"),
+    include_str!("../../assets/place.js"),
+    include_str!("../../assets/lookup.js"),
+    include_str!("../../assets/table.js"),
     include_str!("../../assets/summary.js"),
+    include_str!("../../assets/blocks.js"),
     include_str!("../../assets/heat.js"),
     include_str!("../../assets/curve.js"),
-    include_str!("../../assets/table.js"),
-    include_str!("../../assets/blocks.js"),
     include_str!("../../assets/layout.js"),
     include_str!("../../assets/graph.js"),
     include_str!("../../assets/order.js"),
     include_str!("../../assets/inspector.js"),
+    include_str!("../../assets/inlining.js"),
     include_str!("../../assets/function.js"),
     include_str!("../../assets/main.js"),
 ];
@@ -91,13 +94,14 @@ impl Study<'_> {
     pub fn page(&self, heading: &Heading, favourites: &[u64], demangle: fn(&str) -> Option<String>) -> Page {
         let _phase = tracing::info_span!("draw").entered();
         let names = Names { study: self, demangle };
-        let ((rows, listed), overview) =
+        let ((rows, unlisted, listed), overview) =
             rayon::join(|| table::packed(self, &names), || pack(&overview::Overview::new(self, heading)));
         let mut html = TEMPLATE
             .replacen("/* style */", &STYLES.concat(), 1)
             .replacen("/* script */", &script(), 1)
             .replacen("/* overview */", &overview, 1)
-            .replacen("/* rows */", &rows, 1);
+            .replacen("/* rows */", &rows, 1)
+            .replacen("/* unlisted */", &unlisted, 1);
         let graphs = graphs(&names, favourites, MAX_SIZE.saturating_sub(html.len()));
         html = html.replacen("/* graphs */", &graphs.join("\n"), 1);
         Page { html, listed, drawn: graphs.iter().filter(|graph| !graph.is_empty()).count() }

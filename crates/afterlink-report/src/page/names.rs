@@ -27,9 +27,20 @@ pub(super) enum Callee {
 impl Names<'_, '_> {
     /// The readable name of the function at `index`, if it has a symbol.
     pub fn of_function(&self, index: FunctionId) -> Option<String> {
+        Some(self.readable(&self.symbol(index)?))
+    }
+
+    /// The hash by which `lookup.js` knows the symbol of the function at `index`: FNV-1a. Symbols would double the
+    /// size of the table.
+    pub fn symbol_hash(&self, index: FunctionId) -> Option<u32> {
+        let add = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        Some(self.symbol(index)?.bytes().fold(0x811c_9dc5, add))
+    }
+
+    fn symbol(&self, index: FunctionId) -> Option<String> {
         let Study { program, activity, .. } = self.study;
         let symbol = program.binary.name_at(program.functions[index].address);
-        Some(self.readable(symbol.as_deref().or_else(|| activity.recorded_name(index))?))
+        symbol.or_else(|| activity.recorded_name(index).map(String::from))
     }
 
     /// The function that holds this address of the input, or that a linker stub there imports.

@@ -1,6 +1,6 @@
 //! What the page says about the file as a whole.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use afterlink_analysis::PinReason;
 use afterlink_rewrite::Pass;
@@ -22,8 +22,7 @@ pub(super) struct Overview<'a> {
     heading: &'a Heading,
     forecast: Forecast,
     branch_rate: Change<f64>,
-    /// The reading's code, headline and reason.
-    reading: (&'static str, &'static str, String),
+    caveats: Vec<&'static str>,
     code_size: Change,
     functions: Functions,
     /// What was measured, and how far inference moved it.
@@ -34,7 +33,7 @@ pub(super) struct Overview<'a> {
     lines: Curves,
     pages: Curves,
     passes: Vec<PassTotal>,
-    pins: Vec<PinTotal>,
+    pins: Vec<Pin>,
 }
 
 #[derive(Serialize)]
@@ -65,17 +64,15 @@ struct PassTotal {
 }
 
 #[derive(Serialize)]
-struct PinTotal {
+struct Pin {
     code: &'static str,
     reason: String,
-    functions: usize,
 }
 
 impl<'a> Overview<'a> {
     pub fn new(study: &Study, heading: &'a Heading) -> Self {
         let Study { activity, summary, copies, footprints, .. } = study;
         let (forecast, pins) = (study.forecast(), table::pins(study));
-        let reading = forecast.reading();
         let curves = |size| {
             let sets = footprints.map(|footprint| footprint.working_set(size));
             let stops = STOPS.map(|share| (share, sets.map(|set| set.needed(share))));
@@ -85,18 +82,13 @@ impl<'a> Overview<'a> {
             let (effect, unit) = wording(pass);
             PassTotal { name: pass.name(), effect, unit, places }
         });
-        let mut by_reason = BTreeMap::<PinReason, usize>::new();
-        pins.values().for_each(|&pin| *by_reason.entry(pin).or_default() += 1);
-        let pin_total = |(pin, functions): (PinReason, _)| PinTotal {
-            code: pin.code(),
-            reason: pin.to_string(),
-            functions,
-        };
+        let reasons: BTreeSet<PinReason> = pins.values().copied().collect();
+        let pin = |reason: PinReason| Pin { code: reason.code(), reason: reason.to_string() };
         Self {
             version: env!("CARGO_PKG_VERSION"),
             heading,
             branch_rate: forecast.branch_rate(),
-            reading: (reading.code(), reading.headline(), forecast.reason()),
+            caveats: forecast.caveats(),
             forecast,
             code_size: Change {
                 before: summary.code_bytes,
@@ -115,7 +107,7 @@ impl<'a> Overview<'a> {
             lines: curves(LINE),
             pages: curves(FOOTPRINT_PAGE),
             passes: passes.collect(),
-            pins: by_reason.into_iter().map(pin_total).collect(),
+            pins: reasons.into_iter().map(pin).collect(),
         }
     }
 }

@@ -47,7 +47,7 @@ impl Browser {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
         browser.call("Emulation.setFocusEmulationEnabled", json!({ "enabled": true }));
-        browser.resize(1280);
+        browser.resize(1280, 900);
         browser
     }
 
@@ -74,20 +74,24 @@ impl Browser {
         serde_json::from_slice(&message).unwrap()
     }
 
-    pub fn resize(&mut self, width: u32) {
-        let metrics = json!({ "width": width, "height": 900, "deviceScaleFactor": 1, "mobile": false });
+    pub fn resize(&mut self, width: u32, height: u32) {
+        let metrics = json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
         self.call("Emulation.setDeviceMetricsOverride", metrics);
     }
 
     /// Opens a report, and waits until it is drawn.
     pub fn open(&mut self, path: &Path) {
+        // Between two addresses in one file nothing would be loaded, but for a new query.
+        let address = path.to_str().unwrap();
+        let (file, place) = address.split_at(address.find('#').unwrap_or(address.len()));
+        let url = format!("file://{file}?{}{place}", self.calls);
         self.events.retain(|event| event["method"] != "Page.loadEventFired");
-        self.call("Page.navigate", json!({ "url": format!("file://{}", path.display()) }));
+        self.call("Page.navigate", json!({ "url": url }));
         while !self.events.iter().any(|event| event["method"] == "Page.loadEventFired") {
             let event = self.receive();
             self.events.push(event);
         }
-        self.wait("!document.body.ariaBusy");
+        self.wait("document.body?.ariaBusy === null && all('main').length > 0");
     }
 
     /// The value of a JavaScript expression, or of its promise.

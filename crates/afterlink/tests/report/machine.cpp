@@ -30,10 +30,19 @@ OPAQUE long interpret(const unsigned char *code, const unsigned char *end, long 
 
 }  // namespace machine
 
+// One whose name is a part of the others', one that never runs, and one with a name of some 300 characters.
+extern "C" OPAQUE long mach(long value) { return value * 3; }
+extern "C" OPAQUE long idle(long value) { return value * 5; }
+template <class Head, class Tail> struct Nest {
+  OPAQUE static long measure(long value) { return value > 0 ? value / 3 : 1; }
+};
+template <class T> using Twice = Nest<T, T>;
+using Deep = Twice<Twice<Twice<Twice<unsigned long>>>>;
+
 int main() {
   unsigned char code[1000];
   for (int index = 0; index < 1000; index++) code[index] = index % 160;
   long value = 1;
   for (int round = 0; round < 300; round++) value = machine::interpret(code, code + 1000, value);
-  std::printf("%ld\n", value);
+  std::printf("%ld\n", Deep::measure(mach(value)));
 }

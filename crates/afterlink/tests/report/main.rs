@@ -2,12 +2,14 @@
 
 mod browser;
 mod page;
+mod places;
 #[expect(dead_code, reason = "each test program uses a part of it")]
 #[path = "../support/mod.rs"]
 mod support;
 
 use std::fs;
 
+use afterlink_needs::needs;
 use serde_json::Value;
 use support::Sandbox;
 
@@ -50,15 +52,12 @@ fn forecast_of_chain(sandbox: &Sandbox, functions: usize, branches: usize) -> Va
 }
 
 #[test]
-fn the_reading_follows_pages_and_branches() {
+fn the_figures_follow_pages_and_branches() {
     // Each function's copy takes one cache line.
     const LINES_PER_PAGE: usize = 64;
     let sandbox = Sandbox::new();
-    for (functions, branches, reading) in
-        [(10, 0, "little"), (10, 4, "modest"), (300, 0, "modest"), (300, 4, "large")]
-    {
+    for (functions, branches) in [(10, 0), (10, 4), (300, 4)] {
         let forecast = forecast_of_chain(&sandbox, functions, branches);
-        assert_eq!(forecast["reading"], reading, "{forecast}");
         let figure = |key: &str| forecast[key].as_u64().unwrap() as usize;
         // `main` has a page too, and the last 1% of executed bytes is not hot.
         assert!((functions * 95 / 100..=functions + 1).contains(&figure("hot_pages_before")), "{forecast}");
@@ -83,7 +82,8 @@ fn forecast_report_and_optimize_agree() {
 
     let text = sandbox.run("afterlink forecast subject --profile profile");
     assert!(
-        text.contains("Hot pages        1 -> 1 (+0.0%), or 4.00 KiB") && text.contains("Expect "),
+        text.contains("Hot pages        1 -> 1 (+0.0%), or 4.00 KiB")
+            && text.contains("do not tell the speed-up"),
         "{text}"
     );
     assert!(!text.contains("estimates"), "{text}");
@@ -94,6 +94,23 @@ fn forecast_report_and_optimize_agree() {
 }
 
 #[test]
+#[needs("valgrind")]
+fn the_instructions_saved_are_those_that_a_run_saves() {
+    let sandbox = machine();
+    let executed = |binary: &str| {
+        let log = sandbox.run(&format!(
+            "valgrind --tool=cachegrind --cachegrind-out-file=counts ./{binary}; tail -1 counts"
+        ));
+        log.split_once("summary:").unwrap().1.split_whitespace().next().unwrap().parse::<i64>().unwrap()
+    };
+    let saved = executed("stripped") - executed("fast");
+    let forecast = run_json(&sandbox, "forecast stripped --profile machine.profile");
+    let promised = forecast["instructions_saved"].as_i64().unwrap();
+    assert!(saved > 100_000 && saved.abs_diff(promised) < saved as u64 / 20, "{saved} against {promised}");
+}
+
+#[test]
+#[needs("chromium")]
 fn a_large_program_keeps_its_hottest_graphs_and_those_asked_for() {
     const FUNCTIONS: usize = 300;
     let sandbox = Sandbox::new();
@@ -118,6 +135,13 @@ fn a_large_program_keeps_its_hottest_graphs_and_those_asked_for() {
     let graphs = page.split_once("id=\"packed-graphs\"").unwrap().1.split(['>', '<']).nth(1).unwrap();
     let is_drawn: Vec<bool> = graphs.lines().map(|graph| !graph.is_empty()).collect();
     assert_eq!([0, last - 1, last].map(|rank| is_drawn[rank]), [true, false, true]);
+
+    let mut browser = browser::Browser::start(&sandbox);
+    sandbox.run("mv page page.html");
+    browser.open(&sandbox.path(&format!("page.html#f{last}")));
+    assert_eq!((browser.text("#function h2"), browser.texts(".node").len()), (format!("f{last}"), 1));
+    browser.eval(&format!("location.hash = 'f{}'", last - 1));
+    browser.wait("texts('#function code')[0]?.startsWith('--draw 0x') && all('.node').length === 0");
 }
 
 #[test]

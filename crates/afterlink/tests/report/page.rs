@@ -9,9 +9,9 @@ use crate::browser::Browser;
 use crate::support::Sandbox;
 use crate::{MARKUP, machine, run_json};
 
-const INTERPRETER: &str = "machine::interpret(unsigned char const*, unsigned char const*, long)";
-const NAMES: &str = "#functions td.name";
-const CHOSEN: &str = ".inspector h3";
+pub const INTERPRETER: &str = "machine::interpret(unsigned char const*, unsigned char const*, long)";
+pub const NAMES: &str = "#functions td.name";
+pub const CHOSEN: &str = ".inspector h3";
 
 /// One test, since starting a browser and building the subject take most of the time.
 #[test]
@@ -26,6 +26,10 @@ fn the_page_works_in_a_browser() {
     reader.sees_what_optimize_writes();
     reader.reads_in_the_dark_and_on_a_phone();
     reader.learns_the_quality_of_any_profile();
+    reader.keeps_its_place_in_the_address();
+    reader.follows_links_by_name_and_address();
+    reader.finds_what_the_figures_promise();
+    reader.sees_long_names_and_pinned_hot_code_on_small_screens();
     assert_eq!(browser.complaints(), [] as [&Value; 0]);
 
     let parsed = browser.eval("try { document.body.innerHTML = '<b>'; true } catch { false }");
@@ -34,37 +38,37 @@ fn the_page_works_in_a_browser() {
     assert_eq!(fetched, false, "the page's policy lets it make requests");
 }
 
-struct Reader<'a> {
-    sandbox: &'a Sandbox,
-    browser: &'a mut Browser,
+pub struct Reader<'a> {
+    pub sandbox: &'a Sandbox,
+    pub browser: &'a mut Browser,
 }
 
 impl Reader<'_> {
-    fn open(&mut self, arguments: &str) {
+    pub fn open(&mut self, arguments: &str) {
         self.sandbox.run(&format!("afterlink report {arguments} -o report.html"));
         self.browser.open(&self.sandbox.path("report.html"));
     }
 
-    fn search(&mut self, text: &str) -> Vec<String> {
+    pub fn search(&mut self, text: &str) -> Vec<String> {
         self.browser.eval("document.activeElement.blur()");
         self.browser.press("/");
         self.browser.call("Input.insertText", json!({ "text": text }));
         self.browser.texts(NAMES)
     }
 
-    fn activate(&mut self, selector: &str, text: &str) {
+    pub fn activate(&mut self, selector: &str, text: &str) {
         self.browser.tab_to(selector, text);
         self.browser.press("Enter");
     }
 
-    fn wait_for_function(&mut self, name: &str) {
+    pub fn wait_for_function(&mut self, name: &str) {
         self.browser.wait(&format!("texts('#function h2:focus')[0] === {}", json!(name)));
     }
 
     fn sorts_and_searches_by_keyboard(&mut self) {
         // Only functions without names share a copy.
         self.open("stripped --profile machine.profile");
-        assert_eq!(self.search("fold").len(), 2);
+        assert_eq!(self.search("fold").len(), 1);
 
         self.open("machine --profile machine.profile --skip main");
         assert_eq!(self.browser.texts(NAMES)[0], INTERPRETER);
@@ -208,10 +212,10 @@ impl Reader<'_> {
         }
         self.activate("#theme", "");
         assert_eq!(self.browser.eval(is_dark), false);
-        self.browser.resize(360);
+        self.browser.resize(360, 900);
         self.browser.wait("innerWidth === 360");
         assert_eq!(self.browser.eval("document.documentElement.scrollWidth <= 360"), true);
-        self.browser.resize(1280);
+        self.browser.resize(1280, 900);
     }
 
     fn learns_the_quality_of_any_profile(&mut self) {

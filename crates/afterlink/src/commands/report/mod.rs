@@ -1,11 +1,11 @@
-//! Whether optimizing will help, and what it does. Neither step writes or runs a binary.
+//! What optimizing would change, in figures and as a page. Neither step writes or runs a binary.
 //!
 //! ```no_run
 //! use afterlink::report::{self, Options};
 //!
 //! let options = Options { binary: "app".into(), profiles: vec!["app.profile".into()], ..Options::default() };
 //! let outlook = report::forecast(&options, |_| {})?;
-//! println!("{}", outlook.forecast.reading().headline());
+//! println!("{}", outlook.forecast.hot_pages.after);
 //! report::write(&options, "app.html".as_ref(), &[], |_| {})?;
 //! # Ok::<(), afterlink::Error>(())
 //! ```
@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use afterlink_analysis::Program;
 use afterlink_report::Study;
-pub use afterlink_report::{Change, FOOTPRINT_PAGE as PAGE, Forecast, LINE, Reading};
+pub use afterlink_report::{Change, FOOTPRINT_PAGE as PAGE, Forecast, LINE};
 
 use self::heading::heading;
 use self::measurements::RawRecords;

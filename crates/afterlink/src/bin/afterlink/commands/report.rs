@@ -15,7 +15,7 @@ use crate::output::{self, Status, progress};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Tell from profiles whether optimizing will help
+    /// Tell from profiles what optimizing would change
     #[command(override_usage = "afterlink forecast [OPTIONS] <BINARY> --profile <FILE>...")]
     #[command(after_help = "Examples:\n  \
         afterlink record ./app -o app.profile -- {} --input typical.dat\n  \
@@ -116,15 +116,22 @@ fn describe(
     let (Change { before, after }, taken) = (forecast.branch_rate(), forecast.taken_branches);
     let change = text::change(taken.before, taken.after);
     row(out, "Taken branches", format!("{before:.1} -> {after:.1}{change} in 1,000 instructions"))?;
+    let (all, left) =
+        (forecast.instructions, forecast.instructions.saturating_add_signed(-forecast.instructions_saved));
+    row(
+        out,
+        "Instructions",
+        format!("{} -> {}{}", HumanCount(all), HumanCount(left), text::change(all, left)),
+    )?;
     if let Some(overshadowed) = overshadowed {
-        return writeln!(out, "{}", output::ranking::overshadowed("The file holds", overshadowed));
+        writeln!(out, "{}", output::ranking::overshadowed("The file holds", overshadowed))?;
     }
-    writeln!(out, "{}.\n{}", forecast.reading().headline(), forecast.reason())
+    forecast.caveats().iter().try_for_each(|caveat| writeln!(out, "{caveat}"))?;
+    writeln!(out, "These figures do not tell the speed-up. `afterlink compare` measures it.")
 }
 
 fn figures(Outlook { forecast, matches, overshadowed, .. }: &Outlook) -> Value {
     let mut figures = json!({
-        "reading": overshadowed.as_ref().map_or(forecast.reading(), |_| report::Reading::Little).code(),
         "overshadowed": overshadowed.as_ref().map(output::ranking::overshadowed_json),
         "hot_lines_before": forecast.hot_lines.before,
         "hot_lines_after": forecast.hot_lines.after,
@@ -133,6 +140,7 @@ fn figures(Outlook { forecast, matches, overshadowed, .. }: &Outlook) -> Value {
         "taken_branches_before": forecast.taken_branches.before,
         "taken_branches_after": forecast.taken_branches.after,
         "instructions": forecast.instructions,
+        "instructions_saved": forecast.instructions_saved,
         "coverage": forecast.coverage,
         "uncounted": output::json::uncounted(forecast.uncounted),
         "is_estimate": forecast.is_estimate,
