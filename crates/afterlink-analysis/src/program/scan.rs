@@ -257,7 +257,10 @@ impl Scanner<'_> {
         }
         let absolute = instruction.memory().filter(|it| it.may_be_address).map(|it| it.displacement as u64);
         let absolute = absolute.filter(|&target| {
-            self.data_references.insert(target);
+            // A sum may only look like an address, as one with a constant of MD5 does in a file of 34 MB.
+            if instruction.accessed_memory().is_some() || !self.binary.unwind.holds_by_chance(target) {
+                self.data_references.insert(target);
+            }
             self.note_word(instruction, target, region, found);
             self.code.contains(target)
         });

@@ -2,6 +2,7 @@
 //@ build bfd: g++
 //@ build bfd-stripped: g++ => strip
 //@ build fixed: g++ -fno-pie -no-pie
+//@ build lookalike: g++ -DLOOKALIKE -fno-pie -no-pie
 //@ build gold: g++ -fuse-ld=gold
 //@ build lld: clang++-22 -fuse-ld=lld
 //@ build mold: g++ -fuse-ld=mold
@@ -12,7 +13,7 @@
 //@ build stored-fixed: g++ -DNAMED -DSTORED -fno-pie -no-pie
 //@ build static: g++ -static
 //@ needs: llvm-strip-22 eu-strip patchelf
-//@ [bfd bfd-stripped fixed gold lld mold shared] output: readelf -SW $FILE !~ old\.eh_frame\b
+//@ [bfd bfd-stripped fixed lookalike gold lld mold shared] output: readelf -SW $FILE !~ old\.eh_frame\b
 //@ [named named-fixed stored stored-fixed static] output: readelf -SW $FILE =~ old\.eh_frame\b
 //@ [bfd fixed gold lld mold shared] edit: strip $FILE
 //@ [bfd fixed gold lld mold shared] edit: llvm-strip-22 $FILE
@@ -24,6 +25,10 @@
 
 ASM(".rept 64; .cfi_startproc; .rept 128; push %rax; .cfi_adjust_cfa_offset 8; pop %rax; .cfi_adjust_cfa_offset -8\n"
     ".endr; ret; .cfi_endproc; .endr");
+
+#ifdef LOOKALIKE
+ASM(".cfi_startproc; lea __GNU_EH_FRAME_HDR + 9001(%rdi, %rsi), %eax; ret; .cfi_endproc");
+#endif
 
 #ifdef NAMED
 EXTERN HIDDEN const unsigned char __GNU_EH_FRAME_HDR[];

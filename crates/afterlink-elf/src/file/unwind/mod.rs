@@ -77,13 +77,15 @@ pub struct UnwindTable<'a> {
     tables: Vec<u64>,
     /// See [`Self::is_landmark`].
     landmarks: Vec<u64>,
+    /// The addresses of `.eh_frame_hdr`.
+    search_table: Range<u64>,
     evidence: runtimes::Evidence,
     machine: &'static Machine,
 }
 
 impl<'a> UnwindTable<'a> {
     pub(crate) fn empty(machine: &'static Machine) -> Self {
-        let (cies, fdes, starts, tables, landmarks, evidence) = Default::default();
+        let (cies, fdes, starts, tables, landmarks, search_table, evidence) = Default::default();
         Self {
             address: 0,
             records: &[],
@@ -93,6 +95,7 @@ impl<'a> UnwindTable<'a> {
             starts,
             tables,
             landmarks,
+            search_table,
             evidence,
             machine,
         }
@@ -111,7 +114,10 @@ impl<'a> UnwindTable<'a> {
         let (section, bases) = table.section();
         let mut entries = section.entries(&bases);
         let mut end = 0;
-        table.landmarks.extend(binary.section(".eh_frame_hdr").map(|section| section.header.sh_addr));
+        if let Some(section) = binary.section(".eh_frame_hdr") {
+            table.landmarks.push(section.header.sh_addr);
+            table.search_table = section.range();
+        }
         while let Some(entry) = entries.next()? {
             if table.landmarks.len() < MAX_LANDMARKS {
                 table.landmarks.push(table.address + end as u64);
@@ -231,6 +237,15 @@ impl<'a> UnwindTable<'a> {
     #[inline]
     pub fn is_landmark(&self, address: u64) -> bool {
         self.landmarks.contains(&address)
+    }
+
+    /// Whether `number` lies within the tables, far from any address that a program may find them by.
+    #[inline]
+    pub fn holds_by_chance(&self, number: u64) -> bool {
+        const NEAR: u64 = 64;
+        let is_inside = self.search_table.contains(&number)
+            || number.wrapping_sub(self.address) < self.records.len() as u64;
+        is_inside && self.landmarks.iter().all(|landmark| landmark.abs_diff(number) > NEAR)
     }
 
     /// The CIE that `fde` belongs to.
