@@ -170,8 +170,11 @@ impl Copies<'_, '_> {
         let (plan, mut left_out) = (self.plan, LeftOut::default());
         let whole_gain: f64 = self.gains.iter().map(|gain| gain.max(0.0)).sum();
         let input_size = plan.program.binary.bytes.len() as f64;
-        let mut excess =
-            if plan.options.max_growth.is_some() { 0 } else { budget::usual_excess(plan, &self.emitted) };
+        let mut excess = if plan.options.max_growth.is_some() {
+            0
+        } else {
+            budget::usual_excess(plan, &self.emitted, &self.gains)
+        };
         let mut least_cut = 1;
         loop {
             if excess > 0 {
