@@ -4,14 +4,18 @@ Neither tool sees the old binary. The source comes from the crate libsqlite3-sys
 """
 
 import json
+import math
 import re
+import shutil
+import statistics
 import sys
+import tempfile
 from pathlib import Path
 
 from harness.bench.race import race
-from harness.bench.tools import BENCH, BOLT_FLAGS, LLVM, measure, parse_arguments, print_method, train_bolt, workload
+from harness.bench.tools import BENCH, BOLT_FLAGS, LLVM, measure, parse_arguments, train_bolt, workload
 from harness.markdown import figures, print_head, print_row
-from harness.project import run
+from harness.project import processors, run
 
 MANIFEST = """[package]
 name = "source"
@@ -74,6 +78,22 @@ def build(directory: Path, name: str) -> Path:
     return binary
 
 
+def race_copies(binaries: dict[str, Path], rounds: int) -> dict[str, list[float]]:
+    """Race new copies in each round. Where a file's pages lie in memory can change its speed by as much as the gain."""
+    speedups: dict[str, list[float]] = {label: [] for label in binaries}
+    with tempfile.TemporaryDirectory() as directory:
+        for turn in range(rounds):
+            commands = {
+                label: workload("sqlite", "eval", Path(shutil.copy(binary, Path(directory, f"{turn}-{index}"))))
+                for index, (label, binary) in enumerate(binaries.items())
+            }
+            for label, result in race(commands, 1).items():
+                if not result.same_output:
+                    sys.exit(f"{label}: the output differs from the input's")
+                speedups[label].append(result.speedup)
+    return speedups
+
+
 def main() -> None:
     args = parse_arguments(__doc__, ["sqlite"])
     directory = args.directory / "stale"
@@ -92,11 +112,11 @@ def main() -> None:
         theirs = binaries[f"BOLT, {kind}"] = directory / f"bolt{index}"
         measure(LLVM / "llvm-bolt", new, "-data", profile, "-infer-stale-profile", *BOLT_FLAGS, "-o", theirs)
 
-    results = race({label: workload("sqlite", "eval", binary) for label, binary in binaries.items()}, args.rounds)
-    print_method(args.rounds)
+    speedups = race_copies(binaries, args.rounds)
+    print(f"On {processors()}. Speed-ups are means over {args.rounds} copies of each file, with standard errors.\n")
     with figures("docs/profiles.md", "bench/stale", args.write):
         print_head("Tool and profile", "Speed-up", "Share of that tool's fresh gain")
-        for label, result in list(results.items())[1:]:
-            fresh = results[label.split(",")[0] + ", fresh"]
-            share = f"{(result.speedup - 1) / (fresh.speedup - 1):.0%}" if result.same_output else "**output differs**"
-            print_row(label, result, share)
+        for label, each in list(speedups.items())[1:]:
+            mean, fresh = statistics.mean(each), statistics.mean(speedups[label.split(",")[0] + ", fresh"])
+            error = statistics.pstdev(each) / math.sqrt(max(len(each) - 1, 1))
+            print_row(label, f"{mean:.3f}x ± {error:.3f}", f"{(mean - 1) / (fresh - 1):.0%}")
