@@ -41,7 +41,9 @@ impl Listing {
         self.changes[pass] += changes;
         if changes > 0 {
             if let Some(arrivals) = &self.arrivals {
-                ir::conserve(&mut body.blocks, arrivals, |_| true);
+                if matches!(pass, Pass::Inline | Pass::Frameless | Pass::DuplicateTails | Pass::Propagate) {
+                    ir::conserve(&mut body.blocks, arrivals, |_| true);
+                }
                 let unbalanced = self.is_balanced.then(|| body.unbalanced_block(arrivals)).flatten();
                 assert_eq!(unbalanced, None, "after {pass:?}, at {:#x}", body.function.address());
             }

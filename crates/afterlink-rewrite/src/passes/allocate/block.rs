@@ -187,7 +187,10 @@ impl Writer<'_, '_, '_, '_> {
                 self.state.holders[to] = Holder::Register(target);
                 if is_restore {
                     self.state.saves.retain(|save| save.0 != register);
-                    self.state.holders[from] = Holder::Register(register);
+                    // CFI may go on naming the slot. But one that other instructions reach must count as memory.
+                    if self.context.steps.addressed >> from & 1 == 0 {
+                        self.state.holders[from] = Holder::Register(register);
+                    }
                 }
             }
             (_, holder) => {

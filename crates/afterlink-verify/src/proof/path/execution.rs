@@ -27,6 +27,12 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
     pub(super) fn execute_copy(&mut self, instruction: &P::Instruction) -> Result<Flow, Problem> {
         self.note_copy_view();
         let (control, before) = (instruction.control(), self.machine.registers[COPY]);
+        // An added jump may have the CFI row of the instruction before it, though more work is left out after it.
+        if let (Control::Jump(Target::Direct(_)), Some(last), []) =
+            (control, self.path.old.last_work, &self.path.old.calls[..])
+        {
+            self.match_view_at(last);
+        }
         let result = self.execute(Side::Copy, instruction)?;
         if !self.machine.offered.is_empty() {
             self.match_events(control, &before)?;

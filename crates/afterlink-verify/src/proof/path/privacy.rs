@@ -12,14 +12,16 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         self.path.old.private_below = self.path.old.private_below.max(Some(top));
     }
 
-    /// Makes the stack below the stack pointer private, if a function starts at `address`.
+    /// Makes the stack below the stack pointer private and dead, if a function starts at `address`.
     pub(super) fn note_entry(&mut self, address: u64) {
         if self.context.input.unwind.has_start_at(address)
             && let Ok(top) = self.stack_top(ORIGINAL)
-            && self.path.old.private_below < Some(top)
+            && (self.path.old.private_below < Some(top)
+                || self.machine.stack.slots.iter().any(|slot| slot.offset < top && !slot.is_abandoned))
             && self.original.starts_function(address)
         {
             self.make_private_below(top);
+            self.machine.stack.abandon_below(top);
         }
     }
 
