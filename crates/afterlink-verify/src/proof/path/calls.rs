@@ -68,7 +68,11 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             if let Destination::Local(callee) = self.original.destination(control) {
                 kept &= !self.liveness.destroyed_by(&mut self.original, callee);
             }
-            if self.path.old.departure.is_none() {
+            // A cold part writes the registers that its function has saved.
+            let part = self.original.input.unwind.fde_at(self.path.old.address);
+            if self.path.old.departure.is_none()
+                && part.is_none_or(|it| self.original.starts_function(it.range.start))
+            {
                 kept &= !self.liveness.destroyed_by(&mut self.original, self.path.old.address);
             }
         }
