@@ -39,10 +39,10 @@ unsafe impl GlobalAlloc for Allocator {
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: as above.
         if is_mapped(layout.size(), layout) {
             map(layout.size())
         } else {
+            // SAFETY: as above.
             unsafe { MiMalloc.alloc_zeroed(layout) }
         }
     }
