@@ -256,7 +256,8 @@ fn optimize_one<'a>(
     let mut copy = emit::emit(body, &layout, plan.options.is_debuggable)?;
     estimate.locate(&copy);
     align::choose_offset(plan, &estimate, &mut copy);
-    let prospect = Prospect::new(estimate.gain(plan, &weighted, &copy), &weighted, &remarks);
+    let prospect =
+        Prospect::new(estimate.gain(plan, &weighted, &copy, &remarks.promoted), &weighted, &remarks);
 
     fold::admit_twins(&mut copy, &twins, &mut remarks);
     remarks.taken_branches = (weighted.taken_branches(), copy.taken_branches);

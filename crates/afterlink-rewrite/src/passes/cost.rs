@@ -110,8 +110,9 @@ impl Estimate {
         }
     }
 
-    /// Compares `copy`, which has been located and aligned, with its original.
-    pub fn gain(&self, plan: &Plan, weighted: &Weighted, copy: &Emitted) -> Gain {
+    /// Compares `copy`, which has been located and aligned, with its original. `promoted` has the callee and the
+    /// count of each test for a call's target.
+    pub fn gain(&self, plan: &Plan, weighted: &Weighted, copy: &Emitted, promoted: &[(u64, u64)]) -> Gain {
         let Weighted { function, cfg, flow, .. } = weighted;
         let line = plan.program.abi.cache_line;
         let (mut work, mut lines) = (-self.cold_cost, Vec::new());
@@ -127,7 +128,10 @@ impl Estimate {
             }
         }
         // Such a jump arrives at an old label, and comes back only by a patch.
-        work -= function.open_junction.map_or(0.0, |junction| flow.blocks[junction as usize] as f64 * PATCH);
+        work -= function.open_junction.map_or(0.0, |junction| flow.blocks[junction as usize] as f64 * JUMP);
+        // A promoted call spares its callee's patch, and only this copy makes it.
+        let spared = promoted.iter().filter(|(callee, _)| !plan.redirected.contains(callee));
+        work += spared.map(|&(_, count)| count as f64 * PATCH).sum::<f64>();
 
         lines.sort_unstable();
         let hottest_in_line = lines.chunk_by(|a, b| a.0 == b.0).filter_map(|blocks| blocks.last());
