@@ -5,7 +5,7 @@
 //@ build clang: clang-22
 //@ [gcc] code bytes: ldrb .* sxtb #2; br
 //@ [gcc] code halfwords: ldrh .* sxth #2; br
-//@ [clang] code bytes: ldrb .* lsl #2;.* br
+//@ [clang] code mostly_one_case: ldrb .* lsl #2;.* br
 //@ [clang] code halfwords: ldrsw .* br
 //@ hot: bytes halfwords hoisted
 //@ moved: smuggles
