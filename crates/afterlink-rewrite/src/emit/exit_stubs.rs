@@ -29,7 +29,7 @@ pub(super) fn add(body: &mut Body, sequences: &mut [Sequence]) {
                 if let Op::Guard(register, limit) = node.op
                     && guards_reach
                 {
-                    let stub = stubs.to_original(body, id, node.origin.address, node.frame);
+                    let stub = stubs.leading_to_original(body, id, node.origin.address, node.frame);
                     body.blocks[id].nodes[index] =
                         body.node(Op::NearGuard(register, limit, stub), node.origin, node.frame);
                 }
@@ -45,9 +45,9 @@ pub(super) fn add(body: &mut Body, sequences: &mut [Sequence]) {
                 continue;
             }
             let stub = match edge.target {
-                Target::Block(to) if fragments[to] != fragment => stubs.to_block(body, id, to),
+                Target::Block(to) if fragments[to] != fragment => stubs.leading_to_block(body, id, to),
                 Target::Original(address) if let Some(source) = body.function.block_at(address.0) => {
-                    stubs.to_original(body, id, address, body.frame_at_start(source))
+                    stubs.leading_to_original(body, id, address, body.frame_at_start(source))
                 }
                 _ => continue,
             };
@@ -78,7 +78,7 @@ struct Stubs {
 }
 
 impl Stubs {
-    fn to_block(&mut self, body: &mut Body, user: BlockId, to: BlockId) -> BlockId {
+    fn leading_to_block(&mut self, body: &mut Body, user: BlockId, to: BlockId) -> BlockId {
         *self.to_blocks.entry(to.index()).or_insert_with(|| {
             let target = &body.blocks[to];
             let (origin, frame) =
@@ -87,7 +87,7 @@ impl Stubs {
         })
     }
 
-    fn to_original(
+    fn leading_to_original(
         &mut self,
         body: &mut Body,
         user: BlockId,
