@@ -91,7 +91,7 @@ fn cross_compiler(processor: &str, target: &str) -> Option<Command> {
     libraries(target)?;
     let mut rustc = Command::new(&program);
     // The toolchains of `rustup` have a linker for every processor.
-    if libraries(&env::var("HOST").ok()?)?.join("../bin/rust-lld").exists() {
+    if libraries(&env::var("HOST").ok()?).is_some_and(|path| path.join("../bin/rust-lld").exists()) {
         rustc.args(["-Clinker=rust-lld", "-Clink-args=-T runtime/link.ld --build-id=none"]);
     } else {
         link_through_cc(&mut rustc, Some(format!("{processor}-linux-gnu-gcc")));
