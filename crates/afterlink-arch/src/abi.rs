@@ -90,6 +90,11 @@ impl Abi {
         self.arguments.iter().take(count).fold(0, |set, register| set | register.mask())
     }
 
+    /// The registers that a function must hand back as it got them, or else return by.
+    pub fn kept(&self) -> Mask {
+        self.callee_saved | self.link_register
+    }
+
     /// The registers of all arguments.
     pub fn all_arguments(&self) -> Mask {
         self.first_arguments(self.arguments.len())

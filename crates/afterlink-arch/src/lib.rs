@@ -28,7 +28,7 @@ pub use self::condition::{Bits, Condition};
 pub use self::instruction::{
     AddressPart, Control, Decoded, Effect, Exclusive, Fingerprint, Idiom, Memory, Operand, Operation,
 };
-pub use self::rename::{Operands, Rename, Transfer};
+pub use self::rename::{FrameAccess, Operands, Rename, StackChange, Transfer};
 pub use self::table::{LabelOffsets, TableKind, TableLoad};
 
 /// One processor, with its Linux ABI.
@@ -45,10 +45,8 @@ pub trait Arch: Encode + Sync {
     /// Whether a function that starts with `bytes` fetches its return address, to compute with or to read through.
     fn fetches_return_address(&self, bytes: &[u8]) -> bool;
 
-    /// Its means to rename registers, if it has them.
-    fn renaming(&self) -> Option<&'static dyn Rename> {
-        None
-    }
+    /// Its means to rename registers.
+    fn renaming(&self) -> &'static dyn Rename;
 
     /// Whether `code` ends with a system call.
     fn ends_with_system_call(&self, code: &[u8]) -> bool;

@@ -21,8 +21,41 @@ pub struct Operands {
     pub has_plain_access: bool,
     /// The register that is the base of its memory operand, and has no other part in it.
     pub plain_base: Option<Register>,
-    /// Whether its memory operand is in the thread's own storage, as a stack protector's canary is.
-    pub is_thread_local: bool,
+    /// Whether its memory operand lies where a stack protector's canary may.
+    pub may_load_canary: bool,
+    /// What it does to the stack, as far as that decides where a return leads.
+    pub stack: StackChange,
+    /// Whether it signs or authenticates the link register, with the stack pointer as the modifier.
+    pub signs_return_address: bool,
+}
+
+/// How an instruction changes the top of the stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StackChange {
+    /// Not at all.
+    #[default]
+    None,
+    /// It writes the place that a return would take its address from.
+    SetReturn,
+    /// It moves the stack pointer within the stack, or restores the return address.
+    Adjust,
+    /// It may move the stack pointer to another stack.
+    Switch,
+}
+
+/// A load or store of whole registers at the stack pointer, such as a push.
+#[derive(Clone, Copy, Debug)]
+pub struct FrameAccess {
+    /// Otherwise it stores.
+    pub is_load: bool,
+    /// The register for the word at `offset`.
+    pub first: Register,
+    /// The one for the word above that.
+    pub second: Option<Register>,
+    /// From the stack pointer as it was before.
+    pub offset: i32,
+    /// What it adds to the stack pointer.
+    pub step: i32,
 }
 
 /// An instruction that a pass adds to put a value in place. Only a `Constant` may change the flags.
@@ -41,11 +74,13 @@ pub enum Transfer {
     Load { to: Register, offset: i32 },
     /// Stores a register at `offset` from the stack pointer.
     Store { from: Register, offset: i32 },
+    /// Stores two registers from `offset` on, and with `moves_stack` makes the stack pointer point there.
+    StorePair { from: [Register; 2], offset: i32, moves_stack: bool },
     /// Lowers the stack pointer by a word, and stores a register there.
     Push(Register),
 }
 
-/// Changes the registers of instructions. A processor that does not offer this gets no frameless paths.
+/// Changes the registers of instructions.
 pub trait Rename: Sync {
     /// How `instruction` uses registers.
     fn operands(&self, instruction: &Instruction) -> Operands;
@@ -70,6 +105,12 @@ pub trait Rename: Sync {
     /// The instruction for `transfer`.
     fn transfer(&self, transfer: Transfer) -> Option<Instruction>;
 
+    /// What `instruction` does, if it may save registers in a frame or restore them.
+    fn frame_access(&self, instruction: &Instruction) -> Option<FrameAccess>;
+
+    /// Whether frames are built with [`Transfer::StorePair`], and not with [`Transfer::Push`].
+    fn stores_pairs(&self) -> bool;
+
     /// Whether `instruction` sets the stack pointer to the frame pointer, and then pops that.
     fn drops_frame(&self, instruction: &Instruction) -> bool;
 
@@ -87,4 +128,13 @@ pub trait Rename: Sync {
 
     /// The registers that a callee need not keep, and in which no compiler's convention returns a result.
     fn disposable(&self) -> Mask;
+
+    /// The registers that only a function of the usual convention overwrites without a save.
+    fn witnesses(&self) -> Mask;
+
+    /// Those of [`Self::disposable`] that no convention keeps across a call.
+    fn lost_at_calls(&self) -> Mask;
+
+    /// The registers in which `preserve_none` passes arguments, besides the usual ones and those that are kept.
+    fn rare_arguments(&self) -> Mask;
 }

@@ -24,9 +24,6 @@ pub struct Machine {
     pub name: &'static str,
     /// The largest page that a loader maps.
     pub page_size: u64,
-    /// Whether a page of new headers may go in front of a file with a fixed address. A static program of glibc 2.36, as
-    /// Debian's cross compiler links it, would go on reading the old ones at `__ehdr_start`.
-    pub allows_prepended_headers: bool,
     /// The byte with which linkers fill the gaps in code.
     pub code_filler: u8,
     /// The type that the section of unwind records may have in place of `SHT_PROGBITS`.

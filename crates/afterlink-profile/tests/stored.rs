@@ -84,7 +84,7 @@ fn every_truncation_and_flipped_bit_is_refused() {
 fn refusals_name_their_cause() {
     assert!(refusal(b"").contains("empty file"));
     assert!(refusal(b"\x7fELF").contains("not an afterlink profile"));
-    assert!(refusal(&edited(|bytes| bytes[VERSION_POSITION] = 2)).contains("version 2"));
+    assert!(refusal(&edited(|bytes| bytes[VERSION_POSITION] = 3)).contains("version 3"));
     assert!(refusal(&edited(|bytes| bytes.push(0))).contains("bytes follow"));
     assert!(refusal(&edited(|bytes| bytes[FUNCTIONS_POSITION] = 100)).contains("longer than the file"));
     let huge_list = edited(|bytes| bytes[FUNCTIONS_POSITION..][..4].fill(0xff));

@@ -96,6 +96,10 @@ pub struct Usage {
     pub leaks_frame: bool,
     /// Whether it has the form of the call that finds a thread-local variable by its descriptor.
     pub may_call_descriptor: bool,
+    /// Whether it sets the stack pointer from anything but itself and the frame pointer.
+    pub may_switch_stack: bool,
+    /// Whether it writes the place from which a return would take its address.
+    pub writes_top: bool,
 }
 
 /// An address of code that an instruction uses as a value.
@@ -159,7 +163,7 @@ pub trait Processor<'a>: Sized {
     /// These two, and any other parts of the state.
     const ALL: RegisterSet;
     const STACK_POINTER: Register;
-    const FRAME_POINTER: Register = Self::STACK_POINTER;
+    const FRAME_POINTER: Register;
     /// Without the stack pointer.
     const CALLEE_SAVED: RegisterSet;
     const ARGUMENTS: RegisterSet;
@@ -167,7 +171,11 @@ pub trait Processor<'a>: Sized {
     const HIDDEN_ARGUMENTS: RegisterSet;
     const RESULTS: RegisterSet;
     /// Those that a callee need not keep, and in which no compiler's convention returns a result.
-    const DISPOSABLE: RegisterSet = 0;
+    const DISPOSABLE: RegisterSet;
+    /// The registers that only a function of the usual convention overwrites without a save.
+    const WITNESSES: RegisterSet;
+    /// The disposable ones that no convention keeps across a call.
+    const LOST_AT_CALLS: RegisterSet;
     const SYSTEM_ARGUMENTS: RegisterSet;
     /// The bytes below the stack pointer that a signal leaves alone.
     const RED_ZONE: i64;

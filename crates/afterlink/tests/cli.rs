@@ -133,13 +133,13 @@ fn a_saved_profile_reproduces_the_tuned_file() {
 #[test]
 fn unusable_inputs_are_refused() {
     let sandbox = Sandbox::new();
-    sandbox.run("mkfifo pipe; touch empty; head -c 900 subject > cut; cc -c subject.c; cp subject arm");
-    sandbox.run(r"printf '\267' | dd of=arm bs=1 seek=18 conv=notrunc status=none");
+    sandbox.run("mkfifo pipe; touch empty; head -c 900 subject > cut; cc -c subject.c; cp subject riscv");
+    sandbox.run(r"printf '\363' | dd of=riscv bs=1 seek=18 conv=notrunc status=none");
     for (input, expected) in [
         ("missing", "cannot read missing"),
         ("subject.c", "subject.c: not an ELF file"),
         ("empty", "not an ELF file"),
-        ("arm", "not an x86-64 or AArch64 ELF file"),
+        ("riscv", "not an x86-64 or AArch64 ELF file"),
         ("subject.o", "link it first"),
         ("cut", "damaged"),
         ("pipe", "not a regular file"),

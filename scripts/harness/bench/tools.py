@@ -20,6 +20,8 @@ LLVM = Path("/usr/lib/llvm-22/bin")
 WORKLOADS = ["clang", "python", "sqlite", "lua", "cc1plus", "libllvm"]
 # How often each tool's optimizing step is timed. A first run is slower where a virtual machine must fetch its memory.
 COST_RUNS = 3
+# In seconds. With all its passes, BOLT may never finish on clang.
+BOLT_TIME_LIMIT = 420
 # The flags with which Clang's own build runs BOLT.
 BOLT_FLAGS = [
     "-reorder-blocks=ext-tsp",
@@ -154,7 +156,7 @@ def bolt_outputs(directory: Path, name: str, reuse: bool) -> dict[str, Path]:
         if not (reuse and (output.exists() or failed.exists())):
             output.unlink(missing_ok=True)
             command: Command = [LLVM / "llvm-bolt", binary, "-data", profile, "-o", output, *BOLT_FLAGS, *flags.split()]
-            subprocess.run(command, capture_output=True, check=False)
+            subprocess.run(["timeout", str(BOLT_TIME_LIMIT), *command], capture_output=True, check=False)
         if subprocess.run(workload(name, "eval", output), capture_output=True, check=False).returncode == 0:
             outputs[label] = output
         else:

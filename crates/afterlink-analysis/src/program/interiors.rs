@@ -9,6 +9,7 @@ use super::pointers::Pointer;
 use super::regions::{self, Region};
 use super::scan::Findings;
 use super::{FunctionExtent, FunctionId, PinReason};
+use afterlink_arch::{Control, instructions_in};
 use afterlink_elf::{AddressSet, Binary};
 
 /// A longer run of pointers is a collection of unrelated ones, such as the GOT.
@@ -100,7 +101,10 @@ impl Interiors<'_> {
                 };
                 let is_certain = pointer.is_certain
                     || !may_be_label && (listed.contains(&site) || self.data_references.contains(site));
-                let Some(region) = self.unexplained(Use { target, is_certain, may_be_label }) else {
+                let unexplained = self.unexplained(Use { target, is_certain, may_be_label });
+                let Some(region) =
+                    unexplained.or_else(|| self.region_before_filler(target).filter(|_| is_certain))
+                else {
                     continue;
                 };
                 if pointer.is_certain
@@ -124,6 +128,16 @@ impl Interiors<'_> {
         let index = regions::preceding(self.regions, address)?;
         let region = &self.regions[index];
         (address != region.range.start && address <= region.padded_end).then_some(index)
+    }
+
+    /// The region that ends at `address`, if what follows there is no function, since it never jumps or returns.
+    fn region_before_filler(&self, address: u64) -> Option<Range<u64>> {
+        let index = regions::preceding(self.regions, address)?;
+        let (before, region) = (&self.regions[index.checked_sub(1)?], &self.regions[index]);
+        let is_filler =
+            || instructions_in(self.binary, region.range.clone()).all(|it| it.control() == Control::Next);
+        (address == region.range.start && address == before.range.end && region.fde.is_none() && is_filler())
+            .then(|| before.range.clone())
     }
 
     fn owner(&self, address: u64) -> Option<FunctionId> {

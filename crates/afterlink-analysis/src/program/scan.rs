@@ -265,8 +265,11 @@ impl Scanner<'_> {
             self.code.contains(target)
         });
         let constant = instruction.wide_constant().filter(|&target| {
-            // A note or an unwind table that code names must stay where it is.
-            if self.binary.first_notes().contains(&target) || self.binary.unwind.is_landmark(target) {
+            // The file header, a note or an unwind table that code names must stay where it is.
+            if target == self.binary.image().start
+                || self.binary.first_notes().contains(&target)
+                || self.binary.unwind.is_landmark(target)
+            {
                 self.data_references.insert(target);
             }
             if self.code.touches(target) {

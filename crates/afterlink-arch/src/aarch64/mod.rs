@@ -8,6 +8,7 @@ mod field;
 mod idioms;
 mod instruction;
 mod operation;
+mod rename;
 mod tables;
 mod word;
 
@@ -136,6 +137,10 @@ impl Arch for AArch64 {
 
     fn is_misplaced(&self, code: &[u8], address: u64) -> bool {
         idioms::meets_erratum(code, address)
+    }
+
+    fn renaming(&self) -> &'static dyn crate::Rename {
+        &Self
     }
 
     fn landing_marker(&self) -> Option<crate::Instruction> {

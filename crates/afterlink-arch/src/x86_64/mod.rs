@@ -81,8 +81,8 @@ impl Arch for X86_64 {
         return_address::is_fetched(bytes)
     }
 
-    fn renaming(&self) -> Option<&'static dyn crate::Rename> {
-        Some(&Self)
+    fn renaming(&self) -> &'static dyn crate::Rename {
+        &Self
     }
 
     fn ends_with_system_call(&self, code: &[u8]) -> bool {

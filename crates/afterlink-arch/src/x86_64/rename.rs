@@ -3,8 +3,10 @@
 use iced_x86::{Code, InstructionInfo, MemoryOperand, Mnemonic, OpAccess, OpKind, Register as Named};
 
 use super::instruction::with_info;
-use super::{R11, RAX, RDI, RSI, X86_64, general, is_thread_local, raw, sized};
-use crate::{Condition, Form, Instruction, Mask, Operands, Register, Rename, Transfer};
+use super::{R11, RAX, RDI, RDX, RSI, RSP, X86_64, general, is_thread_local, raw, sized};
+use crate::{
+    Condition, Form, FrameAccess, Instruction, Mask, Operands, Register, Rename, StackChange, Transfer,
+};
 
 /// Forms that imply the accumulator, each with the one that takes any register.
 const ACCUMULATOR_FORMS: [(Code, Code); 21] = [
@@ -50,12 +52,20 @@ impl Rename for X86_64 {
         operands.has_plain_access = is_accessed
             && (is_integer || is_vector)
             && !(it.has_lock_prefix() || is_probe || it.mnemonic() == Mnemonic::Bt);
-        operands.is_thread_local = is_thread_local(it);
+        operands.may_load_canary = is_thread_local(it);
         let is_operand =
             |base: &Register| (0..it.op_count()).any(|at| general(it.op_register(at)) == Some(*base));
         let is_plain =
             it.memory_base().is_gpr64() && it.memory_index() == Named::None && !is_thread_local(it);
         operands.plain_base = general(it.memory_base()).filter(|base| is_plain && !is_operand(base));
+        operands.stack = stack_change(it, operands.writes);
+        if is_client_request(it) {
+            let (all, writes) = (
+                !super::ABI.callee_saved & 0xffff | operands.reads,
+                operands.writes | RAX.mask() | RDX.mask(),
+            );
+            return Operands { reads: all, wide_reads: all, fixed: all, writes, ..Operands::default() };
+        }
         operands
     }
 
@@ -148,8 +158,28 @@ impl Rename for X86_64 {
             Transfer::Load { to, offset } => New::with2(Code::Mov_r64_rm64, sized(to, 8), slot(offset)),
             Transfer::Store { from, offset } => New::with2(Code::Mov_rm64_r64, slot(offset), sized(from, 8)),
             Transfer::Push(from) => New::with1(Code::Push_r64, sized(from, 8)),
+            Transfer::StorePair { .. } => return None,
         };
         instruction.ok().map(wrap)
+    }
+
+    fn frame_access(&self, instruction: &Instruction) -> Option<FrameAccess> {
+        let (is_load, offset, step) = match raw(instruction).code() {
+            Code::Push_r64 => (false, -8, -8),
+            Code::Pop_r64 => (true, 0, 8),
+            _ => return None,
+        };
+        Some(FrameAccess {
+            is_load,
+            first: general(raw(instruction).op0_register())?,
+            second: None,
+            offset,
+            step,
+        })
+    }
+
+    fn stores_pairs(&self) -> bool {
+        false
     }
 
     fn drops_frame(&self, instruction: &Instruction) -> bool {
@@ -177,6 +207,18 @@ impl Rename for X86_64 {
     /// LLVM's private conventions return a third and a fourth value in `rcx` and `r8`.
     fn disposable(&self) -> Mask {
         RSI.mask() | RDI.mask() | Register(9).mask() | Register(10).mask() | R11.mask()
+    }
+
+    fn witnesses(&self) -> Mask {
+        RSI.mask() | RDI.mask()
+    }
+
+    fn lost_at_calls(&self) -> Mask {
+        0
+    }
+
+    fn rare_arguments(&self) -> Mask {
+        R11.mask()
     }
 }
 
@@ -208,6 +250,33 @@ fn registers_of(it: &iced_x86::Instruction, info: &InstructionInfo) -> Operands 
         operands.updates = operands.writes & general(first).map_or(0, Register::mask);
     }
     operands
+}
+
+fn stack_change(it: &iced_x86::Instruction, writes: Mask) -> StackChange {
+    let is_own = |source: Named| matches!(source, Named::RSP | Named::RBP);
+    match it.mnemonic() {
+        Mnemonic::Push => StackChange::SetReturn,
+        Mnemonic::Mov | Mnemonic::Xchg if it.op0_kind() == OpKind::Memory && writes & RSP.mask() == 0 => {
+            let is_top = it.memory_base() == Named::RSP && it.memory_displacement64() == 0;
+            if is_top { StackChange::SetReturn } else { StackChange::None }
+        }
+        _ if writes & RSP.mask() == 0 => StackChange::None,
+        Mnemonic::Mov if is_own(it.op1_register()) => StackChange::Adjust,
+        Mnemonic::Lea if is_own(it.memory_base()) => StackChange::Adjust,
+        Mnemonic::Mov | Mnemonic::Lea | Mnemonic::Xchg => StackChange::Switch,
+        Mnemonic::Pop if it.op0_register() == Named::RSP => StackChange::Switch,
+        _ => StackChange::Adjust,
+    }
+}
+
+/// Whether it may start or end a request to Valgrind: four rotations of `rdi`, and a register's exchange with itself.
+/// Valgrind knows them by their bytes, and then reads and writes other registers.
+fn is_client_request(it: &iced_x86::Instruction) -> bool {
+    match it.code() {
+        Code::Rol_rm64_imm8 => it.op0_register() == Named::RDI && it.immediate8() == 3,
+        Code::Xchg_rm64_r64 => it.op0_register() == it.op1_register(),
+        _ => false,
+    }
 }
 
 /// Whether it is an integer instruction that names all its registers, and writes one at most.

@@ -10,7 +10,6 @@ pub(crate) static MACHINE: Machine = Machine {
     name: "AArch64",
     // Kernels are built for 4, 16 or 64 KiB, and a file must suit them all.
     page_size: 64 << 10,
-    allows_prepended_headers: false,
     // That of lld. The others fill with zeros or `nop`.
     code_filler: 0xd4,
     unwind_section: elf::SHT_PROGBITS,

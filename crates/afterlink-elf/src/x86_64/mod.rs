@@ -12,7 +12,6 @@ pub(crate) static MACHINE: Machine = Machine {
     processor: Processor::X86_64,
     name: "x86-64",
     page_size: 4096,
-    allows_prepended_headers: true,
     code_filler: 0xcc,
     unwind_section: elf::SHT_X86_64_UNWIND,
     vendor: gimli::Vendor::Default,

@@ -190,8 +190,9 @@ impl<'a> Search<'a> {
         let room =
             Room { place: Place::Prepended(shift), table: FILE_HEADER_SIZE..end, displaced: 0..0, notes };
         let has_space = self.binary.fixed_address && self.base >= LOWEST_ADDRESS + shift;
-        (has_space && self.binary.machine.allows_prepended_headers && self.binary.unexplained_end().is_none())
-            .then_some(room)
+        // Code that starts from `__ehdr_start`, as a static glibc may, would go on finding the old headers.
+        let is_header_read = self.program.refers_to_data(self.base..self.base + FILE_HEADER_SIZE);
+        (has_space && !is_header_read && self.binary.unexplained_end().is_none()).then_some(room)
     }
 
     fn split(&self) -> Option<Room> {

@@ -96,7 +96,7 @@ fn describe(
             Holder::Slot(offset) => TrueValue::Stored(in_stack(offset)),
             Holder::StackAddress(offset) => TrueValue::Sum(in_stack(offset)),
             Holder::Constant(value) => TrueValue::Constant(value as i64),
-            Holder::Garbage | Holder::Nothing => TrueValue::Unknown,
+            Holder::ReturnAddress(_) | Holder::Garbage | Holder::Nothing => TrueValue::Unknown,
         };
         stale.values.push((number(body, register), value));
     }

@@ -31,6 +31,8 @@ pub(crate) enum Holder {
     Constant(u64),
     /// Nowhere, since it is the stack address at this offset.
     StackAddress(i32),
+    /// Nowhere, since it is what an inlined call would have left in the link register. The innermost call has number 0.
+    ReturnAddress(usize),
     /// Nowhere, since it is garbage that an inlined callee has returned.
     Garbage,
     /// Nowhere, since it is dead.
@@ -103,13 +105,6 @@ impl Difference {
             private_below: self.private_below.map(|end| end + distance),
         }
     }
-
-    /// What this difference becomes when the function is inlined at a call, which would push `call_depth` bytes.
-    pub fn inlined(&self, call_depth: i32) -> Self {
-        let mut inlined = self.shifted(-call_depth);
-        inlined.calls.insert(0, 0);
-        inlined
-    }
 }
 
 impl Body<'_, '_> {
@@ -118,10 +113,24 @@ impl Body<'_, '_> {
         self.function.program.binary.machine.call_depth as i32
     }
 
+    /// What a callee's `difference` becomes when the callee is inlined.
+    pub fn under_call(&self, difference: &Difference) -> Difference {
+        let mut inlined = difference.shifted(-self.call_depth());
+        if let Some(link) = Register::all_in(self.function.program.abi.link_register).next() {
+            let (place, address) = (Place::Register(link), Holder::ReturnAddress(inlined.calls.len()));
+            if inlined.holder(place) == place.home() {
+                inlined.places.push((place, address));
+            }
+            inlined.places.iter_mut().filter(|it| it.1 == place.home()).for_each(|it| it.1 = address);
+        }
+        inlined.calls.insert(0, 0);
+        inlined
+    }
+
     pub fn difference_at(&self, origin: Origin) -> Cow<'_, Difference> {
         match (origin.difference, origin.inlined) {
             (Some(id), _) => Cow::Borrowed(&self.differences[id]),
-            (None, Some(_)) => Cow::Owned(Difference::default().inlined(self.call_depth())),
+            (None, Some(_)) => Cow::Owned(self.under_call(&Difference::default())),
             (None, None) => Cow::Owned(Difference::default()),
         }
     }
@@ -155,14 +164,18 @@ impl Body<'_, '_> {
         let stack_pointer = in_register(program.abi.stack_pointer);
 
         let mut record = Record { start, ..Record::default() };
-        for (call, &caller_stack) in self.inlined_calls(origin).zip(difference.calls.iter().rev()) {
-            let return_address = match self.call_depth() {
-                0 => claims::Place::Register(program.binary.machine.return_address),
-                depth => claims::Place::Slot(caller_stack - depth),
-            };
+        let claimed = |place| match place {
+            Place::Register(register) => in_register(register),
+            Place::Slot(offset) => claims::Place::Slot(offset),
+        };
+        let calls = self.inlined_calls(origin).zip(difference.calls.iter().rev());
+        for (index, (call, &caller_stack)) in calls.enumerate() {
+            let holding = difference.places.iter().find(|it| it.1 == Holder::ReturnAddress(index));
+            let return_address =
+                holding.map_or(claims::Place::Slot(caller_stack - self.call_depth()), |it| claimed(it.0));
             record.calls.insert(0, PendingCall { address: call.address.0, caller_stack, return_address });
         }
-        let claims = &mut record.claims;
+        let Record { claims, calls, .. } = &mut record;
         claims.extend(difference.private_below.map(Claim::Private));
         if own.top != 0 {
             claims.push(Claim::Copy(stack_pointer, Value::Original(stack_pointer, (-own.top).into())));
@@ -171,11 +184,15 @@ impl Body<'_, '_> {
             claims.push(Claim::Copy(claims::Place::Flags, Value::Unknown));
         }
         for &(own, holder) in &difference.places {
-            let place = match own {
-                Place::Register(register) => in_register(register),
-                Place::Slot(offset) => claims::Place::Slot(offset),
-            };
+            let place = claimed(own);
             claims.push(match (holder, own) {
+                (Holder::ReturnAddress(_), _) if calls.iter().any(|call| call.return_address == place) => {
+                    continue;
+                }
+                (Holder::ReturnAddress(index), _) => Claim::Held(
+                    place,
+                    Value::Address(self.inlined_calls(origin).nth(index)?.following().address.0),
+                ),
                 (Holder::Register(register), _) => Claim::Held(place, Value::Copy(in_register(register), 64)),
                 (Holder::Low(register), _) => Claim::Held(place, Value::Copy(in_register(register), 32)),
                 (Holder::Slot(offset), _) => Claim::Held(place, Value::Copy(claims::Place::Slot(offset), 64)),

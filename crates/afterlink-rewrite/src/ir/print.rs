@@ -122,6 +122,7 @@ impl Body<'_, '_> {
             Holder::Slot(offset) => format!("[{}]", address(offset)),
             Holder::Constant(value) => format!("{}", value as i64),
             Holder::StackAddress(offset) => address(offset),
+            Holder::ReturnAddress(call) => format!("return address {call}"),
             Holder::Garbage => "garbage".into(),
             Holder::Nothing => "dead".into(),
         };

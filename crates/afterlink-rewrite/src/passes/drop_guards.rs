@@ -76,3 +76,14 @@ fn is_zero_extended(instructions: &[Instruction], register: Register) -> bool {
     let last = instructions.iter().rfind(|it| !it.is_plain() || it.effect().writes & register.mask() != 0);
     last.is_some_and(|it| it.clears_upper_half(register))
 }
+
+/// Whether the block `id`, or the one that it is a stub for, reads a table at an index that only the way there bounds.
+pub(super) fn relies_on_predecessor(body: &Body, id: BlockId) -> bool {
+    let is_unguarded = |id: BlockId| {
+        let block = &body.blocks[id];
+        matches!(block.exit.terminator, Terminator::Switch(_))
+            && !block.nodes.iter().any(|it| matches!(it.op, Op::Guard(..)))
+    };
+    let is_stub = matches!(body.blocks[id].exit.terminator, Terminator::Jump(_));
+    is_unguarded(id) || is_stub && body.blocks[id].successors().any(is_unguarded)
+}

@@ -182,10 +182,10 @@ fn may_follow(body: &Body, head: BlockId, tail: BlockId) -> bool {
         .nodes
         .iter()
         .fold(0, |set, node| if let Op::Discard(it) = node.op { set | it } else { set });
-    let rename = body.function.program.arch.renaming().filter(|_| garbage != 0);
+    let rename = body.function.program.arch.renaming();
     let instructions = body.blocks[tail].nodes.iter().filter_map(|node| node.op.instruction());
     let (mut reads, mut writes) = (0, 0);
-    for operands in instructions.filter_map(|it| Some(rename?.operands(it))) {
+    for operands in instructions.take_while(|_| garbage != 0).map(|it| rename.operands(it)) {
         (reads, writes) = (reads | operands.reads & !writes, writes | operands.writes);
     }
     tail != head && !body.blocks[tail].is_late_call() && reads & garbage == 0

@@ -18,6 +18,7 @@ use afterlink_arch::{Control, Operation};
 
 use super::Plan;
 use super::allocate::{self, Allocated, Region};
+use super::drop_guards::relies_on_predecessor;
 use crate::ids::{Id, IdVec};
 use crate::ir::{self, Block, BlockId, Body, Op, Target, Terminator};
 
@@ -47,7 +48,9 @@ pub(super) fn run(body: &mut Body, plan: &Plan) -> u64 {
         main_part().flat_map(|block| body.function.body(block)).any(|it| it.control().is_call());
     let is_fit = |block: &Block| {
         let is_usual = is_stress || block.count > 0 && block.count as f64 >= calls as f64 * MIN_BLOCK_SHARE;
-        is_usual && calls_nothing(block, makes_calls && block.exit.frame.part == 0)
+        is_usual
+            && calls_nothing(block, makes_calls && block.exit.frame.part == 0)
+            && !block.successors().any(|next| relies_on_predecessor(body, next))
     };
     let mut is_inside: IdVec<BlockId, bool> = body.blocks.iter().map(is_fit).collect();
     for _ in 0..MAX_EXCLUSIONS {
@@ -63,9 +66,8 @@ pub(super) fn run(body: &mut Body, plan: &Plan) -> u64 {
 /// Whether only calls lead to the entry, and with the stack as usual.
 fn is_callable(body: &Body) -> bool {
     let (function, entry) = (body.function, Target::Block(BlockId::ENTRY));
-    let is_bare = |rule| body.rules[rule].registers.len() == 1;
-    function.program.arch.renaming().is_some()
-        && function.program.starts_frame(function.address())
+    let is_bare = |rule| body.rules[rule].registers.len() == usize::from(body.call_depth() != 0);
+    function.program.starts_frame(function.address())
         && body.frame_at_entry().rule.is_some_and(is_bare)
         && !body.resumed.contains(&BlockId::ENTRY)
         && !body.blocks.iter().flat_map(Block::edges).any(|edge| edge.target == entry)

@@ -21,7 +21,7 @@ pub(super) fn run(body: &mut Body, plan: &Plan) -> u64 {
     let live = body.live_blocks();
     let is_seam =
         |block: &Block| block.origin.inlined.is_some() && !block.is_late_call() || !block.tails.is_empty();
-    if body.function.program.arch.renaming().is_none() || !live.iter().any(|&id| is_seam(&body.blocks[id])) {
+    if !live.iter().any(|&id| is_seam(&body.blocks[id])) {
         return 0;
     }
     let mut is_inside = body.blocks.side_table(false);

@@ -22,7 +22,9 @@ pub(super) fn run(body: &mut Body, plan: &Plan) -> u64 {
                     break;
                 }
                 let Terminator::Jump(onward) = &mut block.exit.terminator else { break };
-                if stays_near && !matches!(onward.target, Target::Block(_)) {
+                // A block that ran and never left stands for a trap, and its count must not go on.
+                let is_end = onward.count == 0 && edge.count > 0;
+                if is_end || stays_near && !matches!(onward.target, Target::Block(_)) {
                     break;
                 }
                 edge.target = onward.target;

@@ -43,7 +43,7 @@ impl Code {
         lows.iter().fold(0, |set, &low| set | set_of(self.register(low)))
     }
 
-    fn width(self) -> u8 {
+    pub fn width(self) -> u8 {
         32 << self.field(31, 1)
     }
 
@@ -73,8 +73,14 @@ impl Code {
     }
 
     /// An integer operation that sets the register at bit 0 by the registers at `sources`.
-    fn computes(self, sources: &[u32]) -> Form {
-        pure(self.registers(sources), self.registers(&[0]))
+    fn computes(self, sources: &'static [u32]) -> Form {
+        self.combines(sources, 0, self.registers(&[0]))
+    }
+
+    /// One that also reads these `flags`, and `writes` that register, the flags or both.
+    fn combines(self, sources: &'static [u32], flags: RegisterSet, writes: RegisterSet) -> Form {
+        let reads = self.registers(sources) | flags;
+        Form::Opaque(Opaque { reads, writes, sources: Some(sources), ..Opaque::default() })
     }
 
     /// One for which any field may name the stack pointer.
@@ -172,7 +178,7 @@ impl Code {
         let flags = if self.has(29) { FLAGS } else { 0 };
         match (self.has(28), self.field(21, 4)) {
             (false, 0..8) if let Some(second) = self.shifted() => self.logic(second, false),
-            (false, 0..8) => pure(operands, to | if self.has(30) { flags } else { 0 }),
+            (false, 0..8) => self.combines(&[5, 16], 0, to | if self.has(30) { flags } else { 0 }),
             (false, 9) if self.field(10, 3) <= 4 => {
                 self.sum(self.register_or_sp(5), self.extended(self.field(10, 3)), true)
             }
@@ -184,8 +190,8 @@ impl Code {
                 Form::Opaque(Opaque { reads: self.registers(&[5]), may_write: FLAGS, ..Opaque::default() })
             }
             (true, 0) => self.computes_pointer(true, 0),
-            (true, 2) if self.has(11) => pure(self.registers(&[5]) | flags_of(self.field(12, 4)), FLAGS),
-            (true, 2) => pure(operands | flags_of(self.field(12, 4)), FLAGS),
+            (true, 2) if self.has(11) => self.combines(&[5], flags_of(self.field(12, 4)), FLAGS),
+            (true, 2) => self.combines(&[5, 16], flags_of(self.field(12, 4)), FLAGS),
             (true, 4) => Form::Select {
                 to: self.register(0),
                 condition: self.field(12, 4),
@@ -312,5 +318,5 @@ pub fn pure(reads: RegisterSet, writes: RegisterSet) -> Form {
 }
 
 pub fn effect(reads: RegisterSet, writes: RegisterSet, may_write: RegisterSet) -> Form {
-    Form::Opaque(Opaque { reads, writes, may_write, is_effect: true })
+    Form::Opaque(Opaque { reads, writes, may_write, is_effect: true, sources: None })
 }

@@ -1,6 +1,6 @@
 //! What an instruction does. The common integer ones have their meaning, and all others are [`Form::Opaque`].
 
-use super::registers::{C, FLAGS, LINK, N, OTHER, Operand, SP, V, Z, set_of};
+use super::registers::{C, FLAGS, FRAME, LINK, N, OTHER, Operand, SP, V, Z, set_of};
 use crate::processor::{Register, RegisterSet, Usage};
 use crate::symbolic::{Field, Op};
 
@@ -116,6 +116,9 @@ pub struct Opaque {
     pub may_write: RegisterSet,
     /// Whether it keeps its place among the events, and may touch any memory.
     pub is_effect: bool,
+    /// If it means the same whichever registers it names: the lowest bits of the fields that it reads. Any general
+    /// register that it writes is in the field at bit 0.
+    pub sources: Option<&'static [u32]>,
 }
 
 impl Source {
@@ -199,9 +202,15 @@ impl Form {
         let (reads, writes) = self.reads_and_writes();
         let mut usage =
             Usage { reads, may_write: writes, always_writes: writes, overwrites: writes, ..Usage::default() };
-        usage.leaks_stack = reads & 1 << SP != 0;
+        (usage.leaks_stack, usage.leaks_frame) = (reads & 1 << SP != 0, reads & 1 << FRAME != 0);
+        usage.may_switch_stack =
+            self.as_copy().is_some_and(|(to, from)| to == SP && from != FRAME && from != SP);
+        usage.writes_top = self.as_copy().is_some_and(|(to, _)| to == LINK);
         match *self {
+            Self::Jump { links, .. } => usage.may_call_descriptor = links,
             Self::Opaque(it) => {
+                // A signature of the return address depends on the stack pointer, and is no pointer to the stack.
+                usage.leaks_stack &= it.is_effect || it.may_write != 1 << LINK;
                 usage.may_write |= it.may_write;
                 // Only `mrs` reads all flags and writes none.
                 usage.saves = if reads == FLAGS && usage.may_write & FLAGS == 0 { FLAGS } else { 0 };
@@ -212,6 +221,10 @@ impl Form {
             Self::Transfer(it) => {
                 let (whole, is_on_stack) = (if it.size == 8 { it.general() } else { 0 }, it.base == Some(SP));
                 usage.leaks_stack = is_on_stack && it.offset.register().is_some();
+                let is_record = is_on_stack && it.registers == (FRAME as u32, Some(LINK as u32));
+                let is_operand = (it.general() | set_of(it.offset.register())) & 1 << FRAME != 0;
+                let is_indexed = it.base == Some(FRAME) && it.offset.register().is_some();
+                usage.leaks_frame &= is_operand && !is_record || is_indexed;
                 usage.uses_red_zone = is_on_stack
                     && it.step.is_none()
                     && matches!(it.offset, Source::Constant(it) if (it as i64) < 0);

@@ -25,6 +25,11 @@ impl<'a> Processor<'a> for Interpreter<'a> {
     const FLAGS: RegisterSet = FLAGS;
     const ALL: RegisterSet = GENERAL | FLAGS | 1 << OTHER;
     const STACK_POINTER: usize = SP;
+    const FRAME_POINTER: usize = registers::FRAME;
+    const DISPOSABLE: RegisterSet = 0x7f << 9 | Self::LOST_AT_CALLS;
+    /// The loader may change `x9` to `x15` at any call of another file.
+    const WITNESSES: RegisterSet = GENERAL;
+    const LOST_AT_CALLS: RegisterSet = 0b11 << 16;
     const CALLEE_SAVED: RegisterSet = registers::CALLEE_SAVED;
     const ARGUMENTS: RegisterSet = registers::ARGUMENTS;
     const HIDDEN_ARGUMENTS: RegisterSet = registers::HIDDEN_ARGUMENTS;

@@ -2,6 +2,7 @@
 
 use crate::processor::{Register, RegisterSet};
 
+pub const FRAME: Register = 29;
 pub const LINK: Register = 30;
 pub const SP: Register = 31;
 pub const N: Register = 32;

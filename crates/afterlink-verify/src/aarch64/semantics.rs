@@ -3,7 +3,7 @@
 
 use super::decode::Code;
 use super::form::{Form, Opaque, Source, Target, Test, Transfer};
-use super::registers::{C, LINK, N, OTHER, Operand, SP, V, Z};
+use super::registers::{C, FLAGS, GENERAL, LINK, N, OTHER, Operand, SP, V, Z};
 use crate::processor::{RegisterSet, members};
 use crate::symbolic::{Access, Field, Machine, Op, Segment, Term, WORD};
 
@@ -215,15 +215,31 @@ impl Step<'_, '_> {
         value
     }
 
-    fn opaque(&mut self, Opaque { reads, writes, may_write, is_effect }: Opaque) {
-        let mut operation = self.function_of(reads | may_write & 1 << OTHER);
+    /// Some function of the operation, of the values in the fields at `sources` and of `flags`, whatever holds them.
+    fn function_of_values(&mut self, sources: &[u32], flags: RegisterSet, has_result: bool) -> Term {
+        let names = sources.iter().fold(if has_result { 31 } else { 0 }, |bits, low| bits | 31 << low);
+        let mut value = self.machine.terms.constant((self.code.0 & !names).into());
+        for &low in sources {
+            let operand = self.read(self.code.register(low), self.code.width());
+            value = self.machine.terms.binary(Op::Apply, value, operand);
+        }
+        members(flags)
+            .fold(value, |value, flag| self.machine.terms.binary(Op::Apply, value, self.machine.get(flag)))
+    }
+
+    fn opaque(&mut self, Opaque { reads, writes, may_write, is_effect, sources }: Opaque) {
+        let mut operation = match sources {
+            Some(sources) => self.function_of_values(sources, reads & FLAGS, writes & GENERAL != 0),
+            None => self.function_of(reads | may_write & 1 << OTHER),
+        };
         if is_effect {
             operation = self.machine.effect(operation, reads & 1 << SP != 0);
         }
         for part in members(writes | may_write) {
             let kept = if writes & 1 << part == 0 { self.machine.get(part) } else { Term::ZERO };
             let terms = &mut self.machine.terms;
-            let result = terms.with_constant(Op::Apply, operation, part as u64);
+            let name = if sources.is_some() && part < SP { 0 } else { part as u64 };
+            let result = terms.with_constant(Op::Apply, operation, name);
             let result = terms.binary(Op::Apply, result, kept);
             self.machine.set(part, result);
         }

@@ -198,6 +198,7 @@ impl<'a> Liveness<'a> {
                 || original.input.unwind.fde_at(address).is_some_and(|it| it.exceptions.is_some());
             if usage.reads & register != 0
                 || (register & P::CALLEE_SAVED != 0 && may_catch())
+                || original.leaves_for_other_code(&instruction, &usage)
                 || seen.len() > MAX_STEPS
                 || returns.len() > MAX_CALLS
             {
@@ -217,6 +218,7 @@ impl<'a> Liveness<'a> {
                     pending.extend([(target, returns.clone()), (instruction.end(), returns)]);
                 }
                 (Control::Jump(_), Some(target)) => pending.push((target, returns)),
+                (Control::Call(_), Some(callee)) if !original.is_callable(callee) => return false,
                 (Control::Call(_), Some(callee)) => {
                     returns.push(instruction.end());
                     pending.push((callee, returns));
@@ -231,7 +233,12 @@ impl<'a> Liveness<'a> {
                     }
                 }
                 _ if original.destination(control) == Destination::OtherFile
-                    && register & (P::CALLEE_SAVED | P::ARGUMENTS | P::HIDDEN_ARGUMENTS) == 0 => {}
+                    && register & (P::CALLEE_SAVED | P::ARGUMENTS | P::HIDDEN_ARGUMENTS) == 0 =>
+                {
+                    // The callee may keep more than the usual convention asks.
+                    let next = original.return_address(&instruction).filter(|_| control.is_call());
+                    pending.extend(next.map(|next| (next, returns)));
+                }
                 _ => return false,
             }
         }

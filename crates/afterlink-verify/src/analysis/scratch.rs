@@ -8,7 +8,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::original::Original;
-use crate::processor::{Control, Instruction, Processor, RegisterSet, Target};
+use crate::processor::{Control, Instruction, Processor, RegisterSet, Target, Usage};
 
 /// How deep callees are followed for what they read, and for their garbage. Below that they have the usual convention.
 const READER_DEPTH: u8 = 3;
@@ -29,8 +29,8 @@ struct Outcome {
 enum Convention {
     /// The callee is at this address, and shows its own.
     Shown(u64),
-    /// That of another file's function.
-    Standard,
+    /// That of another file's function, which is seldom any but the standard one.
+    Foreign,
     /// Probably the standard one.
     Hidden,
     /// It may keep all registers, as profiling hooks and the resolvers of thread-local descriptors do.
@@ -38,22 +38,28 @@ enum Convention {
 }
 
 impl<'a, P: Processor<'a>> Original<'a, P> {
-    /// Those of `set` that are of no use at `address`. `returns` holds the return addresses of the pending calls,
+    /// Those of `set` that are of no use at `address`. `calls` holds the addresses of the pending calls,
     /// outermost first. The last return ends a call of the function at `owner`, in whatever part of it that lies.
     pub fn unused_registers(
         &mut self,
         address: u64,
-        returns: &[u64],
+        calls: &[u64],
         owner: u64,
         set: RegisterSet,
     ) -> RegisterSet {
         // The search may as well have started before any of the pending calls, whose callees then lie deeper.
         let mut unused = 0;
-        for deepest in 0..=READER_DEPTH.min(returns.len() as u8) {
+        for deepest in 0..=READER_DEPTH.min(calls.len() as u8) {
             let (mut open, mut read) = (set & Self::volatile() & !unused, 0);
             let (asked, depths) = (open, (0..=deepest).rev().chain(std::iter::repeat(0)));
-            for (&address, depth) in [address].iter().chain(returns.iter().rev()).zip(depths) {
+            for (call, depth) in [None].into_iter().chain(calls.iter().rev().map(Some)).zip(depths) {
+                let call = call.filter(|_| open != 0).map(|&call| self.at(call));
+                // The callee may have left by a tail call, to a function that shows less of the convention.
+                if let Some(callee) = call.and_then(|call| call.control().direct_target()) {
+                    open &= !self.garbage(callee, 0);
+                }
                 if open != 0 {
+                    let address = call.map_or(address, |call| call.end());
                     let outcome = self.outcome(address, depth);
                     read |= open & outcome.read;
                     open &= outcome.kept & !outcome.read;
@@ -85,9 +91,9 @@ impl<'a, P: Processor<'a>> Original<'a, P> {
         };
         match (slot.and_then(|slot| self.input.imported_name(slot)), target) {
             (Some(b"mcount" | b"_mcount" | b"__fentry__"), _) => Convention::Keeping,
-            (Some(_), _) => Convention::Standard,
+            (Some(_), _) => Convention::Foreign,
             (None, Target::Direct(address)) => Convention::Shown(address),
-            _ if self.code.usage(branch).may_call_descriptor => Convention::Keeping,
+            (None, _) if self.code.usage(branch).may_call_descriptor => Convention::Keeping,
             _ => Convention::Hidden,
         }
     }
@@ -104,25 +110,29 @@ impl<'a, P: Processor<'a>> Original<'a, P> {
     }
 
     fn search(&mut self, start: u64, depth: u8) -> Outcome {
-        let (mut outcome, mut seen) = (Outcome::default(), FxHashMap::<u64, RegisterSet>::default());
-        let (mut pending, mut steps) = (vec![(start, Self::volatile())], 0);
-        while let Some((address, open)) = pending.pop() {
+        let (mut outcome, mut seen) = (Outcome::default(), FxHashMap::<(u64, bool), RegisterSet>::default());
+        // After a call of another file, only an instruction that reads a register counts as a use of it.
+        let (mut pending, mut steps) = (vec![(start, Self::volatile(), false)], 0);
+        while let Some((address, open, mut is_past_foreign)) = pending.pop() {
             let instruction = self.at(address);
             let (usage, control) = (self.code.usage(&instruction), instruction.control());
             steps += 1;
-            let is_opaque = matches!(control, Control::System | Control::Stop)
+            let is_opaque = steps > MAX_STEPS
+                || matches!(control, Control::System | Control::Stop)
+                || self.leaves_for_other_code(&instruction, &usage)
                 || (depth == 0 && control == Control::Jump(Target::Computed));
-            outcome.read |= if is_opaque || steps > MAX_STEPS { open } else { open & usage.reads };
+            outcome.read |= if is_opaque && !is_past_foreign { open } else { open & usage.reads };
             let mut open = open & !(outcome.read | usage.overwrites);
             let (mut next, mut branch) = ((!control.is_final()).then_some(instruction.end()), None);
             match control {
-                _ if open == 0 => continue,
+                _ if open == 0 || is_opaque => continue,
                 Control::Branch(target) => branch = Some(target),
                 Control::Return(_) => outcome.kept |= open,
                 Control::Call(target) | Control::Jump(target) => {
                     match self.convention(&instruction, target) {
                         Convention::Shown(target) if !control.is_call() => branch = Some(target),
                         convention => {
+                            is_past_foreign |= convention == Convention::Foreign;
                             let callee = self.outcome_of_call(convention, depth);
                             outcome.read |= open & callee.read;
                             open &= callee.kept;
@@ -134,11 +144,15 @@ impl<'a, P: Processor<'a>> Original<'a, P> {
                 _ => {}
             }
             if let Some(target) = branch {
-                let earlier = seen.entry(target).or_default();
-                pending.extend((open & !*earlier != 0).then_some((target, open & !*earlier)));
+                let earlier = seen.entry((target, is_past_foreign)).or_default();
+                pending.extend((open & !*earlier != 0).then_some((
+                    target,
+                    open & !*earlier,
+                    is_past_foreign,
+                )));
                 *earlier |= open;
             }
-            pending.extend(next.filter(|_| open != 0).map(|next| (next, open)));
+            pending.extend(next.filter(|_| open != 0).map(|next| (next, open, is_past_foreign)));
         }
         outcome
     }
@@ -146,17 +160,33 @@ impl<'a, P: Processor<'a>> Original<'a, P> {
     fn outcome_of_call(&mut self, convention: Convention, depth: u8) -> Outcome {
         let read = P::ARGUMENTS | P::HIDDEN_ARGUMENTS;
         match convention {
+            Convention::Shown(entry) if !self.is_callable(entry) => {
+                Outcome { read: RegisterSet::MAX, kept: 0 }
+            }
             Convention::Shown(entry) if depth < READER_DEPTH => self.outcome(entry, depth + 1),
-            Convention::Standard => Outcome { read, kept: 0 },
             _ => Outcome { read, kept: !read },
         }
     }
 
     fn garbage(&mut self, address: u64, depth: u8) -> RegisterSet {
-        let Some(fde) = self.input.unwind.fde_at(address).filter(|_| P::DISPOSABLE != 0) else { return 0 };
+        let Some(fde) = self.input.unwind.fde_at(address) else { return 0 };
         self.context.garbage.get((fde.range.start, depth), || {
-            if self.starts_function(fde.range.start) { self.sweep_for_garbage(&fde.range, depth) } else { 0 }
+            let garbage = self.sweep_for_garbage(&fde.range, depth);
+            // To save more registers than the usual convention asks is to have another one.
+            let is_usual = || self.input.unwind.is_function_saving_only(fde, P::CALLEE_SAVED.into());
+            if garbage != 0 && is_usual() { garbage } else { 0 }
         })
+    }
+
+    /// Whether a call of `entry` can be expected to return. A retpoline calls a label of its own, and does not.
+    pub(super) fn is_callable(&self, entry: u64) -> bool {
+        self.input.unwind.has_start_at(entry) || self.input.stub_slot(entry).is_some()
+    }
+
+    /// Whether `instruction` switches stacks, or stores the address that the next one returns to.
+    pub(super) fn leaves_for_other_code(&mut self, instruction: &P::Instruction, usage: &Usage) -> bool {
+        usage.may_switch_stack
+            || usage.writes_top && matches!(self.at(instruction.end()).control(), Control::Return(_))
     }
 
     fn sweep_for_garbage(&mut self, function: &Range<u64>, depth: u8) -> RegisterSet {
@@ -178,11 +208,11 @@ impl<'a, P: Processor<'a>> Original<'a, P> {
                 Control::Jump(target @ Target::Direct(to)) if !function.contains(&to) => (target, wanted),
                 _ => continue,
             };
+            garbage |= left & P::LOST_AT_CALLS;
             garbage |= match self.convention(&instruction, target) {
                 _ if left == 0 => 0,
                 Convention::Shown(entry) if depth < GARBAGE_DEPTH => left & self.garbage(entry, depth + 1),
-                // To overwrite an argument without saving it is to have the standard convention.
-                Convention::Standard | Convention::Hidden if set & P::DISPOSABLE & P::ARGUMENTS != 0 => left,
+                Convention::Foreign | Convention::Hidden if set & P::WITNESSES != 0 => left,
                 _ => 0,
             };
         }

@@ -23,10 +23,7 @@ pub fn check(input: &Binary, output: &Binary) -> Result<Vec<Range<u64>>, Fault> 
     let (kept, added) = loads.split_at_checked(input.loads().len()).ok_or(Problem::OldSegment.in_file())?;
     let is_mappable = |load: &ProgramHeader| load.p_offset % page == load.p_vaddr % page;
     for (index, (old, new)) in input.loads().iter().zip(kept).enumerate() {
-        let grew_down = index == 0
-            && input.fixed_address
-            && input.machine.allows_prepended_headers
-            && new.p_vaddr + page == old.p_vaddr;
+        let grew_down = index == 0 && input.fixed_address && new.p_vaddr + page == old.p_vaddr;
         let ends = |load: &ProgramHeader| (load.p_vaddr + load.p_filesz, load.p_vaddr + load.p_memsz);
         // A short first segment grows to hold the program headers.
         let grows = index == 0 && reserved.start <= ends(old).0;

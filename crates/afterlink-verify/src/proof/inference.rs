@@ -69,8 +69,8 @@ impl Predecessors {
     }
 }
 
-/// A register at the start of a piece.
-type Point = (usize, Register);
+/// A register at the start of a piece, and what is added to it later, as the second half of an address is.
+type Point = (usize, Register, u64);
 
 struct Inference<'p, 'a, P> {
     prover: &'p mut Prover<'a, P>,
@@ -94,7 +94,7 @@ impl<'a, P: Processor<'a>> Inference<'_, 'a, P> {
             if again.contains(&piece) {
                 continue;
             }
-            match unknown_base.map(|register| (register, self.guess((piece, register)))) {
+            match unknown_base.map(|register| (register, self.guess((piece, register, 0)))) {
                 // Nothing is known to lead here yet.
                 Some((_, None)) => {}
                 Some((register, Some(Source::Address(base)))) if self.bases_of(piece) < MAX_BASES => {
@@ -175,7 +175,7 @@ impl<'a, P: Processor<'a>> Inference<'_, 'a, P> {
         let failed: Vec<_> =
             self.failures.values().map(|it| (it.piece, it.unknown_base, self.cause(it).1)).collect();
         for (piece, unknown_base, fault) in failed {
-            if unknown_base.is_none_or(|register| self.guess((piece, register)).is_some()) {
+            if unknown_base.is_none_or(|register| self.guess((piece, register, 0)).is_some()) {
                 faults.push(fault);
             }
         }
@@ -184,7 +184,7 @@ impl<'a, P: Processor<'a>> Inference<'_, 'a, P> {
         for (piece, bases) in self.prover.hypotheses.bases.clone() {
             for (register, base) in bases {
                 let mut seen = proved.remove(&base).unwrap_or_default();
-                if self.search((piece, register), &mut seen, |it| it != Source::Address(base)).is_none() {
+                if self.search((piece, register, 0), &mut seen, |it| it != Source::Address(base)).is_none() {
                     proved.insert(base, seen);
                 } else {
                     faults.push(Problem::TableBase.between(pieces.get(piece).start, pieces.culprit(piece)));
@@ -207,8 +207,8 @@ impl<'a, P: Processor<'a>> Inference<'_, 'a, P> {
         wanted: impl Fn(Source) -> bool,
     ) -> Option<Source> {
         let mut pending = vec![start];
-        while let Some((piece, register)) = pending.pop() {
-            if !seen.insert((piece, register)) {
+        while let Some(point @ (piece, register, addend)) = pending.pop() {
+            if !seen.insert(point) {
                 continue;
             }
             if self.is_entry(piece) {
@@ -223,10 +223,16 @@ impl<'a, P: Processor<'a>> Inference<'_, 'a, P> {
                     return Some(Source::Unknown);
                 };
                 for exit in exits.iter().filter(|exit| exit.to == piece) {
-                    match exit.source_of(register) {
-                        Source::Register(earlier) => pending.push((from, earlier)),
-                        source if wanted(source) => return Some(source),
-                        _ => {}
+                    let source = match exit.source_of(register) {
+                        Source::Register(earlier, more) if addend == 0 || more == 0 => {
+                            pending.push((from, earlier, addend | more));
+                            continue;
+                        }
+                        Source::Address(address) => Source::Address(address.wrapping_add(addend)),
+                        _ => Source::Unknown,
+                    };
+                    if wanted(source) {
+                        return Some(source);
                     }
                 }
             }

@@ -103,7 +103,10 @@ impl Stack {
 
     fn write_field(&mut self, terms: &mut Terms, side: usize, offset: i64, field: Field, value: Term) {
         let slot = self.slot(terms, offset);
-        slot.values[side] = terms.insert(slot.values[side], value, field);
+        // The rest of a word that the original has abandoned may as well be the copy's, which is ahead.
+        let known = slot.values[if slot.is_abandoned { 1 } else { side }];
+        let is_there = terms.extract(known, field) == terms.low(value, field.bits);
+        slot.values[side] = if is_there { known } else { terms.insert(slot.values[side], value, field) };
         slot.is_abandoned &= side != 0;
         slot.is_leftover &= side != 0;
     }

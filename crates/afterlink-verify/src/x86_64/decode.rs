@@ -77,6 +77,11 @@ pub fn is_wide(register: Register) -> bool {
     register.is_gpr32() || register.is_gpr64()
 }
 
+/// Whether it exchanges a register with itself. So ends a request to Valgrind, which reads and writes `rax` and `rdx`.
+pub fn ends_client_request(instruction: &Instruction) -> bool {
+    instruction.code() == Code::Xchg_rm64_r64 && instruction.op0_register() == instruction.op1_register()
+}
+
 /// The kernel only saves and restores the flags.
 fn enters_kernel(instruction: &Instruction) -> bool {
     instruction.code() == Code::Syscall || instruction.flow_control() == FlowControl::Interrupt

@@ -7,7 +7,7 @@ use afterlink_elf::claims::Place;
 use iced_x86::{Code, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
 use super::X86_64;
-use super::decode::{InstructionExt, flags_read, flags_written, is_wide};
+use super::decode::{InstructionExt, ends_client_request, flags_read, flags_written, is_wide};
 use super::registers::{self, FLAGS, GENERAL, OTHER, RSP, flag_set, set_of};
 use super::semantics;
 use crate::isa::Reader;
@@ -28,6 +28,8 @@ impl<'a> Processor<'a> for Interpreter<'a> {
     const STACK_POINTER: usize = RSP;
     const FRAME_POINTER: usize = registers::RBP;
     const DISPOSABLE: RegisterSet = 1 << registers::RSI | 1 << registers::RDI | 0b111 << 9;
+    const WITNESSES: RegisterSet = 1 << registers::RSI | 1 << registers::RDI;
+    const LOST_AT_CALLS: RegisterSet = 0;
     const CALLEE_SAVED: RegisterSet = registers::CALLEE_SAVED;
     const ARGUMENTS: RegisterSet = registers::ARGUMENTS;
     const HIDDEN_ARGUMENTS: RegisterSet = registers::HIDDEN_ARGUMENTS;
@@ -79,6 +81,7 @@ impl<'a> Processor<'a> for Interpreter<'a> {
             }
         }
         add_stack_usage(instruction, &mut usage);
+        usage.reads |= if ends_client_request(instruction) { registers::RESULTS } else { 0 };
         usage
     }
 
@@ -103,6 +106,13 @@ fn add_stack_usage(instruction: &iced_x86::Instruction, usage: &mut Usage) {
     }
     let is_on_stack = instruction.memory_base().full_register() == Register::RSP;
     usage.uses_red_zone = is_on_stack && (instruction.memory_displacement64() as i64) < 0;
+    usage.writes_top = instruction.mnemonic() == Mnemonic::Push
+        || instruction.code() == Code::Mov_rm64_r64
+            && is_on_stack
+            && instruction.memory_displacement64() == 0;
+    usage.may_switch_stack = instruction.mnemonic() == Mnemonic::Mov
+        && instruction.op0_register() == Register::RSP
+        && !matches!(instruction.op1_register(), Register::RSP | Register::RBP);
     let adjusts = match instruction.mnemonic() {
         Mnemonic::Add | Mnemonic::Sub => instruction.try_immediate(1).is_ok(),
         Mnemonic::Lea => is_on_stack && instruction.memory_index() == Register::None,

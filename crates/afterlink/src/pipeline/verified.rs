@@ -97,14 +97,17 @@ impl<'a> Rewriter<'a> {
         let mut options = self.options.clone();
         let mut refusals = Vec::new();
         let mut faults = Vec::new();
+        // A function that the checker refuses has its IR only in the first round.
+        let mut first_ir = None;
         for _ in 0..ROUNDS {
             (self.progress)(stage);
-            let (Output { bytes, summary, origins }, extra) = match rewrite(&options) {
+            let (Output { bytes, mut summary, origins }, extra) = match rewrite(&options) {
                 Ok(rewritten) => rewritten,
                 Err(cause) if faults.is_empty() => return Err(Error::Rewrite { path: path(), cause }),
                 // Nothing is left once the refused functions are out, and the refusal is the real news.
                 Err(_) => break,
             };
+            summary.ir = first_ir.get_or_insert(summary.ir).clone();
             (self.progress)(Stage::Checking);
             match self.verify_and_write(bytes, &origins, destination)? {
                 Ok((file, debug_info)) => {

@@ -1,6 +1,7 @@
 //! The registers that a callee changes or hands back against the ABI. Few functions ask, so answers are found
 //! on demand and kept.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use afterlink_arch::{Control, Instruction, Mask, Operand, Operation, instructions_at};
@@ -16,6 +17,9 @@ const MAX_HELPER_DEPTH: usize = 2;
 /// How many instructions are read after each call, and after how many calls.
 const CALLER_LOOK_AHEAD: usize = 4096;
 const MAX_CALLS: usize = 4096;
+/// The same in search of results.
+const RESULT_LOOK_AHEAD: usize = 16;
+const RESULT_CALLS: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct CrossingRegisters {
@@ -45,14 +49,29 @@ impl CrossingRegisters {
         from_start | if callee == start { 0 } else { unsaved_writes(program, callee, 0) }
     }
 
-    /// Those of `set` that a direct caller of the function at `address` may read after the return.
-    pub fn read_by_callers(&self, program: &Program, address: u64, set: Mask) -> Mask {
+    /// The direct branches that lead into `range`.
+    fn arrivals_in(&self, program: &Program, range: Range<u64>) -> impl Iterator<Item = &DirectBranch> {
         // A parallel sort would let this thread take up other work, which may wait for the same cell.
         let arrivals = self.arrivals.get_or_init(|| {
             let mut branches = program.branches.clone();
             branches.sort_unstable_by_key(|branch| (branch.target, branch.site));
             branches
         });
+        let rest = &arrivals[arrivals.partition_point(|branch| branch.target < range.start)..];
+        rest.iter().take_while(move |branch| branch.target < range.end)
+    }
+
+    /// Those of `set` that the first direct callers of `entry` read soon after the call.
+    pub fn taken_as_results(&self, program: &Program, entry: u64, set: Mask) -> Mask {
+        let mut search = Search::new(program, Subject::Registers, RESULT_LOOK_AHEAD);
+        let calls = self.arrivals_in(program, entry..entry + 1).filter(|branch| branch.is_call);
+        calls
+            .take(RESULT_CALLS)
+            .fold(0, |read, call| read | search.at(call.site + u64::from(call.length), set).read)
+    }
+
+    /// Those of `set` that a direct caller of the function at `address` may read after the return.
+    pub fn read_by_callers(&self, program: &Program, address: u64, set: Mask) -> Mask {
         let mut search = Search::new(program, Subject::Registers, CALLER_LOOK_AHEAD);
         let (mut pending, mut done) = (vec![(address, set)], FxHashSet::default());
         let (mut read, mut calls) = (0, 0);
@@ -61,9 +80,7 @@ impl CrossingRegisters {
                 continue;
             };
             for &region in &program.functions[function].regions {
-                let range = &program.regions[region as usize].range;
-                let rest = &arrivals[arrivals.partition_point(|branch| branch.target < range.start)..];
-                for branch in rest.iter().take_while(|branch| branch.target < range.end) {
+                for branch in self.arrivals_in(program, program.regions[region as usize].range.clone()) {
                     calls += 1;
                     if calls > MAX_CALLS {
                         return read | set;

@@ -7,14 +7,15 @@
 use std::sync::Mutex;
 
 use afterlink_arch::{
-    Control, Instruction, Mask, Operand, Operation, Rename, instructions_at, instructions_in,
+    Control, Instruction, Mask, Operand, Operation, Register, Rename, StackChange, instructions_at,
+    instructions_in,
 };
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::sequel;
-use crate::Program;
 use crate::program::Behaviour::NeverReturns;
+use crate::{PinReason, Program};
 
 /// How deep callees are followed for what they read, and for their garbage. The checker goes exactly as deep.
 const READER_DEPTH: u8 = 3;
@@ -23,6 +24,9 @@ const GARBAGE_DEPTH: u8 = 4;
 const READER_LOOK_AHEAD: usize = 400;
 const CALL_LOOK_AHEAD: usize = 1024;
 const RETURN_LOOK_AHEAD: usize = 48;
+/// Marks the registers of a path that has called another file. Few such callees keep them, so from there on only an
+/// instruction that reads one counts as a use.
+const PAST_FOREIGN: Mask = 1 << Register::LIMIT;
 /// Compilers call these without saving anything, as the callee keeps all registers.
 const PROFILING_HOOKS: [&[u8]; 3] = [b"mcount", b"_mcount", b"__fentry__"];
 
@@ -54,9 +58,7 @@ impl Program<'_> {
     /// The registers whose values may matter at `address`. `returns` holds the return addresses of the calls that are
     /// known to lead there, innermost first.
     pub fn live_registers(&self, address: u64, returns: impl Iterator<Item = u64>) -> Mask {
-        let Some(rename) = self.arch.renaming() else { return Mask::MAX };
-        let (search, mut live, mut open) =
-            (Search { program: self, rename }, self.abi.callee_saved, Mask::MAX);
+        let (search, mut live, mut open) = (Search::new(self), self.abi.callee_saved, Mask::MAX);
         for address in std::iter::once(address).chain(returns) {
             let fate = search.fate(address, 0);
             live |= fate.read & open;
@@ -70,7 +72,7 @@ impl Program<'_> {
 
     /// The registers in which the function that holds `address` may return garbage. No caller can use them.
     pub fn returned_garbage(&self, address: u64) -> Mask {
-        self.arch.renaming().map_or(0, |rename| Search { program: self, rename }.garbage(address, 0))
+        Search::new(self).garbage(address, 0)
     }
 
     /// Whether an FDE starts at `address`, with the stack as a call leaves it.
@@ -98,7 +100,11 @@ struct Search<'p> {
     rename: &'static dyn Rename,
 }
 
-impl Search<'_> {
+impl<'p> Search<'p> {
+    fn new(program: &'p Program<'p>) -> Self {
+        Self { program, rename: program.arch.renaming() }
+    }
+
     fn callee(self, branch: &Instruction) -> Callee {
         let binary = self.program.binary;
         if let Some(callee) = self.program.constant_callee(branch) {
@@ -130,36 +136,44 @@ impl Search<'_> {
         let volatile = ((1 << abi.register_names.len()) - 1) & !abi.callee_saved;
         let (mut fate, mut left, mut paths) =
             (Fate::default(), READER_LOOK_AHEAD, Paths::from(start, volatile));
-        while let Some((address, mut open)) = paths.pending.pop() {
+        while let Some((address, marked)) = paths.pending.pop() {
+            let (mut open, mut mark, mut has_set_return) = (marked & volatile, marked & PAST_FOREIGN, false);
             for instruction in instructions_at(binary, address) {
-                let operands = self.rename.operands(&instruction);
-                fate.read |=
-                    open & if left == 0 || instruction.enters_kernel() { volatile } else { operands.reads };
+                let (operands, control) = (self.rename.operands(&instruction), instruction.control());
+                // After a switch of stacks, or a return to a stored address, any code may run. The cases of the
+                // function's own table may read anything too. A callee's read only its arguments.
+                let is_opaque = left == 0
+                    || instruction.enters_kernel()
+                    || operands.stack == StackChange::Switch
+                    || has_set_return && control == Control::Return
+                    || matches!(control, Control::Trap | Control::Unusual | Control::Invalid)
+                    || control == Control::IndirectJump && depth == 0 && instruction.may_dispatch();
+                has_set_return = match operands.stack {
+                    StackChange::None => has_set_return,
+                    change => change == StackChange::SetReturn,
+                };
+                fate.read |= open & if is_opaque && mark == 0 { volatile } else { operands.reads };
                 (open, left) = (open & !(fate.read | operands.writes), left.saturating_sub(1));
-                let control = instruction.control();
                 match control {
-                    _ if open == 0 => {}
-                    Control::Next => {}
-                    Control::Branch(target) => paths.add(target, open),
+                    _ if open == 0 || is_opaque => open = 0,
+                    Control::Branch(target) => paths.add(target, open | mark),
                     Control::Return => fate.returned |= open,
                     Control::Call(_) | Control::IndirectCall => {
-                        let callee = self.fate_in(self.callee(&instruction), depth);
+                        let callee = self.callee(&instruction);
+                        mark |= if matches!(callee, Callee::Foreign) { PAST_FOREIGN } else { 0 };
+                        let callee = self.fate_in(callee, depth);
                         fate.read |= open & callee.read;
                         open &= if sequel(binary, &instruction).is_some() { callee.returned } else { 0 };
                     }
-                    // The cases of the function's own table may read anything. A callee's read only its arguments.
-                    Control::IndirectJump if depth == 0 && instruction.may_dispatch() => fate.read |= open,
                     Control::Jump(_) | Control::IndirectJump => match self.callee(&instruction) {
-                        Callee::Local(target) => paths.add(target, open),
+                        Callee::Local(target) => paths.add(target, open | mark),
                         other => {
                             let callee = self.fate_in(other, depth);
                             fate.read |= open & callee.read;
                             fate.returned |= open & callee.returned;
                         }
                     },
-                    Control::Trap | Control::Unusual | Control::Invalid => {
-                        fate.read |= std::mem::take(&mut open)
-                    }
+                    _ => {}
                 }
                 if open == 0 || !control.continues() {
                     open = 0;
@@ -174,20 +188,38 @@ impl Search<'_> {
     fn fate_in(self, callee: Callee, depth: u8) -> Fate {
         let read = self.program.abi.all_arguments() | self.rename.hidden_arguments();
         match callee {
+            // A retpoline calls a label of its own, which never returns to that call.
+            Callee::Local(entry) if !self.is_function(entry) => Fate { read: Mask::MAX, returned: 0 },
             Callee::Local(entry) if depth < READER_DEPTH => self.fate(entry, depth + 1),
-            Callee::Foreign => Fate { read, returned: 0 },
             _ => Fate { read, returned: !read },
         }
     }
 
+    /// Whether `entry` starts a function that returns to the instruction after its call, or a stub that leads to one.
+    fn is_function(self, entry: u64) -> bool {
+        let program = self.program;
+        let moves_return =
+            program.region_at(entry).and_then(|it| it.pin) == Some(PinReason::UsesReturnAddress);
+        program.binary.unwind.has_start_at(entry) && !moves_return
+            || program.binary.stub_slot(entry).is_some()
+    }
+
     fn garbage(self, address: u64, depth: u8) -> Mask {
-        let Some(fde) = self.program.binary.unwind.fde_at(address) else { return 0 };
-        cached(&self.program.scratch_registers.garbage, (fde.range.start, depth), || {
-            if self.program.starts_frame(fde.range.start) {
-                self.find_garbage(fde.range.clone(), depth)
-            } else {
-                0
+        let (program, unwind) = (self.program, &self.program.binary.unwind);
+        let Some(fde) = unwind.fde_at(address) else { return 0 };
+        cached(&program.scratch_registers.garbage, (fde.range.start, depth), || {
+            let found = self.find_garbage(fde.range.clone(), depth);
+            // Other conventions, such as `ms_abi` and `preserve_most`, show in the registers that they save.
+            let is_usual = || {
+                let usual = Register::all_in(program.abi.callee_saved & !program.abi.stack_pointer.mask())
+                    .map(|it| program.abi.dwarf_numbers[it.index()]);
+                unwind.is_function_saving_only(fde, usual.fold(0, |set, number| set | 1 << number))
+            };
+            if found == 0 || !is_usual() {
+                return 0;
             }
+            // `__regcall` returns results in these registers, and they may have come from a callee.
+            found & !program.crossing_registers.taken_as_results(program, fde.range.start, found)
         })
     }
 
@@ -200,6 +232,7 @@ impl Search<'_> {
                 _ if open == 0 => break,
                 // Only a function that keeps such registers for its callers starts by pushing them.
                 (Operation::Push(operand), _) if operand.mask() & disposable & !written != 0 => return 0,
+                (Operation::Save(set), _) if set & disposable & !written != 0 => return 0,
                 (Operation::Move(Operand::Memory, Operand::Register(register, 8)), _) => {
                     let base = instruction.memory().and_then(|memory| memory.base);
                     let is_spill = [Some(abi.stack_pointer), Some(abi.frame_pointer)].contains(&base);
@@ -221,8 +254,9 @@ impl Search<'_> {
                 }
             };
             if surviving != 0 {
-                // A function that overwrites arguments has the usual convention, and takes its callees to have it.
-                let is_ordinary = written & abi.first_arguments(2) != 0;
+                // A function that has the usual convention takes its callees to have it.
+                let is_ordinary = written & self.rename.witnesses() != 0;
+                found |= surviving & self.rename.lost_at_calls();
                 found |= match self.callee(&instruction) {
                     Callee::Local(entry) if depth < GARBAGE_DEPTH => {
                         surviving & self.garbage(entry, depth + 1)
@@ -262,7 +296,7 @@ impl Search<'_> {
 /// Addresses that remain to be followed, each with the registers that have not been followed from it.
 struct Paths {
     pending: SmallVec<[(u64, Mask); 8]>,
-    followed: FxHashMap<u64, Mask>,
+    followed: FxHashMap<(u64, bool), Mask>,
 }
 
 impl Paths {
@@ -271,9 +305,10 @@ impl Paths {
     }
 
     fn add(&mut self, address: u64, set: Mask) {
-        let before = self.followed.entry(address).or_default();
-        if set & !*before != 0 {
-            self.pending.push((address, set & !*before));
+        let mark = set & PAST_FOREIGN;
+        let before = self.followed.entry((address, mark != 0)).or_default();
+        if set & !(*before | mark) != 0 {
+            self.pending.push((address, set & !*before | mark));
             *before |= set;
         }
     }

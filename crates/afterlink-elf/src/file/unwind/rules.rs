@@ -184,6 +184,18 @@ impl<'a> UnwindTable<'a> {
         self.leading_rows(fde, 1)?.pop().map(|row| row.rule)
     }
 
+    /// Whether `fde` starts as a call leaves the stack, and saves no register but the return address and those of
+    /// `set`, which has a bit for each DWARF number.
+    pub fn is_function_saving_only(&self, fde: &Fde, set: u128) -> bool {
+        let set = set | 1 << self.machine.return_address;
+        let is_listed = |&(number, saved): &(u16, Saved)| {
+            saved == Saved::Signed || set.checked_shr(number.into()).is_some_and(|it| it & 1 != 0)
+        };
+        self.rows(fde).is_some_and(|rows| {
+            rows[0].rule.is_frameless() && rows.iter().flat_map(|row| &row.rule.registers).all(is_listed)
+        })
+    }
+
     fn leading_rows(&self, fde: &Fde, limit: usize) -> Option<Vec<Row<'a>>> {
         if self.cie(fde).entry.entry_len() > MAX_CIE_SIZE {
             return None;

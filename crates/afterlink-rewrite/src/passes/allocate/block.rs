@@ -1,7 +1,7 @@
 //! Rewrites the nodes of one block.
 
 use afterlink_analysis::values::{Value, Values};
-use afterlink_arch::{Instruction, Mask, Operand, Operands, Register, Transfer};
+use afterlink_arch::{Condition, Instruction, Mask, Operand, Operands, Register, Transfer};
 
 use super::Failure;
 use super::needs::{Needs, is_tail_call};
@@ -25,13 +25,18 @@ impl Writer<'_, '_, '_, '_> {
             .rposition(|it| (it.reads | it.writes) & FLAGS != 0 || matches!(it.action, Action::Barrier));
         let test = test.filter(|_| context.liveness.flags_after[position] == 0);
 
-        for (index, (node, step)) in source.nodes.iter().zip(steps).enumerate() {
-            let starting = source.tails.iter().filter(|tail| tail.0 == index);
+        for (index, step) in steps.iter().enumerate() {
+            let (mut node, is_first) =
+                (source.nodes[step.node], index == 0 || steps[index - 1].node != step.node);
+            node.origin.is_synthetic |= !is_first;
+            let (node, starting) =
+                (&node, source.tails.iter().filter(|tail| is_first && tail.0 == step.node));
             block.tails.extend(starting.map(|tail| (self.nodes.len(), tail.1)));
             self.move_to(node.origin, node.frame, step.frame.top);
             self.live = needs[index].live;
             if let Terminator::Branch { condition, taken, fall } = terminator
                 && let Some(instruction) = node.op.instruction().filter(|_| test == Some(index))
+                && condition.register().is_none()
                 && let Some(is_taken) = outcome_of(instruction, condition, &self.constants())
             {
                 terminator = Terminator::Jump(if is_taken { taken } else { fall });
@@ -50,6 +55,7 @@ impl Writer<'_, '_, '_, '_> {
             }
             self.go_home(self.live & !SLOTS)?;
         }
+        let terminator = self.with_tested_register(terminator)?;
         if terminator.edges().next().is_some() {
             self.check_saves()?;
         }
@@ -57,6 +63,21 @@ impl Writer<'_, '_, '_, '_> {
         self.keep_statements(&block.exit);
         block.nodes = self.nodes;
         Ok((block, self.state))
+    }
+
+    /// Makes a branch that tests a register test its holder, or decides it.
+    fn with_tested_register(&mut self, terminator: Terminator) -> Result<Terminator, Failure> {
+        let Terminator::Branch { condition, taken, fall } = terminator else { return Ok(terminator) };
+        let (Condition::Clear(register, bits) | Condition::Set(register, bits)) = condition else {
+            return Ok(terminator);
+        };
+        if let Holder::Constant(value) = self.state.holders[register.index()] {
+            return Ok(Terminator::Jump(if condition.holds(value, 0, 8) { taken } else { fall }));
+        }
+        let holder = self.in_register(register.index(), bits.mask() >> 32 != 0, 0)?;
+        let is_clear = matches!(condition, Condition::Clear(..));
+        let condition = if is_clear { Condition::Clear(holder, bits) } else { Condition::Set(holder, bits) };
+        Ok(Terminator::Branch { condition, taken, fall })
     }
 
     /// Leaves a `nop` for each statement that has no other code left, so that a debugger can stop there.
@@ -88,7 +109,7 @@ impl Writer<'_, '_, '_, '_> {
             if let Holder::Constant(bits) = self.state.holders[it.index()] { Some(bits) } else { None }
         };
         let result = self.context.rename.evaluate(node.op.instruction()?, &value);
-        result.filter(|(to, _)| self.context.region.is_frameless || to.mask() & self.abi().callee_saved == 0)
+        result.filter(|(to, _)| self.context.region.is_frameless || to.mask() & self.abi().kept() == 0)
     }
 
     fn write_node(&mut self, node: &Node, step: &Step, after: Needs) -> Result<(), Failure> {
@@ -99,6 +120,9 @@ impl Writer<'_, '_, '_, '_> {
                 for location in locations(step.kills) {
                     match self.context.steps.place(location) {
                         slot @ Place::Slot(_) => self.state.holders[location] = slot.home(),
+                        _ if self.abi().link_register >> location & 1 != 0 => {
+                            self.state.holders[location] = Holder::Nothing
+                        }
                         _ if (after.live & !after.used) >> location & 1 != 0 => {
                             self.state.holders[location] = Holder::Garbage
                         }
@@ -264,7 +288,8 @@ impl Writer<'_, '_, '_, '_> {
                 self.state.holders[register.index()] = Holder::Register(register);
             }
         }
-        for register in Register::all_in(fixed & operands.writes) {
+        let signed = if operands.signs_return_address { operands.writes } else { 0 };
+        for register in Register::all_in(fixed & operands.writes & !signed) {
             self.vacate(register, register.index(), after.live & !operands.writes, fixed)?;
         }
         for register in Register::all_in(operands.reads & !fixed) {
@@ -276,7 +301,7 @@ impl Writer<'_, '_, '_, '_> {
                 Some(self.updatable_register(register, after.live, fixed)?)
             }
             Some(register) => Some(self.result_register(register.index(), after, fixed)?),
-            None => Register::all_in(operands.writes).next(),
+            None => Register::all_in(operands.writes).last(),
         };
 
         let source = |register: Register| self.state.holders[register.index()].register().unwrap_or(register);

@@ -58,7 +58,7 @@ pub(super) fn state_at(
         let is_in_memory =
             register_at(location).is_none() && arriving.iter().any(|(_, it)| it.holders[location] == home);
         // With a frame, the registers that a callee must keep are always at home.
-        let is_kept = !context.region.is_frameless && abi.callee_saved >> location & 1 != 0;
+        let is_kept = !context.region.is_frameless && abi.kept() >> location & 1 != 0;
         if is_in_memory {
             state.holders[location] = home;
         } else if is_agreed(location) && (varying >> location & 1 == 0 || is_kept) {

@@ -103,7 +103,7 @@ impl Context<'_> {
 /// Returns the new blocks by position, with `None` for those that can no longer run, or else a block that must leave
 /// the region. Of `body` only the tables of rules and differences grow.
 pub(super) fn run(body: &mut Body, plan: &Plan, region: &Region) -> Result<Vec<Option<Allocated>>, BlockId> {
-    let rename = body.function.program.arch.renaming().ok_or(region.blocks[0])?;
+    let rename = body.function.program.arch.renaming();
     let steps = Steps::new(body, region, rename, plan.options.is_debuggable)?;
     let liveness = Liveness::new(body, region, &steps);
     let (stored, varying) = (steps.addressed, join::written_in_loops(body, region, &steps));

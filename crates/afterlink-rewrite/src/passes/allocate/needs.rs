@@ -38,7 +38,7 @@ pub(super) struct Liveness {
 impl Liveness {
     pub fn new(body: &Body, region: &Region, steps: &Steps) -> Self {
         let abi = body.function.program.abi;
-        let always = if region.is_frameless { abi.stack_pointer.mask() } else { abi.callee_saved };
+        let always = if region.is_frameless { abi.stack_pointer.mask() } else { abi.kept() };
         let always = Needs { live: always | steps.addressed, used: 0, wanted: always };
         let mut solved = Self { blocks: Vec::new(), flags_after: vec![0; region.blocks.len()] };
         // What each block needs whatever its inner successors do, and what each of its barriers needs.
@@ -54,10 +54,9 @@ impl Liveness {
                 let saved = steps.saved_values(body, block.first_frame()).into_iter().flatten();
                 at_start.live |= saved.fold(0, |set, (_, location)| set | 1 << location);
             }
-            let barriers =
-                block.nodes.iter().zip(own).filter(|(_, step)| matches!(step.action, Action::Barrier));
+            let barriers = own.iter().filter(|step| matches!(step.action, Action::Barrier));
             let barriers: Vec<Needs> =
-                barriers.map(|(node, _)| at_barrier(body, node, steps.observed)).collect();
+                barriers.map(|step| at_barrier(body, &block.nodes[step.node], steps.observed)).collect();
             solved.blocks.push(vec![Needs::default(); own.len() + 1]);
             given.push((at_start, barriers, at_end));
         }
@@ -70,7 +69,8 @@ impl Liveness {
                     needs.add(solved.blocks[next][0]);
                 }
                 solved.flags_after[position] = needs.live & FLAGS;
-                needs.live |= tested_flags(body, block);
+                let tested = tested_by(body, block);
+                needs.add(Needs { live: tested, used: tested & REGISTERS, wanted: 0 });
                 let (own, list) = (&steps.blocks[position].0, &mut solved.blocks[position]);
                 let before = list[0];
                 list[own.len()] = needs;
@@ -105,9 +105,11 @@ impl Step {
     }
 }
 
-fn tested_flags(body: &Body, block: &Block) -> Set {
+/// The flags or the register that the branch of `block` reads.
+fn tested_by(body: &Body, block: &Block) -> Set {
     let Terminator::Branch { condition, .. } = block.exit.terminator else { return 0 };
-    body.function.program.arch.renaming().map_or(FLAGS, |it| it.tested_flags(condition) << FIRST_FLAG)
+    let flags = body.function.program.arch.renaming().tested_flags(condition);
+    condition.register().map_or(flags << FIRST_FLAG, Register::mask)
 }
 
 /// The source's registers that the difference at `origin` names as holders.

@@ -68,7 +68,7 @@ impl State {
 
     /// The registers that the new code may write.
     pub fn writable(&self, abi: &Abi) -> Mask {
-        let volatile = ((1 << abi.register_names.len()) - 1) & !abi.callee_saved;
+        let volatile = ((1 << abi.register_names.len()) - 1) & !abi.kept();
         self.saves.iter().fold(volatile, |all, save| all | save.0.mask())
     }
 

@@ -1,8 +1,8 @@
 //! Says of each node of a region what it does to the locations.
 
-use afterlink_arch::{Abi, Instruction, Operand, Operands, Operation, Register, Rename};
+use afterlink_arch::{Abi, FrameAccess, Instruction, Operand, Operands, Operation, Register, Rename};
 use afterlink_elf::unwind::{Cfa, Saved};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::Region;
 use super::state::{FIRST_FLAG, FIRST_SLOT, Location, REGISTERS, Set, locations, register_at};
@@ -22,7 +22,7 @@ pub(super) enum Action {
     Keep,
     /// It only moves the stack pointer.
     Adjust,
-    /// A call begins or ends, and the locations that it `kills` mean nothing any more.
+    /// A call begins or ends, or the frame shrinks, and the locations that it `kills` mean nothing any more.
     Discard,
     Copy {
         to: Location,
@@ -38,6 +38,8 @@ pub(super) enum Action {
 
 #[derive(Clone, Copy)]
 pub(super) struct Step {
+    /// The position of its node. One that moves two registers has a step for each.
+    pub node: usize,
     pub action: Action,
     pub reads: Set,
     pub writes: Set,
@@ -48,7 +50,7 @@ pub(super) struct Step {
 }
 
 pub(super) struct Steps {
-    /// By position: a step for each node, and the frame after the last.
+    /// By position: the steps of its nodes, and the frame after the last.
     pub blocks: Vec<(Vec<Step>, Frame)>,
     /// The offset of each slot that is a location.
     pub slots: Vec<i32>,
@@ -56,7 +58,7 @@ pub(super) struct Steps {
     pub addressed: Set,
     /// All that any step writes.
     pub written: Set,
-    /// The registers that must be right outside the region even if they are dead, since a debugger may show them.
+    /// The registers that must be right outside the region even if they seem dead, as for a debugger.
     pub observed: Set,
 }
 
@@ -80,11 +82,6 @@ impl Steps {
         let mut starts = vec![None; region.blocks.len()];
         for (position, &id) in region.blocks.iter().enumerate() {
             reader.frame = *starts[position].get_or_insert_default();
-            // The register that such a branch tests could not be renamed.
-            if matches!(body.blocks[id].exit.terminator, Terminator::Branch { condition, .. } if condition.register().is_some())
-            {
-                return Err(id);
-            }
             let steps =
                 if region.is_frameless { reader.frameless_block(id) } else { reader.framed_block(id) };
             reader.steps.blocks.push((steps.ok_or(id)?, reader.frame));
@@ -94,7 +91,7 @@ impl Steps {
                 }
             }
         }
-        let Self { blocks, slots, written, .. } = &mut reader.steps;
+        let (abi, Self { blocks, slots, written, .. }) = (body.function.program.abi, &mut reader.steps);
         for step in blocks.iter_mut().flat_map(|block| &mut block.0) {
             if let Action::Discard = step.action {
                 let below = slots.iter().zip(FIRST_SLOT..).filter(|&(&offset, _)| offset < step.frame.top);
@@ -102,10 +99,22 @@ impl Steps {
             }
             *written |= step.writes;
         }
+        // Unseen callees are taken not to read these, unless the function may have set them for a call.
+        let originals = body.blocks.iter().flat_map(|block| &block.nodes).filter_map(|node| match &node.op {
+            Op::Original(instruction) => Some(instruction.operation()),
+            _ => None,
+        });
+        for operation in originals {
+            reader.steps.observed |= rename.rare_arguments()
+                & match operation {
+                    Operation::Move(to, _) | Operation::Combine(to, _) => to.mask(),
+                    Operation::LoadAddress(to) => to.mask(),
+                    _ => 0,
+                };
+        }
         if is_debuggable {
             // One that carries nothing into a call or out of it holds a variable only where the source sets it.
-            let abi = body.function.program.abi;
-            reader.steps.observed = REGISTERS & !(abi.scratch & !abi.results & !reader.steps.written);
+            reader.steps.observed |= REGISTERS & !(abi.scratch & !abi.results & !reader.steps.written);
         }
         Ok(reader.steps)
     }
@@ -126,14 +135,15 @@ impl Steps {
         state: FrameState,
     ) -> Option<SmallVec<[(Register, Location); 8]>> {
         let (abi, rule) = (body.function.program.abi, &body.rules[state.rule?]);
-        let saved = Register::all_in(abi.callee_saved & !abi.stack_pointer.mask()).map(|register| match rule
-            .saved(abi.dwarf_numbers[register.index()].into())
-        {
-            None | Some(Saved::Unchanged) => Some((register, register.index())),
-            Some(Saved::At(offset)) => {
-                Some((register, self.slot_at(i32::try_from(offset).ok()?.checked_add(body.call_depth())?)?))
+        let saved = Register::all_in(abi.kept() & !abi.stack_pointer.mask()).map(|register| {
+            match rule.saved(abi.dwarf_numbers[register.index()].into()) {
+                None | Some(Saved::Unchanged) => Some((register, register.index())),
+                Some(Saved::At(offset)) => Some((
+                    register,
+                    self.slot_at(i32::try_from(offset).ok()?.checked_add(body.call_depth())?)?,
+                )),
+                Some(_) => None,
             }
-            Some(_) => None,
         });
         saved.collect()
     }
@@ -154,13 +164,14 @@ impl Frame {
         let from = |register, offset: i32| Cfa::Register(register, machine.call_depth - i64::from(offset));
         let is_usual = |&(number, saved): &(u16, Saved)| {
             let is_it = |it: Register| u16::from(program.abi.dwarf_numbers[it.index()]) == number;
-            Register::all_in(program.abi.callee_saved & !program.abi.stack_pointer.mask()).any(is_it)
+            Register::all_in(program.abi.kept() & !program.abi.stack_pointer.mask()).any(is_it)
+                || saved == Saved::Signed
                 || (number, saved) == (machine.return_address, Saved::At(-machine.call_depth))
         };
         (rule.cfa == from(machine.stack_pointer, self.top)
             || self.pointer.is_some_and(|offset| rule.cfa == from(machine.frame_pointer, offset)))
             && rule.args_size == 0
-            && rule.saved(machine.return_address).is_some()
+            && (machine.call_depth == 0 || rule.saved(machine.return_address).is_some())
             && rule.registers.iter().all(is_usual)
     }
 }
@@ -183,13 +194,12 @@ impl Reader<'_, '_, '_> {
         let steps = self.body.blocks[id].nodes.iter().map(|node| {
             let Some(instruction) = self.plain(node) else { return self.other_step(node) };
             let mut operands = self.rename.operands(instruction);
-            operands.fixed |= (operands.reads | operands.writes) & abi.callee_saved;
-            let is_free =
-                operands.writes & abi.callee_saved == 0 && operands.reads & abi.stack_pointer.mask() == 0;
+            operands.fixed |= (operands.reads | operands.writes) & abi.kept();
+            let is_free = operands.writes & abi.kept() == 0 && operands.reads & abi.stack_pointer.mask() == 0;
             let action = register_move(instruction).filter(|_| is_free);
             self.step(action.unwrap_or(Action::Compute(operands, None)), instruction)
         });
-        Some(steps.collect())
+        Some(steps.enumerate().map(|(node, step)| Step { node, ..step }).collect())
     }
 
     fn frameless_block(&mut self, id: BlockId) -> Option<Vec<Step>> {
@@ -198,15 +208,22 @@ impl Reader<'_, '_, '_> {
             |frame: Frame, state| frame.agrees_with(body, state) && body.original_pad(state).is_none();
         let leaves = matches!(block.exit.terminator, Terminator::Return | Terminator::Leave);
         let mut steps = Vec::with_capacity(block.nodes.len());
-        for (node, position) in block.nodes.iter().zip(1..) {
+        for (position, node) in block.nodes.iter().enumerate() {
             (node.size == 0 || is_described(self.frame, node.frame)).then_some(())?;
-            let step = match self.plain(node) {
-                Some(instruction) => self.frameless_step(instruction)?,
-                None => self.other_step(node),
+            let own = match (self.plain(node), node.op) {
+                (Some(instruction), _) => self.frameless_steps(instruction)?,
+                // The call that is left out would have overwritten the link register.
+                (_, Op::Discard(garbage)) => {
+                    smallvec![Step {
+                        kills: garbage | body.function.program.abi.link_register,
+                        ..self.other_step(node)
+                    }]
+                }
+                _ => smallvec![self.other_step(node)],
             };
-            let is_last = leaves && position == block.nodes.len() && self.frame == Frame::default();
-            (is_last || !matches!(step.action, Action::Barrier)).then_some(())?;
-            steps.push(step);
+            let is_last = leaves && position + 1 == block.nodes.len() && self.frame == Frame::default();
+            (is_last || !matches!(own[0].action, Action::Barrier)).then_some(())?;
+            steps.extend(own.into_iter().map(|step| Step { node: position, ..step }));
         }
         is_described(self.frame, block.exit.frame).then_some(steps)
     }
@@ -224,7 +241,7 @@ impl Reader<'_, '_, '_> {
             Op::Discard(garbage) => (Action::Discard, garbage),
             _ => (Action::Barrier, 0),
         };
-        Step { action, reads: 0, writes: 0, kills, frame: self.frame }
+        Step { node: 0, action, reads: 0, writes: 0, kills, frame: self.frame }
     }
 
     fn step(&self, action: Action, instruction: &Instruction) -> Step {
@@ -236,6 +253,7 @@ impl Reader<'_, '_, '_> {
         };
         let flags = instruction.effect_on_flags();
         Step {
+            node: 0,
             action,
             reads: reads | flags.reads << FIRST_FLAG,
             writes: writes | flags.writes << FIRST_FLAG,
@@ -244,15 +262,28 @@ impl Reader<'_, '_, '_> {
         }
     }
 
-    fn frameless_step(&mut self, instruction: &Instruction) -> Option<Step> {
+    fn frameless_steps(&mut self, instruction: &Instruction) -> Option<SmallVec<[Step; 2]>> {
         let (abi, before) = (self.body.function.program.abi, self.frame);
-        let action = self.frameless_action(instruction)?;
-        let step = Step { frame: before, ..self.step(action, instruction) };
-        if step.writes & abi.frame_pointer.mask() != 0 {
-            self.frame.pointer =
-                if let Action::Set(_, Holder::StackAddress(at)) = action { Some(at) } else { None };
+        let actions = match self.rename.frame_access(instruction).filter(|it| self.is_save_or_restore(it)) {
+            Some(access) => self.saves_or_restores(access)?,
+            None => smallvec![self.frameless_action(instruction)?],
+        };
+        let mut steps = SmallVec::new();
+        for action in actions {
+            let step = Step { frame: before, ..self.step(action, instruction) };
+            if step.writes & abi.frame_pointer.mask() != 0 {
+                self.frame.pointer =
+                    if let Action::Set(_, Holder::StackAddress(at)) = action { Some(at) } else { None };
+            }
+            steps.push(step);
         }
-        (self.frame.top <= 0 && self.frame.top % WORD == 0).then_some(step)
+        // What now lies below the red zone is lost.
+        let floor = self.frame.top - self.rename.red_zone();
+        if self.frame.top > before.top && self.steps.slots.iter().any(|&offset| offset < floor) {
+            let frame = Frame { top: floor, ..self.frame };
+            steps.push(Step { node: 0, action: Action::Discard, reads: 0, writes: 0, kills: 0, frame });
+        }
+        (self.frame.top <= 0 && self.frame.top % WORD == 0).then_some(steps)
     }
 
     /// The offset that `register` points to, if it is a pointer into the frame.
@@ -269,10 +300,15 @@ impl Reader<'_, '_, '_> {
         let (abi, mut operands) = (self.body.function.program.abi, self.rename.operands(instruction));
         let (stack_pointer, top) = (abi.stack_pointer, self.frame.top);
         let pointers = self.frame.pointers(abi);
-        if (operands.reads | operands.writes & stack_pointer.mask()) & pointers == 0 {
+        if operands.signs_return_address {
+            operands.reads &= !stack_pointer.mask();
+            return (top == 0).then_some(Action::Compute(operands, None));
+        } else if operands.writes & abi.link_register != 0 {
+            return None;
+        } else if (operands.reads | operands.writes & stack_pointer.mask()) & pointers == 0 {
             let loaded = Register::all_in(operands.writes).next();
             self.canary =
-                if operands.is_thread_local { loaded } else { self.canary.filter(|&it| Some(it) != loaded) };
+                if operands.may_load_canary { loaded } else { self.canary.filter(|&it| Some(it) != loaded) };
             return Some(register_move(instruction).unwrap_or(Action::Compute(operands, None)));
         }
         let sum = |base: i32, addend: i64| {
@@ -280,15 +316,15 @@ impl Reader<'_, '_, '_> {
         };
         let offset =
             operands.plain_base.and_then(|base| sum(self.pointee(base)?, instruction.memory()?.displacement));
-        let is_value = |register: Register| register.mask() & pointers == 0;
         let (to, address) = match instruction.operation() {
-            Operation::Push(Operand::Register(from, 8)) if is_value(from) => {
-                self.frame.top = top - WORD;
-                return Some(Action::Copy { to: self.slot(top - WORD)?, from: from.index(), is_low: false });
-            }
-            Operation::Pop(Operand::Register(to, 8)) if to != stack_pointer => return self.pop(to, top),
             _ if self.rename.drops_frame(instruction) => {
-                return self.pop(abi.frame_pointer, self.frame.pointer?);
+                let offset = self.frame.pointer?;
+                self.frame.top = offset + WORD;
+                return Some(Action::Copy {
+                    to: abi.frame_pointer.index(),
+                    from: self.slot(offset)?,
+                    is_low: false,
+                });
             }
             Operation::Add(Operand::Register(to, 8), Operand::Constant(it)) => {
                 (to, sum(self.pointee(to)?, it as i64)?)
@@ -322,9 +358,26 @@ impl Reader<'_, '_, '_> {
             .then_some(Action::Set(to, Holder::StackAddress(address)))
     }
 
-    fn pop(&mut self, to: Register, offset: i32) -> Option<Action> {
-        self.frame.top = offset + WORD;
-        Some(Action::Copy { to: to.index(), from: self.slot(offset)?, is_low: false })
+    /// Whether `access` saves or restores registers, as against reaching arguments or variables.
+    fn is_save_or_restore(&self, access: &FrameAccess) -> bool {
+        let registers = access.first.mask() | access.second.map_or(0, Register::mask);
+        self.frame.top + access.offset < 0
+            && (access.step != 0 || registers & !self.body.function.program.abi.kept() == 0)
+    }
+
+    fn saves_or_restores(&mut self, access: FrameAccess) -> Option<SmallVec<[Action; 2]>> {
+        let (abi, offset) = (self.body.function.program.abi, self.frame.top + access.offset);
+        let pointers = if access.is_load { abi.stack_pointer.mask() } else { self.frame.pointers(abi) };
+        self.frame.top += access.step;
+        let words =
+            std::iter::once((access.first, offset)).chain(access.second.map(|it| (it, offset + WORD)));
+        let copy = |(register, offset): (Register, i32)| {
+            (register.mask() & pointers == 0 && offset % WORD == 0).then_some(())?;
+            let (slot, register) = (self.slot(offset)?, register.index());
+            let (to, from) = if access.is_load { (register, slot) } else { (slot, register) };
+            Some(Action::Copy { to, from, is_low: false })
+        };
+        words.map(copy).collect()
     }
 
     /// What an instruction does that reaches `size` bytes at `offset` in the stack.

@@ -13,6 +13,9 @@ use crate::ir::{
     Block, BlockId, Body, Difference, Exit, FrameState, Holder, Node, Op, Origin, Place, Target, WORD,
 };
 
+/// A store of two registers reaches this far from the stack pointer.
+const MAX_PAIRED_FRAME: i32 = 512;
+
 impl Context<'_> {
     /// One of the `free` registers for `location`: its own, or else one that the source leaves alone.
     pub(super) fn choose(
@@ -121,6 +124,15 @@ impl<'w, 'r, 'f, 'a> Writer<'w, 'r, 'f, 'a> {
             let saved = Saved::At(i64::from(offset) - rule.machine.call_depth);
             rule.to_mut().set(abi.dwarf_numbers[register.index()].into(), saved);
         }
+        let source = frame.rule.iter().flat_map(|&it| &self.body.rules[it].registers);
+        for &(number, saved) in source {
+            if saved == Saved::Signed {
+                rule.to_mut().set(number, saved);
+            } else if frame.part != 0 && rule.saved(number).is_none() {
+                // The CIE of a cold part may hold the rules of the whole frame.
+                rule.to_mut().set(number, Saved::Unchanged);
+            }
+        }
         let rule = if let Cow::Owned(rule) = rule { self.body.add_rule(rule) } else { entry };
         FrameState { rule: Some(rule), ..frame }
     }
@@ -147,13 +159,16 @@ impl<'w, 'r, 'f, 'a> Writer<'w, 'r, 'f, 'a> {
 
     /// Adds the instruction for `transfer`, whose offsets count from the start of the region.
     pub fn add(&mut self, mut transfer: Transfer) -> Result<(), Failure> {
-        if let Transfer::Load { offset, .. } | Transfer::Store { offset, .. } = transfer
+        if let Transfer::Load { offset, .. }
+        | Transfer::Store { offset, .. }
+        | Transfer::StorePair { offset, moves_stack: false, .. } = transfer
             && offset - self.depth < -self.context.rename.red_zone()
         {
             return Err(Failure::Block);
         }
         if let Transfer::Load { offset, .. }
         | Transfer::Store { offset, .. }
+        | Transfer::StorePair { offset, .. }
         | Transfer::StackAddress { offset, .. } = &mut transfer
         {
             *offset -= self.depth;
@@ -176,7 +191,8 @@ impl<'w, 'r, 'f, 'a> Writer<'w, 'r, 'f, 'a> {
                 }
             }),
             Transfer::Push(_) => self.depth -= WORD,
-            Transfer::Store { .. } => {}
+            Transfer::StorePair { offset, moves_stack: true, .. } => self.depth += offset,
+            Transfer::Store { .. } | Transfer::StorePair { .. } => {}
         }
         Ok(())
     }
@@ -198,7 +214,7 @@ impl<'w, 'r, 'f, 'a> Writer<'w, 'r, 'f, 'a> {
             Holder::Slot(offset) => Transfer::Load { to, offset },
             Holder::Constant(value) => Transfer::Constant { to, value, keeps_flags },
             Holder::StackAddress(offset) => Transfer::StackAddress { to, offset },
-            Holder::Garbage | Holder::Nothing => return Err(Failure::Block),
+            Holder::ReturnAddress(_) | Holder::Garbage | Holder::Nothing => return Err(Failure::Block),
         })?;
         if holder == Holder::Constant(0) && !keeps_flags {
             self.state.other_flags = FLAGS;
@@ -358,16 +374,37 @@ impl<'w, 'r, 'f, 'a> Writer<'w, 'r, 'f, 'a> {
 
     /// Writes the slots as the source has them, and lowers the stack pointer to its `top`.
     fn build_frame(&mut self, top: i32) -> Result<(), Failure> {
-        for (offset, location, from) in self.unstored_slots(&State::new(&self.context.steps))? {
-            // Once a slot is skipped, pushes would need more instructions than stores.
-            let is_next = offset == self.depth - WORD && offset >= top;
-            if !is_next {
+        let mut slots = self.unstored_slots(&State::new(&self.context.steps))?;
+        // Pushes go down from the highest slot. Pairs go up, since the lowest can also move the stack pointer.
+        let stores_pairs = self.context.rename.stores_pairs();
+        if stores_pairs {
+            slots.reverse();
+        }
+        let mut rest = &slots[..];
+        while let Some(&(offset, _, from)) = rest.first() {
+            let partner = rest.get(1).filter(|it| it.0 == offset + WORD && top >= -MAX_PAIRED_FRAME);
+            let (transfer, moves_stack) = match partner {
+                Some(&(_, _, high)) => {
+                    let moves_stack = offset == top && self.depth != top;
+                    (Transfer::StorePair { from: [from, high], offset, moves_stack }, moves_stack)
+                }
+                // Once a slot is skipped, pushes would need more instructions than stores.
+                None if !stores_pairs && offset == self.depth - WORD && offset >= top => {
+                    (Transfer::Push(from), true)
+                }
+                None => (Transfer::Store { from, offset }, false),
+            };
+            if !moves_stack {
                 self.lower_stack(top)?;
             }
-            self.add(if is_next { Transfer::Push(from) } else { Transfer::Store { from, offset } })?;
-            self.state.holders[location] = Holder::Slot(offset);
-            if from.mask() & self.writable() == 0 {
-                self.state.saves.push((from, offset));
+            self.add(transfer)?;
+            for &(offset, location, from) in
+                rest.split_off(..1 + usize::from(partner.is_some())).unwrap_or_default()
+            {
+                self.state.holders[location] = Holder::Slot(offset);
+                if from.mask() & self.writable() == 0 {
+                    self.state.saves.push((from, offset));
+                }
             }
         }
         self.lower_stack(top)

@@ -99,8 +99,8 @@ impl Instance<'_> {
     fn origin(&mut self, body: &mut Body, origin: Origin) -> Origin {
         let placed = Origin { inlined: Some(self.site_of(body, origin.inlined)), difference: None, ..origin };
         let difference = match (origin.difference, origin.inlined) {
-            (Some(id), _) => self.template.differences[id].inlined(body.call_depth()),
-            (None, Some(_)) => body.difference_at(placed).inlined(body.call_depth()),
+            (Some(id), _) => body.under_call(&self.template.differences[id]),
+            (None, Some(_)) => body.under_call(&body.difference_at(placed)),
             (None, None) => return placed,
         };
         body.with_difference(placed, difference)

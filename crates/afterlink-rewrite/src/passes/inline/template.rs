@@ -13,6 +13,7 @@ use crate::ir::{
     Op, Origin, RuleId, Target, Terminator,
 };
 use crate::passes::Plan;
+use crate::passes::drop_guards::relies_on_predecessor;
 
 /// The most bytes of a callee that are inlined.
 const MAX_SIZE: u32 = 160;
@@ -167,6 +168,8 @@ impl Template {
                 (body.blocks[id].origin, Op::LateCall(Target::Resume(self.function, id), None))
             }
             Target::Original(address) => (Origin::at(address.0), Op::LateCall(target, None)),
+            // What stands for that entry would pass for a way around it.
+            Target::Entry(address) if body.function.program.may_be_detoured(address.0) => return None,
             Target::Entry(address) => (Origin::at(address.0), Op::Call(target)),
             _ => return None,
         };
@@ -199,7 +202,7 @@ fn without_return_address(body: &Body, instruction: &Instruction) -> Option<Opti
     if !instruction.effect().touches(stack_pointer.mask()) {
         return Some(None);
     }
-    let rename = program.arch.renaming()?;
+    let rename = program.arch.renaming();
     let operands = rename.operands(instruction);
     let memory = instruction
         .memory()
@@ -207,6 +210,9 @@ fn without_return_address(body: &Body, instruction: &Instruction) -> Option<Opti
     let offset = i32::try_from(memory.displacement).ok()?.checked_sub(depth)?;
     let spares_return_address = offset >= 0 || offset + i32::from(memory.size) <= -depth;
     (spares_return_address && offset >= -rename.red_zone()).then_some(())?;
+    if depth == 0 {
+        return Some(None);
+    }
     rename.renamed(instruction, &|it| it, Register::all_in(operands.writes).next(), Some(offset)).map(Some)
 }
 
@@ -232,17 +238,6 @@ fn can_inline(body: &Body, node: &Node, is_debuggable: bool) -> bool {
                     && without_return_address(body, instruction).is_some()
             }
         }
-}
-
-/// Whether the block `id`, or the one that it is a stub for, reads a table at an index that only the way there bounds.
-fn relies_on_predecessor(body: &Body, id: BlockId) -> bool {
-    let is_unguarded = |id: BlockId| {
-        let block = &body.blocks[id];
-        matches!(block.exit.terminator, Terminator::Switch(_))
-            && !block.nodes.iter().any(|it| matches!(it.op, Op::Guard(..)))
-    };
-    let is_stub = matches!(body.blocks[id].exit.terminator, Terminator::Jump(_));
-    is_unguarded(id) || is_stub && body.blocks[id].successors().any(is_unguarded)
 }
 
 /// The blocks to inline: from the entry, the hottest that can be inlined and still fit.

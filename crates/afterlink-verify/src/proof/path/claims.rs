@@ -313,7 +313,8 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             old.calls[..old.departure.map_or(old.calls.len(), |it| it.depth)].into();
         let returns: SmallVec<[u64; 2]> = calls.iter().map(|call| call.return_address).collect();
         let owner = self.context.pieces.get(self.path.root).frame();
-        let unused = self.original.unused_registers(old.address, &returns, owner, differing);
+        let sites: SmallVec<[u64; 2]> = calls.iter().map(|call| call.address).collect();
+        let unused = self.original.unused_registers(old.address, &sites, owner, differing);
         for register in members(differing & P::GENERAL & !unused) {
             let is_dead = self.is_left_by_dispatch(register)
                 || self.liveness.is_dead(&mut self.original, self.path.old.address, &returns, 1 << register);

@@ -11,8 +11,8 @@ use crate::proof::findings::{Edge, IdleEdge};
 pub enum Source {
     /// It is this address of the file.
     Address(u64),
-    /// It was in this register when the piece began.
-    Register(Register),
+    /// It is what this register held when the piece began, plus a constant.
+    Register(Register, u64),
     Unknown,
 }
 
@@ -27,7 +27,7 @@ pub struct Exit {
 impl Exit {
     pub fn source_of(&self, register: Register) -> Source {
         if self.kept & 1 << register != 0 {
-            return Source::Register(register);
+            return Source::Register(register, 0);
         }
         self.others.iter().find(|other| other.0 == register).map_or(Source::Unknown, |other| other.1)
     }
@@ -142,7 +142,11 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             } else if self.first_registers[register] == value {
                 exit.kept |= 1 << register;
             } else if let Some(earlier) = members(P::GENERAL).find(|&it| self.first_registers[it] == value) {
-                exit.others.push((register, Source::Register(earlier)));
+                exit.others.push((register, Source::Register(earlier, 0)));
+            } else if let (page, offset) = machine.terms.split(value)
+                && let Some(earlier) = members(P::GENERAL).find(|&it| self.first_registers[it] == page)
+            {
+                exit.others.push((register, Source::Register(earlier, offset)));
             }
         }
         exits.push(exit);

@@ -67,7 +67,8 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         require(floors[COPY] <= floors[ORIGINAL], Problem::RedZone)?;
         // What a pointer reaches must not lie below the copy's red zone.
         let gap = self.stack_offset(copy)? - top;
-        if gap > i64::from(P::CALL_PUSH) * before.depth as i64 && !self.is_unreached(top + gap - P::RED_ZONE)
+        if gap > i64::from(P::CALL_PUSH) * before.depth as i64
+            && !self.is_unreached(top + gap - P::RED_ZONE - 1)
         {
             for &(address, _) in &layout.frames {
                 let frame = self.escapes.at(&mut self.original, address);

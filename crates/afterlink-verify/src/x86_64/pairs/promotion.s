@@ -23,7 +23,7 @@ h:          .cfi_startproc
 piece c_f f entry
             grow 8
 piece c_test indirect
-            mov [rsp - 8], r11          #! mov [rsp], r11 => stack
+            mov [rsp - 8], r11          #! mov [rsp], r11 => register
             lea r11, [rip + g]          #! lea r11, [rip + h] => not equivalent
             cmp [rdi + 8], r11          #! cmp [rdi + 16], r11 => instruction
             mov r11, [rsp - 8]          #! nop => register

@@ -9,6 +9,7 @@ mod uninterpreted;
 use iced_x86::{Code, ConditionCode, Instruction, InstructionInfoFactory, Mnemonic, OpKind};
 
 use self::operands::Operands;
+use super::decode::ends_client_request;
 use super::registers::{AF, CF, FLAGS, OF, PF, RAX, RBP, RSP, SF, ZF};
 use crate::processor::members;
 use crate::symbolic::{Access, Field, Machine, Op, Segment, Term};
@@ -33,6 +34,7 @@ fn kind(instruction: &Instruction) -> Option<Kind> {
         (Code::Push_r64 | Code::Push_rm64 | Code::Pushq_imm8 | Code::Pushq_imm32, _) => Kind::Stack,
         (Code::Pop_r64 | Code::Leaveq, _) => Kind::Stack,
         (_, Mov | Movzx | Movsx | Movsxd | Cdqe | Lea | Not) => Kind::Move,
+        _ if ends_client_request(instruction) => return None,
         (_, Xchg) if instruction.op0_kind() == OpKind::Register => Kind::Move,
         (_, Add | Sub | Cmp | Inc | Dec | Neg) => Kind::Arithmetic,
         _ if uninterpreted::is_probe(instruction) => return None,

@@ -8,9 +8,10 @@ use iced_x86::{Code, FlowControl, Instruction, InstructionInfo, Mnemonic, OpAcce
 use super::operands::Operands;
 use crate::processor::members;
 use crate::symbolic::{Access, Op, Term};
-use crate::x86_64::decode::{flags_read, flags_written};
+use crate::x86_64::decode::{ends_client_request, flags_read, flags_written};
 use crate::x86_64::registers::{
-    FLAGS, GENERAL, OTHER, RSP, SYSTEM_ARGUMENTS, SYSTEM_CLOBBERED, flag_set, is_read, is_written, set_of,
+    FLAGS, GENERAL, OTHER, RESULTS, RSP, SYSTEM_ARGUMENTS, SYSTEM_CLOBBERED, flag_set, is_read, is_written,
+    set_of,
 };
 
 /// Results for operands are numbered from here, above those for registers and flags.
@@ -41,7 +42,9 @@ pub fn is_pure(instruction: &Instruction) -> bool {
     let operands = || 0..instruction.op_count();
     let has_memory = operands().any(|it| instruction.op_kind(it) == OpKind::Memory);
     match instruction.mnemonic() {
-        _ if instruction.has_lock_prefix() || is_probe(instruction) => false,
+        _ if instruction.has_lock_prefix() || is_probe(instruction) || ends_client_request(instruction) => {
+            false
+        }
         // These lock memory, or reach past their operand.
         Xchg | Bt | Bts | Btr | Btc => !has_memory,
         _ if names_its_registers(instruction) => true,
@@ -80,6 +83,8 @@ pub fn execute(operands: &mut Operands, info: &InstructionInfo) -> Option<Term> 
     if instruction.code() == Code::Syscall {
         reads |= SYSTEM_ARGUMENTS | 1 << RSP;
         (writes, may_keep) = (writes & !(1 << RSP) | SYSTEM_CLOBBERED, 0);
+    } else if ends_client_request(instruction) {
+        (reads, writes) = (RESULTS, RESULTS);
     } else if !matches!(instruction.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch) {
         reads |= GENERAL;
         (writes, may_keep) = ((writes | GENERAL) & !(1 << RSP), FLAGS);
