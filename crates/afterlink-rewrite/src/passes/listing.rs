@@ -32,7 +32,7 @@ impl Listing {
         listing
     }
 
-    /// Takes note that a pass has moved counts from a table to edges.
+    /// Takes note that counts have moved from a table to edges, or that late calls have opened more ways in.
     pub fn recount_arrivals(&mut self, body: &Body) {
         self.arrivals = self.arrivals.take().map(|_| body.arrivals());
     }

@@ -104,6 +104,7 @@ pub(crate) fn run<'f, 'a>(
     shorten_paths(&mut body, plan, weighted, remarks, &mut listing);
     if let Some(template) = plan.templates.get(&body.function.address()) {
         body.resumed.clone_from(&template.resumed);
+        listing.recount_arrivals(&body);
     }
 
     let mut layout = improve(&mut body, plan, weighted, remarks, &mut listing);
