@@ -81,6 +81,7 @@ pub(crate) fn run(
     );
     let (emitted, (prospects, (callers, remarks))): (Vec<_>, (Vec<_>, (_, Vec<Remarks>))) =
         results.into_iter().flatten().unzip();
+    plan.drop_templates();
     let ir = remarks.iter().map(|remarks| remarks.listing.as_str()).collect();
     let gains = select::gains(&plan, &emitted, &prospects, &remarks);
     drop(prospects);

@@ -91,8 +91,8 @@ pub(crate) enum Problem {
     Filler,
     #[error("new code loops without doing the original's work")]
     NoProgress,
-    #[error("the frame rule or the handlers differ from the original's")]
-    FrameRule,
+    #[error("the CFI or the handlers differ from the original's")]
+    Cfi,
     #[error("exceptions are handled differently from the original")]
     Exceptions,
     #[error("flags that may be read later are changed")]

@@ -53,6 +53,11 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
+    /// Frees the memory of the templates, once all copies are made.
+    pub fn drop_templates(&mut self) {
+        self.templates = FxHashMap::default();
+    }
+
     pub fn runs(&self, pass: Pass) -> bool {
         self.options.runs(pass)
     }

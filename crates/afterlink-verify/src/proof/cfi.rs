@@ -156,7 +156,7 @@ impl<'a> Cfi<'a> {
         old: u64,
     ) -> Result<Option<u64>, Problem> {
         if !self.is_agreed(new, old) {
-            require(self.has_same_rule(new, old), Problem::FrameRule)?;
+            require(self.has_same_rule(new, old), Problem::Cfi)?;
             let landing_pad = self.compare_handlers(original, new, old).ok_or(Problem::Exceptions)?;
             self.agreed = Agreement { new: self.new.span.clone(), old: self.old.span.clone(), landing_pad };
         }

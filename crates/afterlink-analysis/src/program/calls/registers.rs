@@ -25,8 +25,8 @@ const RESULT_CALLS: usize = 8;
 pub(crate) struct CrossingRegisters {
     /// For each region, the callee-saved registers that a call of its start changes.
     changed: OnceLock<Box<[OnceLock<Mask>]>>,
-    /// The program's branches, by target.
-    arrivals: OnceLock<Vec<DirectBranch>>,
+    /// The positions of the program's branches, by their targets.
+    arrivals: OnceLock<Vec<u32>>,
 }
 
 impl CrossingRegisters {
@@ -50,15 +50,16 @@ impl CrossingRegisters {
     }
 
     /// The direct branches that lead into `range`.
-    fn arrivals_in(&self, program: &Program, range: Range<u64>) -> impl Iterator<Item = &DirectBranch> {
+    fn arrivals_in<'p>(&self, program: &'p Program, range: Range<u64>) -> impl Iterator<Item = &'p DirectBranch> {
+        let branch = |&position: &u32| &program.branches[position as usize];
         // A parallel sort would let this thread take up other work, which may wait for the same cell.
         let arrivals = self.arrivals.get_or_init(|| {
-            let mut branches = program.branches.clone();
-            branches.sort_unstable_by_key(|branch| (branch.target, branch.site));
-            branches
+            let mut keyed: Vec<(u64, u32)> = program.branches.iter().map(|it| it.target).zip(0..).collect();
+            keyed.sort_unstable();
+            keyed.iter().map(|it| it.1).collect()
         });
-        let rest = &arrivals[arrivals.partition_point(|branch| branch.target < range.start)..];
-        rest.iter().take_while(move |branch| branch.target < range.end)
+        let rest = &arrivals[arrivals.partition_point(|it| branch(it).target < range.start)..];
+        rest.iter().map(branch).take_while(move |branch| branch.target < range.end)
     }
 
     /// Those of `set` that the first direct callers of `entry` read soon after the call.

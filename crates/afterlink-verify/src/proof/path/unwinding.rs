@@ -144,7 +144,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         match self.unmatched_views.first() {
             Some(&(_, address)) => {
                 self.path.at = address;
-                Err(Problem::FrameRule)
+                Err(Problem::Cfi)
             }
             None => Ok(()),
         }
@@ -154,7 +154,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
     pub(super) fn match_event_view(&mut self, copy: &Registers, layout: &Layout) -> Result<(), Problem> {
         let (original, copy) =
             (self.strike_off(&layout.registers, layout.address), self.view(COPY, copy, self.path.at));
-        require(self.machine.same(original, copy), Problem::FrameRule)
+        require(self.machine.same(original, copy), Problem::Cfi)
     }
 
     fn view(&mut self, side: usize, registers: &Registers, address: u64) -> Term {

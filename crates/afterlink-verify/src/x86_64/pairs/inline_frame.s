@@ -29,7 +29,7 @@ piece c_f f entry
             save rbp
             mov rbp, rsp; .cfi_def_cfa_register rbp
             lea rsp, [rsp - 8]
-            push rbx; .cfi_offset rbx, -32 #! push rbx => frame rule #! push rbx; .cfi_offset rbx, -24 => frame rule
+            push rbx; .cfi_offset rbx, -32 #! push rbx => CFI #! push rbx; .cfi_offset rbx, -24 => CFI
             lea rsp, [rsp - 16]
             mov [rsp], rdi
             xor ebx, ebx

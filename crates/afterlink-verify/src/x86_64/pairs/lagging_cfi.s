@@ -20,7 +20,7 @@ g:          .cfi_startproc
 piece c_f f entry
             save rbx
             mov eax, [rdi]
-            sub rsp, 8                  #! sub rsp, 8; .cfi_offset rbx, -8 => frame rule
+            sub rsp, 8                  #! sub rsp, 8; .cfi_offset rbx, -8 => CFI
             test eax, eax
             .cfi_adjust_cfa_offset 8
             jmp rest

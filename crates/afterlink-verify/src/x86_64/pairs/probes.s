@@ -16,7 +16,7 @@ piece c_f f entry
             cmp rdi, rsi
 piece c_second second
             grow 128                    #! inc qword ptr [rip + counter]; grow 128 => register
-            push rax; .cfi_adjust_cfa_offset 8 #! push rax => frame rule
+            push rax; .cfi_adjust_cfa_offset 8 #! push rax => CFI
             mov rax, [rip + counter]
             lea rax, [rax + 1]
             mov [rip + counter], rax

@@ -31,10 +31,10 @@ piece c_f f entry
             jz c_stub                   #! jnz c_stub => not equivalent #! jz slow => stack
 piece c_fast fast rsp=rsp+24 rbx=[16] [16]=? r8=rbx #! piece c_fast fast rsp=rsp+24 rbx=[16] r8=rbx => stack #! piece c_fast fast rsp=rsp+16 rbx=[16] [16]=? r8=rbx => claim
             add rax, [r8 + 8]           #! add rax, [rbx + 8] => instruction #! add rax, [r8 + 8]; xor r9d, r9d => register
-            ret                         #! xor ebx, ebx; ret => frame rule
+            ret                         #! xor ebx, ebx; ret => CFI
 piece c_stub slow rsp=rsp+24 rbx=[16] [16]=? r8=rbx
-            save rbx                    #! push rbx; .cfi_adjust_cfa_offset 8 => frame rule #! grow 8 => stack
-            grow 16                     #! lea rsp, [rsp - 16] => frame rule #! grow 8 => stack
+            save rbx                    #! push rbx; .cfi_adjust_cfa_offset 8 => CFI #! grow 8 => stack
+            grow 16                     #! lea rsp, [rsp - 16] => CFI #! grow 8 => stack
             mov rbx, r8                 #! nop => register
             jmp slow                    #! jmp c_fast => leads to
             .cfi_endproc

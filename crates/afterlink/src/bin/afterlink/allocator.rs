@@ -14,6 +14,17 @@ const MAPPING_ALIGNMENT: usize = 1 << 12;
 /// kernel: their pages cost nothing until they are touched, grow without a copy, and are given back at once.
 pub struct Allocator;
 
+unsafe extern "C" {
+    safe fn mi_collect(force: bool);
+}
+
+/// Hands the memory that all threads have freed back to the kernel. mimalloc would keep it for small blocks, while the
+/// next stage maps its large ones beside it.
+pub fn release_freed() {
+    rayon::broadcast(|_| mi_collect(true));
+    mi_collect(true);
+}
+
 fn is_mapped(size: usize, layout: Layout) -> bool {
     size >= LARGE && layout.align() <= MAPPING_ALIGNMENT
 }

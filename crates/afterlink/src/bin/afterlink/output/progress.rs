@@ -8,10 +8,13 @@ use afterlink::Stage;
 use indicatif::{ProgressBar, ProgressFinish};
 
 /// A callback for the library's progress. Dropping it clears the spinner's line.
+///
+/// The start of a stage is also the time to give back the memory of the last one.
 pub fn display() -> impl Fn(Stage) {
     let is_visible = io::stderr().is_terminal();
     let shown = RefCell::<Option<ProgressBar>>::default();
     move |stage| {
+        crate::allocator::release_freed();
         if !is_visible {
             return;
         }
