@@ -1,5 +1,6 @@
 //! Profiles from anywhere, through the command line: other formats, other builds, and samples.
 
+mod aarch64;
 mod bolt;
 mod commands;
 mod sampled;
