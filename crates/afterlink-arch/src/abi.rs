@@ -44,6 +44,8 @@ pub struct Abi {
     pub frame_pointer: Register,
     /// The register where a call leaves its return address; empty if that goes on the stack.
     pub link_register: Mask,
+    /// A register that a platform may keep for itself, as for a shadow call stack; empty if there is none.
+    pub platform_register: Mask,
     /// The registers of the arguments, in order.
     pub arguments: &'static [Register],
     /// The registers that a callee keeps, the stack pointer among them.

@@ -85,6 +85,9 @@ pub trait Rename: Sync {
     /// How `instruction` uses registers.
     fn operands(&self, instruction: &Instruction) -> Operands;
 
+    /// The general registers that its operands name. This is much cheaper than [`Self::operands`].
+    fn named_registers(&self, instruction: &Instruction) -> Mask;
+
     /// The same instruction, reading `sources(r)` wherever it read `r` and writing `result`. With a `stack_offset`,
     /// its memory operand is at that distance from the stack pointer.
     fn renamed(

@@ -49,6 +49,7 @@ const ABI: Abi = Abi {
     stack_pointer: SP,
     frame_pointer: FP,
     link_register: LR.mask(),
+    platform_register: Register(18).mask(),
     // The last one says where a large result goes.
     arguments: &[
         Register(0),

@@ -63,6 +63,10 @@ impl Rename for AArch64 {
         operands
     }
 
+    fn named_registers(&self, instruction: &Instruction) -> Mask {
+        instruction.effect().reads | instruction.effect().writes
+    }
+
     fn renamed(
         &self,
         instruction: &Instruction,

@@ -37,6 +37,7 @@ const ABI: Abi = Abi {
     stack_pointer: RSP,
     frame_pointer: RBP,
     link_register: 0,
+    platform_register: 0,
     arguments: &[RDI, RSI, RDX, RCX, Register(8), Register(9)],
     // `rbx`, `rsp`, `rbp` and `r12` to `r15`.
     callee_saved: 0xf038,

@@ -69,6 +69,13 @@ impl Rename for X86_64 {
         operands
     }
 
+    fn named_registers(&self, instruction: &Instruction) -> Mask {
+        let it = raw(instruction);
+        let named =
+            [it.op0_register(), it.op1_register(), it.op2_register(), it.memory_base(), it.memory_index()];
+        named.into_iter().filter_map(general).fold(0, |set, register| set | register.mask())
+    }
+
     fn renamed(
         &self,
         instruction: &Instruction,

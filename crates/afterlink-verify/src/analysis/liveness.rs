@@ -235,9 +235,10 @@ impl<'a> Liveness<'a> {
                 _ if original.destination(control) == Destination::OtherFile
                     && register & (P::CALLEE_SAVED | P::ARGUMENTS | P::HIDDEN_ARGUMENTS) == 0 =>
                 {
-                    // The callee may keep more than the usual convention asks.
                     let next = original.return_address(&instruction).filter(|_| control.is_call());
-                    pending.extend(next.map(|next| (next, returns)));
+                    if next.is_some_and(|next| original.read_soon(next, register) != 0) {
+                        return false;
+                    }
                 }
                 _ => return false,
             }

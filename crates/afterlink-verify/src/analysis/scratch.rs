@@ -17,6 +17,7 @@ const GARBAGE_DEPTH: u8 = 4;
 const MAX_STEPS: usize = 1 << 12;
 const MAX_SWEEP: usize = 1 << 10;
 const MAX_EPILOGUE: usize = 256;
+const MAX_AFTER_CALL: usize = 16;
 
 /// What the code from some address on reads of the caller-saved registers, and what it hands back untouched.
 #[derive(Clone, Copy, Default)]
@@ -110,51 +111,62 @@ impl<'a, P: Processor<'a>> Original<'a, P> {
     }
 
     fn search(&mut self, start: u64, depth: u8) -> Outcome {
-        let (mut outcome, mut seen) = (Outcome::default(), FxHashMap::<(u64, bool), RegisterSet>::default());
-        // After a call of another file, only an instruction that reads a register counts as a use of it.
-        let (mut pending, mut steps) = (vec![(start, Self::volatile(), false)], 0);
-        while let Some((address, open, mut is_past_foreign)) = pending.pop() {
+        let (mut outcome, mut seen) = (Outcome::default(), FxHashMap::<u64, RegisterSet>::default());
+        let (mut pending, mut steps) = (vec![(start, Self::volatile())], 0);
+        while let Some((address, open)) = pending.pop() {
             let instruction = self.at(address);
             let (usage, control) = (self.code.usage(&instruction), instruction.control());
             steps += 1;
-            let is_opaque = steps > MAX_STEPS
-                || matches!(control, Control::System | Control::Stop)
+            let is_opaque = matches!(control, Control::System | Control::Stop)
                 || self.leaves_for_other_code(&instruction, &usage)
                 || (depth == 0 && control == Control::Jump(Target::Computed));
-            outcome.read |= if is_opaque && !is_past_foreign { open } else { open & usage.reads };
+            outcome.read |= if is_opaque || steps > MAX_STEPS { open } else { open & usage.reads };
             let mut open = open & !(outcome.read | usage.overwrites);
             let (mut next, mut branch) = ((!control.is_final()).then_some(instruction.end()), None);
             match control {
-                _ if open == 0 || is_opaque => continue,
+                _ if open == 0 => continue,
                 Control::Branch(target) => branch = Some(target),
                 Control::Return(_) => outcome.kept |= open,
                 Control::Call(target) | Control::Jump(target) => {
                     match self.convention(&instruction, target) {
                         Convention::Shown(target) if !control.is_call() => branch = Some(target),
                         convention => {
-                            is_past_foreign |= convention == Convention::Foreign;
                             let callee = self.outcome_of_call(convention, depth);
                             outcome.read |= open & callee.read;
+                            next = next.and_then(|_| self.return_address(&instruction));
+                            if let (Convention::Foreign, Some(next)) = (convention, next) {
+                                outcome.read |= self.read_soon(next, open);
+                            }
                             open &= callee.kept;
                             outcome.kept |= if control.is_call() { 0 } else { open };
-                            next = next.and_then(|_| self.return_address(&instruction));
                         }
                     }
                 }
                 _ => {}
             }
             if let Some(target) = branch {
-                let earlier = seen.entry((target, is_past_foreign)).or_default();
-                pending.extend((open & !*earlier != 0).then_some((
-                    target,
-                    open & !*earlier,
-                    is_past_foreign,
-                )));
+                let earlier = seen.entry(target).or_default();
+                pending.extend((open & !*earlier != 0).then_some((target, open & !*earlier)));
                 *earlier |= open;
             }
-            pending.extend(next.filter(|_| open != 0).map(|next| (next, open, is_past_foreign)));
+            pending.extend(next.filter(|_| open != 0).map(|next| (next, open)));
         }
         outcome
+    }
+
+    /// Those of `set` that the straight code at `address` reads. After a call of another file, that shows a callee which
+    /// keeps more than the standard convention asks.
+    pub(super) fn read_soon(&mut self, mut address: u64, mut set: RegisterSet) -> RegisterSet {
+        let mut read = 0;
+        for _ in 0..MAX_AFTER_CALL {
+            let instruction = self.at(address);
+            let usage = self.code.usage(&instruction);
+            (read, set, address) = (read | set & usage.reads, set & !usage.may_write, instruction.end());
+            if instruction.control().is_final() || instruction.control().is_call() {
+                break;
+            }
+        }
+        read
     }
 
     fn outcome_of_call(&mut self, convention: Convention, depth: u8) -> Outcome {
@@ -164,6 +176,7 @@ impl<'a, P: Processor<'a>> Original<'a, P> {
                 Outcome { read: RegisterSet::MAX, kept: 0 }
             }
             Convention::Shown(entry) if depth < READER_DEPTH => self.outcome(entry, depth + 1),
+            Convention::Foreign => Outcome { read, kept: 0 },
             _ => Outcome { read, kept: !read },
         }
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use afterlink_profile::live;
 
-use super::attributes::{ACCESS_LIST, CAPABILITIES, LostAttribute, SET_ID};
+use super::attributes::{ACCESS_LIST, Access, CAPABILITIES, LostAttribute, SET_ID};
 use super::input::Input;
 use super::temporary::Temporary;
 use crate::Error;
@@ -177,6 +177,10 @@ impl PendingFile {
             lost.extend(attributes.copy_to(&self.file, |name| name == CAPABILITIES));
         }
         Ok(lost)
+    }
+
+    pub fn access(&self) -> Result<Access, Error> {
+        Access::of(&self.file).map_err(Error::writing(&self.destination.given))
     }
 
     /// Tries to give the file the owner and group of `original`, and tells whether that was allowed.

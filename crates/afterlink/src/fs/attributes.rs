@@ -1,14 +1,15 @@
 //! Extended attributes: capabilities, access control lists, security labels and the user's own.
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::{fmt, io};
 
-use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr, getxattr};
+use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 /// The kernel's limit for a value, and for the list of names.
 const MAX_SIZE: usize = 1 << 16;
@@ -35,19 +36,47 @@ impl LostAttribute {
     }
 }
 
-/// What a program gains by being run from a file.
-#[derive(Default, PartialEq, Eq)]
-pub(crate) struct Privileged {
-    set_id: u32,
+/// Who may use a file, and what a program gains by being run from it.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Access {
+    owner: (u32, u32),
+    mode: u32,
     capabilities: Vec<u8>,
 }
 
-impl Privileged {
-    pub fn at(path: &Path) -> Self {
-        let mut value = vec![0; MAX_SIZE];
-        let length = getxattr(path, CAPABILITIES, &mut value[..]).unwrap_or(0);
-        let set_id = path.metadata().map_or(0, |found| found.mode() & SET_ID);
-        Self { set_id, capabilities: value[..length].to_vec() }
+impl Access {
+    pub fn of(file: &File) -> io::Result<Self> {
+        let (metadata, mut value) = (file.metadata()?, vec![0; MAX_SIZE]);
+        let length = fgetxattr(file, CAPABILITIES, &mut value[..]).unwrap_or(0);
+        let (owner, mode) = ((metadata.uid(), metadata.gid()), metadata.mode() & 0o7777);
+        Ok(Self { owner, mode, capabilities: value[..length].to_vec() })
+    }
+
+    pub fn at(path: &Path) -> io::Result<Self> {
+        Self::of(&File::open(path)?)
+    }
+
+    pub fn is_privileged(&self) -> bool {
+        self.mode & SET_ID != 0 || !self.capabilities.is_empty()
+    }
+
+    /// Whether a file with this can stand in for one with `other`: it gives the same privileges, and to no more users.
+    pub fn can_replace(&self, other: &Self) -> bool {
+        const USE: u32 = 0o555;
+        let is_public = other.mode & 0o004 != 0;
+        (self.mode & SET_ID, &self.capabilities) == (other.mode & SET_ID, &other.capabilities)
+            && self.mode & USE & !other.mode == 0
+            && (is_public || self.owner == other.owner)
+    }
+
+    pub fn give_to(&self, file: &File) -> io::Result<()> {
+        // This also clears the set-id bits and the capabilities.
+        fchown(file, Some(self.owner.0), Some(self.owner.1))?;
+        file.set_permissions(Permissions::from_mode(self.mode))?;
+        if !self.capabilities.is_empty() {
+            fsetxattr(file, CAPABILITIES, &self.capabilities, XattrFlags::empty())?;
+        }
+        Ok(())
     }
 }
 

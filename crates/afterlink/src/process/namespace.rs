@@ -7,15 +7,15 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use rustix::fs::{Mode, OFlags, open};
-use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
+use rustix::fs::{Mode, OFlags, open, statvfs};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount_bind, mount_change, mount_remount};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 /// Only an error number gets from a child to `spawn`. This bit marks ours apart from those of `exec`.
 const REFUSED: i32 = 1 << 16;
 
-/// Makes `command` start in a mount namespace of its own, with each copy bound over its original.
+/// Makes `command` start in a mount namespace of its own, with each copy bound, read-only, over its original.
 pub(crate) fn bind_privately<'a>(
     command: &mut Command,
     copies_and_originals: impl Iterator<Item = (&'a Path, &'a Path)>,
@@ -67,7 +67,15 @@ impl Binding {
         }
         // Without this, a shared mount would carry the binding back to the rest of the system.
         mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
-        self.mounts.iter().try_for_each(|(copy, original)| mount_bind(copy.as_c_str(), original.as_c_str()))
+        for (copy, original) in &self.mounts {
+            mount_bind(copy.as_c_str(), original.as_c_str())?;
+            // What the command wrote there would never reach the original. A user namespace may drop no restriction.
+            let restrictions = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+            let kept =
+                MountFlags::from_bits_retain(statvfs(copy.as_c_str())?.f_flag.bits() as _) & restrictions;
+            mount_remount(original.as_c_str(), kept | MountFlags::BIND | MountFlags::RDONLY, c"")?;
+        }
+        Ok(())
     }
 }
 

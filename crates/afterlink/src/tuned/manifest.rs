@@ -37,7 +37,7 @@ pub(crate) struct Entry {
     pub original_xxh3: Digest,
     pub original_sha256: String,
     pub tuned_xxh3: Digest,
-    /// Symbolic links that led to the original. An update that renames a library leads them to the new build.
+    /// Paths that led to the original through symbolic links. An update that renames a library leads them to the new build.
     pub links: Vec<StoredPath>,
     /// The paths of earlier builds, if they were others. An installation may have left an original beside them.
     pub former_paths: Vec<StoredPath>,
@@ -134,7 +134,7 @@ pub(super) fn is_free_name(name: &Path) -> bool {
         && ![MANIFEST, CHECKSUMS, TREE, PROFILES].iter().any(|taken| name.as_os_str() == *taken)
 }
 
-fn is_plain_and_absolute(path: &Path) -> bool {
+pub(super) fn is_plain_and_absolute(path: &Path) -> bool {
     let is_plain = path.components().skip(1).all(|part| matches!(part, Component::Normal(_)));
     path.is_absolute() && is_plain && path.file_name().is_some()
 }

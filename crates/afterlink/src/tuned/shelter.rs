@@ -28,7 +28,7 @@ use super::stored_path::StoredPath;
 use crate::Error;
 use crate::error::deploy;
 use crate::fs::atomic_file::{Destination, PendingFile, Privileges};
-use crate::fs::attributes::LostAttribute;
+use crate::fs::attributes::{Access, LostAttribute};
 use crate::fs::digest::Digest;
 use crate::fs::input::Input;
 
@@ -50,6 +50,8 @@ pub(crate) struct Receipt {
     pub replacement: Digest,
     /// The directory that the replacement came from.
     pub source: StoredPath,
+    /// Who could run the replacement when it was put in place, and with what privileges.
+    access: Access,
     /// Names the file that is on its way in or out. Nobody else can guess it.
     token: u64,
 }
@@ -113,12 +115,6 @@ impl Shelter {
         source: &Path,
         privileges: Privileges,
     ) -> Result<(Receipt, Vec<LostAttribute>), Error> {
-        let receipt = Receipt {
-            original: Digest::of(original.bytes()),
-            replacement: Digest::of(bytes),
-            source: StoredPath(source.into()),
-            token: fastrand::u64(..),
-        };
         let prepare = |path: PathBuf, bytes: &[u8]| {
             Destination::waiting(self.path.clone(), path).prepare_with(0o600, |out| {
                 out.write_all(bytes)?;
@@ -128,13 +124,19 @@ impl Shelter {
             })
         };
         let store = |file: PendingFile| file.sync().and_then(|()| file.publish());
-        store(prepare(self.receipt_path(), &serde_json::to_vec(&receipt).expect("all fields fit JSON"))?)?;
-
         let replacement = prepare(self.kept(), bytes)?;
         if !replacement.copy_owner(&original.metadata) {
             return Err(deploy::Error::ForeignOwner(self.path.clone()).into());
         }
         let lost = replacement.inherit(original, privileges)?;
+        let receipt = Receipt {
+            original: Digest::of(original.bytes()),
+            replacement: Digest::of(bytes),
+            source: StoredPath(source.into()),
+            access: replacement.access()?,
+            token: fastrand::u64(..),
+        };
+        store(prepare(self.receipt_path(), &serde_json::to_vec(&receipt).expect("all fields fit JSON"))?)?;
         store(replacement)?;
         self.sync().map_err(|cause| self.refused(cause))?;
         Ok((receipt, lost))
@@ -161,6 +163,16 @@ impl Shelter {
             self.sync()
         };
         swap().map_err(|cause| self.refused(cause))
+    }
+
+    /// Gives the kept original the owner, mode and capabilities of the replacement, if someone has changed those. Taking a
+    /// privilege away is a security update too.
+    pub fn pass_on_access(&self, receipt: &Receipt) -> Result<(), Error> {
+        let pass_on = || match Access::of(&File::open(&self.path)?)? {
+            access if access == receipt.access => Ok(()),
+            access => access.give_to(&File::open(self.kept())?),
+        };
+        pass_on().map_err(|cause| self.refused(cause))
     }
 
     /// Finishes or undoes whatever was under way, and removes the shelter if it holds nothing of worth.
@@ -287,7 +299,10 @@ enum Role {
 impl Role {
     fn of(path: &Path, receipt: &Receipt) -> Result<Self, Error> {
         if path.is_symlink() {
-            return Ok(Self::Update);
+            // A link to the replacement, to the kept original or to nothing leaves the original as the only one.
+            let target =
+                fs::canonicalize(path).map_or(Ok(Self::Absent), |target| Self::of(&target, receipt))?;
+            return Ok(if matches!(target, Self::Update) { Self::Update } else { Self::Doubtful });
         }
         let Some(file) = Input::open_if_file(path)? else {
             return Ok(if path.exists() { Self::Doubtful } else { Self::Absent });

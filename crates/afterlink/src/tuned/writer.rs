@@ -11,9 +11,11 @@ use afterlink_elf::Binary;
 use sha2::{Digest as _, Sha256};
 
 use super::manifest::{
-    CHECKSUMS, Entry, MANIFEST, Manifest, PROFILES, TREE, below, is_free_name, profile_below,
+    CHECKSUMS, Entry, MANIFEST, Manifest, PROFILES, TREE, below, is_free_name, is_plain_and_absolute,
+    profile_below,
 };
 use super::settings::Settings;
+use super::state::State;
 use super::stored_path::StoredPath;
 use crate::fs::atomic_dir::OutputDirectory;
 use crate::fs::atomic_file::{Destination, resolve_directory_of};
@@ -32,6 +34,7 @@ pub(crate) struct Places {
     pub profile: Destination,
     /// Its own name at the top, and then its soname. A name that two files want goes to neither.
     names: Vec<PathBuf>,
+    wanted: Vec<PathBuf>,
     links: Vec<PathBuf>,
 }
 
@@ -60,7 +63,16 @@ impl Writer {
     pub fn plan(&self, files: &[(&Input, &Binary<'_>)]) -> Result<Vec<Places>, Error> {
         let protected: Vec<_> = files.iter().map(|(input, _)| ("input", input.path.as_path())).collect();
         let wanted: Vec<_> = files.iter().map(|(input, binary)| wanted_names(input, binary)).collect();
-        let is_unique = |name: &PathBuf| wanted.iter().flatten().filter(|&other| other == name).count() == 1;
+        let originals: Vec<_> =
+            files.iter().filter_map(|(input, _)| fs::canonicalize(&input.path).ok()).collect();
+        let stays = |entry: &&Entry| {
+            !originals.contains(&entry.original.0) && State::of(entry).is_ok_and(|state| !state.is_outdated())
+        };
+        let earlier: Vec<_> = self.manifest.files.iter().filter(stays).collect();
+        let is_unique = |name: &PathBuf| {
+            wanted.iter().flatten().filter(|&other| other == name).count() == 1
+                && !earlier.iter().any(|entry| is_known_as(entry, name))
+        };
         let mut all = Vec::new();
         for ((input, _), wanted) in files.iter().zip(&wanted) {
             let original = fs::canonicalize(&input.path).map_err(Error::reading(&input.path))?;
@@ -70,12 +82,15 @@ impl Writer {
                 self.output.destination(name, &protected)?;
             }
             let named = resolve_directory_of(&input.path).map_err(Error::reading(&input.path))?;
-            let mut links = vec![named];
+            // A directory on the way may be a link too, which a new release moves.
+            let given =
+                std::path::absolute(&input.path).ok().filter(|it| *it != named && is_plain_and_absolute(it));
+            let mut links: Vec<_> = std::iter::once(named).chain(given).collect();
             links.extend(wanted.iter().skip(1).map(|soname| original.with_file_name(soname)));
-            links.retain(|link| link.is_symlink() && fs::canonicalize(link).is_ok_and(|to| to == original));
+            links.retain(|link| *link != original && fs::canonicalize(link).is_ok_and(|to| to == original));
             let tuned = self.output.destination(below(TREE, &original), &protected)?;
             let profile = self.output.destination(profile_below(PROFILES, &original), &protected)?;
-            all.push(Places { original, tuned, profile, names, links });
+            all.push(Places { original, tuned, profile, names, wanted: wanted.clone(), links });
         }
         Ok(all)
     }
@@ -107,7 +122,11 @@ impl Writer {
         let former_paths = earlier.filter(|path| path.0 != places.original).cloned().collect();
         self.replaced.extend(replaced);
         for other in &mut self.manifest.files {
-            other.names.retain(|name| !places.names.contains(&name.0));
+            // Its other names are links to the first.
+            if other.names.iter().any(|name| places.wanted.contains(&name.0)) {
+                self.replaced.push(other.clone());
+                other.names.clear();
+            }
         }
         let stored = |paths: &[PathBuf]| paths.iter().cloned().map(StoredPath).collect();
         self.manifest.files.push(Entry {
@@ -171,6 +190,12 @@ fn paths(entry: &Entry, directory: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// Whether the loader may look for the file of `entry` by `name`.
+fn is_known_as(entry: &Entry, name: &Path) -> bool {
+    let mut paths = entry.names.iter().chain(&entry.links).chain([&entry.original]);
+    paths.any(|path| path.file_name() == Some(name.as_os_str()))
+}
+
 /// The name that the file was given by, and the one that the loader searches for, if that is another.
 fn wanted_names(input: &Input, binary: &Binary<'_>) -> Vec<PathBuf> {
     let own = input.path.file_name().unwrap_or_default();
@@ -199,8 +224,12 @@ fn resemble_original(tuned: &Input, input: &Input, original: &Path) -> io::Resul
 
 /// `sha256sum` marks a line with a backslash if the name in it has escapes.
 fn write_checksums(out: &mut impl Write, manifest: &Manifest) -> io::Result<()> {
-    for entry in &manifest.files {
-        let plain = entry.original.as_os_str().as_bytes();
+    let paths = manifest
+        .files
+        .iter()
+        .flat_map(|it| std::iter::once(&it.original).chain(&it.links).map(move |path| (it, path)));
+    for (entry, path) in paths {
+        let plain = path.as_os_str().as_bytes();
         let mut name = Vec::new();
         for &byte in plain {
             match byte {

@@ -11,7 +11,7 @@ use self::writer::Writer;
 use crate::support::Sandbox;
 use crate::{assert_overlap, report};
 
-const ROUNDS: u32 = 3000;
+const ROUNDS: u32 = 20_000;
 /// Where the linker puts a static program.
 const BASE: u64 = 0x40_0000;
 /// The entries in a branch stack, and a prime number of instructions between two samples.
@@ -20,7 +20,8 @@ const PERIOD: usize = 101;
 
 /// The address of each instruction that `program` executes.
 fn trace(sandbox: &Sandbox, program: &str) -> Vec<u64> {
-    let log = sandbox.run(&format!("qemu-aarch64-static -singlestep -d exec,nochain {program} {ROUNDS} 2>&1"));
+    let log =
+        sandbox.run(&format!("qemu-aarch64-static -singlestep -d exec,nochain {program} {ROUNDS} 2>&1"));
     log.lines().filter_map(|line| u64::from_str_radix(line.split('/').nth(1)?, 16).ok()).collect()
 }
 

@@ -101,3 +101,27 @@ fn training_in_place_reaches_any_process_and_puts_the_originals_back() {
     sandbox.run("opt/bin/app; afterlink uninstall opt/bin/app; afterlink uninstall opt/lib/libcore.so.1");
     assert_eq!(snapshot(&sandbox), before);
 }
+
+#[test]
+fn every_check_notices_that_a_link_has_moved() {
+    let sandbox = service();
+    let fails = |check: &str| !sandbox.shell(check).output().unwrap().status.success();
+    sandbox
+        .run("ln -s opt current; afterlink tune current/bin/app --directory -o other -- {}; cp -a opt next");
+    sandbox.run(
+        "cp update opt/lib/libcore.so.1.1; ln -sf libcore.so.1.1 opt/lib/libcore.so.1; ln -sfn next current",
+    );
+    assert!(
+        fails("sha256sum --check tuned/originals.sha256")
+            && fails("afterlink info --check tuned/libcore.so.1")
+    );
+    assert!(fails("afterlink info --check other"));
+}
+
+#[test]
+fn a_name_that_two_runs_want_goes_to_neither_and_a_damaged_file_is_tuned_again() {
+    let sandbox = service();
+    sandbox.run("cp -a opt next; afterlink tune next/bin/app --directory -o tuned -- {}");
+    sandbox.run("test ! -e tuned/app; test -e tuned/libcore.so.1; afterlink info --check tuned");
+    sandbox.run("echo >> tuned/libcore.so.1; afterlink retune tuned; afterlink info --check tuned");
+}

@@ -201,3 +201,26 @@ fn owners_and_privileges_are_those_of_the_present_original() {
     sandbox.run("afterlink uninstall tuned");
     assert_eq!((snapshot(&sandbox), sandbox.run(look)), (before, privileges));
 }
+
+#[test]
+fn a_link_in_the_place_of_an_installed_file_is_no_update() {
+    let sandbox = service();
+    sandbox.run("cp opt/bin/app before; afterlink install tuned; mv opt/bin/app opt/bin/app-1; ln -s app-1 opt/bin/app");
+    assert_eq!(column(&json(&sandbox, "afterlink uninstall tuned --json"), "action"), ["kept", "restored"]);
+    sandbox.run("cmp before opt/bin/.app.afterlink/original");
+}
+
+#[test]
+fn training_in_place_says_where_an_original_is_left() {
+    let sandbox = service();
+    let said = sandbox
+        .run("afterlink tune opt/bin/app -o fast --in-place -- sh -c 'opt/bin/app; mv opt/bin/app old' 2>&1");
+    assert!(said.contains("opt/bin/.app.afterlink/original"), "{said}");
+}
+
+#[test]
+fn a_privilege_that_was_taken_away_does_not_come_back() {
+    let script =
+        "chmod 2755 opt/bin/app; afterlink install tuned; chmod 00750 opt/bin/app; afterlink uninstall tuned";
+    assert_eq!(service().run(&format!("({script}) >&2; stat -c %a opt/bin/app")), "750\n");
+}

@@ -136,3 +136,9 @@ fn a_signal_ends_the_server_and_still_runs_the_tear_down() {
     );
     assert_eq!(printed, "130\ndone\ngone\n");
 }
+
+#[test]
+#[needs(namespaces)]
+fn a_launcher_that_loads_no_tuned_file_is_not_measured_against_itself() {
+    service().refuses("afterlink compare subject tuned -- {}", "never ran");
+}

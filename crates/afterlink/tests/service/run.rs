@@ -62,3 +62,13 @@ fn without_namespaces_nothing_runs() {
     let script = "echo 0 > /proc/sys/user/max_mnt_namespaces; afterlink run tuned -- touch ran";
     service().refuses(&format!("unshare --map-root-user sh -ec '{script}'"), "use `afterlink install`");
 }
+
+#[test]
+#[needs(namespaces)]
+fn the_command_cannot_write_to_a_tuned_file_and_gets_no_wider_access() {
+    let sandbox = service();
+    sandbox.refuses("afterlink run tuned -- cp update opt/lib/libcore.so.1.0", "Read-only file system");
+    let said = sandbox
+        .run("afterlink info --check tuned >&2; chmod 700 opt/bin/app; afterlink run tuned -- opt/bin/app");
+    assert_eq!(said, "version 1, 1 tuned\n");
+}

@@ -50,7 +50,11 @@ impl CrossingRegisters {
     }
 
     /// The direct branches that lead into `range`.
-    fn arrivals_in<'p>(&self, program: &'p Program, range: Range<u64>) -> impl Iterator<Item = &'p DirectBranch> {
+    fn arrivals_in<'p>(
+        &self,
+        program: &'p Program,
+        range: Range<u64>,
+    ) -> impl Iterator<Item = &'p DirectBranch> {
         let branch = |&position: &u32| &program.branches[position as usize];
         // A parallel sort would let this thread take up other work, which may wait for the same cell.
         let arrivals = self.arrivals.get_or_init(|| {

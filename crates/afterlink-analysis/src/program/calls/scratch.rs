@@ -4,7 +4,7 @@
 //! a call. So a register is free at a return only if the function is seen to return *garbage* in it on some path:
 //! whatever a function of another file, or behind a pointer, has left there.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use afterlink_arch::{
     Control, Instruction, Mask, Operand, Operation, Register, Rename, StackChange, instructions_at,
@@ -13,7 +13,7 @@ use afterlink_arch::{
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::sequel;
+use super::{Subject, sequel};
 use crate::program::Behaviour::NeverReturns;
 use crate::{PinReason, Program};
 
@@ -24,6 +24,8 @@ const GARBAGE_DEPTH: u8 = 4;
 const READER_LOOK_AHEAD: usize = 400;
 const CALL_LOOK_AHEAD: usize = 1024;
 const RETURN_LOOK_AHEAD: usize = 48;
+/// How many are read at the start of each function, in search of a global register variable.
+const ENTRY_LOOK_AHEAD: usize = 32;
 /// Marks the registers of a path that has called another file. Few such callees keep them, so from there on only an
 /// instruction that reads one counts as a use.
 const PAST_FOREIGN: Mask = 1 << Register::LIMIT;
@@ -52,6 +54,7 @@ enum Callee {
 pub(crate) struct ScratchRegisters {
     fates: Mutex<FxHashMap<(u64, u8), Fate>>,
     garbage: Mutex<FxHashMap<(u64, u8), Mask>>,
+    global: OnceLock<Mask>,
 }
 
 impl Program<'_> {
@@ -134,15 +137,17 @@ impl<'p> Search<'p> {
     fn follow(self, start: u64, depth: u8) -> Fate {
         let (binary, abi) = (self.program.binary, self.program.abi);
         let volatile = ((1 << abi.register_names.len()) - 1) & !abi.callee_saved;
-        let (mut fate, mut left, mut paths) =
-            (Fate::default(), READER_LOOK_AHEAD, Paths::from(start, volatile));
+        // Paths that have called another file have an allowance of their own.
+        let (mut fate, mut allowances, mut paths) =
+            (Fate::default(), [READER_LOOK_AHEAD; 2], Paths::from(start, volatile));
         while let Some((address, marked)) = paths.pending.pop() {
             let (mut open, mut mark, mut has_set_return) = (marked & volatile, marked & PAST_FOREIGN, false);
             for instruction in instructions_at(binary, address) {
                 let (operands, control) = (self.rename.operands(&instruction), instruction.control());
+                let left = &mut allowances[usize::from(mark != 0)];
                 // After a switch of stacks, or a return to a stored address, any code may run. The cases of the
                 // function's own table may read anything too. A callee's read only its arguments.
-                let is_opaque = left == 0
+                let is_opaque = *left == 0
                     || instruction.enters_kernel()
                     || operands.stack == StackChange::Switch
                     || has_set_return && control == Control::Return
@@ -153,7 +158,7 @@ impl<'p> Search<'p> {
                     change => change == StackChange::SetReturn,
                 };
                 fate.read |= open & if is_opaque && mark == 0 { volatile } else { operands.reads };
-                (open, left) = (open & !(fate.read | operands.writes), left.saturating_sub(1));
+                (open, *left) = (open & !(fate.read | operands.writes), left.saturating_sub(1));
                 match control {
                     _ if open == 0 || is_opaque => open = 0,
                     Control::Branch(target) => paths.add(target, open | mark),
@@ -208,7 +213,7 @@ impl<'p> Search<'p> {
         let (program, unwind) = (self.program, &self.program.binary.unwind);
         let Some(fde) = unwind.fde_at(address) else { return 0 };
         cached(&program.scratch_registers.garbage, (fde.range.start, depth), || {
-            let found = self.find_garbage(fde.range.clone(), depth);
+            let found = self.find_garbage(fde.range.clone(), depth) & !self.global_registers();
             // Other conventions, such as `ms_abi` and `preserve_most`, show in the registers that they save.
             let is_usual = || {
                 let usual = Register::all_in(program.abi.callee_saved & !program.abi.stack_pointer.mask())
@@ -220,6 +225,26 @@ impl<'p> Search<'p> {
             }
             // `__regcall` returns results in these registers, and they may have come from a callee.
             found & !program.crossing_registers.taken_as_results(program, fde.range.start, found)
+        })
+    }
+
+    /// The disposable registers that are no arguments, and that some function reads as it finds them. They may hold global
+    /// register variables, which any function of the file must keep.
+    fn global_registers(self) -> Mask {
+        let program = self.program;
+        *program.scratch_registers.global.get_or_init(|| {
+            let mut search = super::Search::new(program, Subject::Registers, ENTRY_LOOK_AHEAD);
+            let (candidates, mut found) = (self.rename.disposable() & !program.abi.all_arguments(), 0);
+            for function in &program.functions {
+                let own = program.regions[function.regions[0] as usize].range.clone();
+                let first = instructions_in(program.binary, own).take(ENTRY_LOOK_AHEAD);
+                let named =
+                    first.fold(0, |set, it| set | self.rename.named_registers(&it)) & candidates & !found;
+                if named != 0 && program.starts_frame(function.address) {
+                    found |= search.at(function.address, named).read;
+                }
+            }
+            found
         })
     }
 

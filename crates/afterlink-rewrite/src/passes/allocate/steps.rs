@@ -100,17 +100,10 @@ impl Steps {
             *written |= step.writes;
         }
         // Unseen callees are taken not to read these, unless the function may have set them for a call.
-        let originals = body.blocks.iter().flat_map(|block| &block.nodes).filter_map(|node| match &node.op {
-            Op::Original(instruction) => Some(instruction.operation()),
-            _ => None,
-        });
-        for operation in originals {
-            reader.steps.observed |= rename.rare_arguments()
-                & match operation {
-                    Operation::Move(to, _) | Operation::Combine(to, _) => to.mask(),
-                    Operation::LoadAddress(to) => to.mask(),
-                    _ => 0,
-                };
+        for node in body.blocks.iter().flat_map(|block| &block.nodes) {
+            if let Op::Original(instruction) = &node.op {
+                reader.steps.observed |= rename.named_registers(instruction) & rename.rare_arguments();
+            }
         }
         if is_debuggable {
             // One that carries nothing into a call or out of it holds a variable only where the source sets it.

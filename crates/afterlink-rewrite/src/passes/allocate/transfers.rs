@@ -27,7 +27,7 @@ impl Context<'_> {
         live: Set,
     ) -> Result<Register, Failure> {
         // Profilers walk the chain of frame pointers.
-        let others = free & !abi.frame_pointer.mask();
+        let others = free & !(abi.frame_pointer.mask() | abi.platform_register);
         let choices = [free & 1 << location, others & !self.steps.written, others];
         choices
             .into_iter()

@@ -337,7 +337,9 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         if slot.is_abandoned || slot.offset + WORD > top {
             return slot.is_abandoned;
         }
-        if self.context.input.unwind.has_start_at(address) && self.original.starts_function(address) {
+        if self.context.input.unwind.has_start_at(address) && self.original.starts_function(address)
+            || matches!(self.original.at(address).control(), Control::Jump(Target::Slot(_)))
+        {
             return true;
         }
         self.original.settle(address).is_some_and(|next| {

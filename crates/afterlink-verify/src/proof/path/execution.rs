@@ -117,6 +117,10 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         let before = Before { address, control, registers: self.machine.registers[ORIGINAL], depth };
         self.match_view_at(address);
         self.note_entry(address);
+        // This is a tail call, though its callee may have no FDE to show that.
+        if let Control::Jump(Target::Slot(_)) = control {
+            self.machine.stack.abandon_below(self.stack_top(ORIGINAL)?);
+        }
         if let Some(next) = self.original.skip(&instruction) {
             (self.path.steps, self.path.old.address) = (self.path.steps + 1, next);
             return require(self.path.steps <= MAX_STEPS, Problem::TooComplex).map(|()| before);

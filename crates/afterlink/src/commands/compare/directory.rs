@@ -31,6 +31,9 @@ fn pair_up(directory: &Path, named: &[PathBuf]) -> Result<DirectoryFiles, crate:
     for entry in Manifest::read(directory)?.files {
         let original = entry.original.to_path_buf();
         match State::of(&entry)? {
+            State::Current if let Some(library) = entry.settings.missing_allocator() => {
+                return Err(deploy::Error::NoAllocator { path: original, library }.into());
+            }
             State::Current => files.push(Files { original, optimized: entry.open_tuned(directory)?.path }),
             state if state.is_outdated() => outdated.push((original, state)),
             _ => return Err(deploy::Error::Installed(original).into()),

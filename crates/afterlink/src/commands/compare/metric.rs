@@ -9,7 +9,8 @@ use super::capture::Capture;
 
 /// A longer line is searched in parts.
 const LONGEST_LINE: u64 = 1 << 16;
-const NUMBER: &str = r"[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?";
+const NUMBER: &str = r"[0-9]+(?:,[0-9]{3})*(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?(?:[kKMG]\b)?";
+const PREFIXES: [(char, f64); 4] = [('k', 1e3), ('K', 1e3), ('M', 1e6), ('G', 1e9)];
 
 /// How to find a figure in the command's output.
 #[derive(Clone, Debug)]
@@ -31,8 +32,8 @@ impl Finder {
         if given.captures_len() > 1 {
             return Ok(Self(vec![given]));
         }
-        let after = compile(&format!(r#"(?:{pattern})["\s:=]*({NUMBER})"#))?;
-        Ok(Self(vec![after, compile(&format!(r"({NUMBER})\s*(?:{pattern})"))?]))
+        let after = compile(&format!(r#"(?:\b|^|\W)(?:{pattern})["\s:=]*({NUMBER})"#))?;
+        Ok(Self(vec![after, compile(&format!(r"({NUMBER})\s*(?:{pattern})(?:\b|$|\W)"))?]))
     }
 
     /// Reads `stream` to its end. The lines that hold a figure differ by design, so the capture lacks them.
@@ -50,7 +51,13 @@ impl Finder {
         let line = String::from_utf8_lossy(line);
         let line = line.trim_end_matches(['\r', '\n']);
         let mut found = self.0.iter().filter_map(|pattern| pattern.captures_iter(line).last()?.get(1));
-        found.find_map(|number| number.as_str().trim().replace(',', "").parse().ok())
+        found.find_map(|number| {
+            let text = number.as_str().trim().replace(',', "");
+            let scaled =
+                PREFIXES.iter().find_map(|&(prefix, scale)| Some((text.strip_suffix(prefix)?, scale)));
+            let (digits, scale) = scaled.unwrap_or((&text, 1.0));
+            Some(digits.parse::<f64>().ok()? * scale)
+        })
     }
 }
 
@@ -102,6 +109,8 @@ mod tests {
                 98039.25,
             ),
             ("Requests/sec", "Requests/sec:  74,868.5\r\n", 74868.5),
+            ("tps", "tps = 912.5\nerrors: http 0, https 3\n", 912.5),
+            ("Requests/sec", "Requests/sec: 1.25k\n", 1250.0),
             ("score", r#"{"score": 1.5e3}"#, 1500.0),
             (r"\((\S+) per sec.\)$", "transactions: 10000 (166.5 per sec.)\r\n", 166.5),
         ] {

@@ -29,7 +29,7 @@ use crate::process::child::{self, Leftovers};
 use crate::process::command::Connect;
 use crate::process::replay::Replay;
 use crate::process::signals::Interruptible;
-use crate::process::workspace::{Route, Workspace};
+use crate::process::workspace::{Route, StandIn, Workspace};
 
 /// The optimized side hangs if it takes this many times as long as the original, and the budget on top.
 const HANGING_FACTOR: u32 = 10;
@@ -75,7 +75,7 @@ impl<'a> Runner<'a> {
         Ok(Self {
             options,
             inputs,
-            marks: marks(&workspace),
+            marks: marks(&differing(&workspace, &options.files)),
             workspace,
             stdin: stdin.map_err(Error::Streams)?.unwrap_or(Replay::NOTHING),
             finder: options.metric.as_ref().map(Finder::new).transpose()?,
@@ -143,7 +143,7 @@ impl<'a> Runner<'a> {
     }
 
     fn watch_copies(&self) -> Result<(), Error> {
-        for copy in self.workspace.copies() {
+        for copy in differing(&self.workspace, &self.options.files) {
             inotify::add_watch(
                 &self.watcher,
                 self.workspace.place_of(copy),
@@ -260,10 +260,17 @@ impl<'a> Runner<'a> {
     }
 }
 
+/// The copies of the `files` that are not compared with themselves, as a launcher is. If there are none, all count.
+fn differing<'w>(workspace: &'w Workspace, files: &[Files]) -> Vec<&'w StandIn> {
+    let is_same = |pair: &Files| pair.original == pair.optimized;
+    let counts = |pair: &Files| !is_same(pair) || files.iter().all(is_same);
+    workspace.copies().iter().zip(files).filter(|(_, pair)| counts(pair)).map(|(copy, _)| copy).collect()
+}
+
 /// The paths of the copies, as `/proc` may show them. The C library and the loader are in every process, the load generator
 /// too, so they count only if nothing else is compared.
-fn marks(workspace: &Workspace) -> BTreeSet<PathBuf> {
-    let (common, all) = (code_files("/proc/self".as_ref()), workspace.copies());
+fn marks(all: &[&StandIn]) -> BTreeSet<PathBuf> {
+    let common = code_files("/proc/self".as_ref());
     let has_others = all.iter().any(|copy| !common.contains(copy.original()));
     let telling = all.iter().filter(|copy| !has_others || !common.contains(copy.original()));
     telling.flat_map(|copy| [copy.original().into(), copy.path.clone()]).collect()

@@ -72,7 +72,10 @@ pub fn describe(path: &Path) -> Result<Description, Error> {
         Maker::Afterlink(None) => return Ok(Description::Unstamped),
         Maker::Other | Maker::Unknown => return Ok(Description::NotAnOutput),
     };
-    let (original, state) = find_original(&file, &stamp)?;
+    let (original, state) = match listing_of(&file) {
+        Some(entry) => (entry.original.to_path_buf(), State::of(&entry)?),
+        None => find_original(&file, &stamp)?,
+    };
     Ok(Description::File(Info {
         file: path.into(),
         kind: if is_instrumented { FileKind::Instrumented } else { FileKind::Tuned },
@@ -101,6 +104,13 @@ fn describe_entry(entry: &Entry, directory: &Path) -> Result<Info, Error> {
         version: stamp.as_ref().map(|stamp| stamp.afterlink.clone()),
         allocator: stamp.and_then(|stamp| stamp.allocator).map(|path| path.0),
     })
+}
+
+/// The entry for `output`, if it lies in a tuned directory. That knows the links to the original too.
+fn listing_of(output: &Input) -> Option<Entry> {
+    let (place, digest) = (fs::canonicalize(&output.path).ok()?, Digest::of(output.bytes()));
+    let manifests = place.ancestors().skip(1).filter_map(|it| Manifest::read_if_present(it).ok().flatten());
+    manifests.flat_map(|manifest| manifest.files).find(|entry| entry.tuned_xxh3 == digest)
 }
 
 fn kept(original: &Path) -> Option<PathBuf> {

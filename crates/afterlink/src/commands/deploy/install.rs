@@ -170,6 +170,7 @@ fn take_back(files: &[(PathBuf, Option<&Entry>)], source: Option<&Path>) -> Resu
             && (matches!(state, State::Changed(_)) || entry.is_some_and(|entry| *entry.original != *path));
         let action = match settled {
             Settled::Replaced(receipt) if is_ours(&receipt) => {
+                shelter.pass_on_access(&receipt)?;
                 installed.push((shelter, receipt));
                 Action::Restored
             }

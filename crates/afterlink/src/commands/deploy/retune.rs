@@ -22,11 +22,11 @@ pub struct Retuned {
     pub original: PathBuf,
     /// What was found there.
     pub state: State,
-    /// If that is another build: the file that was written for it, or why none was.
+    /// If that is another build, or the tuned file was damaged: the file that was written for it, or why none was.
     pub result: Option<Result<(PathBuf, Outcome), Error>>,
 }
 
-/// Replaces each outdated file of `directory` with one that is made from the new build, with the same flags.
+/// Replaces each outdated or damaged file of `directory` with one that is made from the new build, with the same flags.
 ///
 /// Nothing is run and nothing is installed. A file that fails stays outdated, and does not stop the others.
 pub fn retune(directory: &Path, progress: impl Fn(Stage)) -> Result<Vec<Retuned>, Error> {
@@ -35,6 +35,9 @@ pub fn retune(directory: &Path, progress: impl Fn(Stage)) -> Result<Vec<Retuned>
         let state = State::of(&entry)?;
         let result = match &state {
             State::Changed(build) => Some(retune_one(directory, &entry, build, &progress)),
+            State::Current if entry.open_tuned(directory).is_err() => {
+                Some(retune_one(directory, &entry, &entry.original, &progress))
+            }
             _ => None,
         };
         files.push(Retuned { original: entry.original.0, state, result });

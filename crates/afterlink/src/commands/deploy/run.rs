@@ -9,7 +9,7 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use crate::Error;
 use crate::error::deploy;
-use crate::fs::attributes::Privileged;
+use crate::fs::attributes::Access;
 use crate::process::{diagnose, namespace};
 use crate::tuned::manifest::{Entry, Manifest};
 use crate::tuned::state::State;
@@ -29,7 +29,7 @@ pub struct Overlay {
 pub enum PassedOver {
     /// It is outdated.
     Outdated(State),
-    /// Its set-id bits or capabilities are not those that the original has now.
+    /// Its permissions, set-id bits or capabilities are not those that the original has now.
     OtherPrivileges,
     /// It would not start, since this allocator is missing.
     NoAllocator(PathBuf),
@@ -85,7 +85,7 @@ impl Overlay {
 /// Why the file `tuned` cannot cover its original, which is unchanged.
 fn obstacle(entry: &Entry, tuned: &Path) -> Option<PassedOver> {
     // Taking a privilege away is a security update too, and a program that lacks one may fail.
-    if Privileged::at(tuned) != Privileged::at(&entry.original) {
+    if !Access::at(tuned).is_ok_and(|own| Access::at(&entry.original).is_ok_and(|it| own.can_replace(&it))) {
         return Some(PassedOver::OtherPrivileges);
     }
     entry.settings.missing_allocator().map(PassedOver::NoAllocator)

@@ -13,7 +13,7 @@ use rustix::fs::{Access, access};
 use super::together::{TunedFile, into_directory};
 use super::watch::{Seen, busy_processes, watch};
 use super::{Course, Found, TuneOptions};
-use crate::fs::attributes::Privileged;
+use crate::fs::attributes;
 use crate::fs::input::Input;
 use crate::fs::locate::in_search_path;
 use crate::pipeline::ranking::{self, Choice, RankedFile, Ranking};
@@ -168,7 +168,7 @@ impl Filter<'_> {
             && (user.is_root() || fs::metadata(path).is_ok_and(|found| found.uid() == user.as_raw()));
         if self.exclude.iter().any(is_it) {
             file.choice = Choice::Excluded;
-        } else if self.is_counted && Privileged::at(path) != Privileged::default() {
+        } else if self.is_counted && attributes::Access::at(path).is_ok_and(|it| it.is_privileged()) {
             file.choice =
                 Choice::Unfit("an instrumented copy would lack its privileges; add --sample".into());
         } else if self.in_place && !is_replaceable {

@@ -44,6 +44,14 @@ pub(super) fn during<T>(
         directory.fill(|| shelter.swap(&receipt))?;
     }
     let result = work();
-    directory.fill(|| shelters.iter().try_for_each(|shelter| shelter.restore().map(drop)))?;
+    for shelter in &shelters {
+        if let Settled::Orphaned = directory.fill(|| shelter.restore())? {
+            let kept = shelter.kept();
+            tell(
+                &shelter.path,
+                format!("the command moved or removed the copy; the original is at {}", kept.display()),
+            );
+        }
+    }
     Ok(result)
 }

@@ -77,7 +77,7 @@ fn exec(directory: &Path, command: &[OsString]) -> Status {
                 format!("{}; {}", outdated(original, state), retune_advice(directory))
             }
             _ => {
-                "its set-id bits or capabilities differ from the tuned file's; tune it again, as root".into()
+                "its permissions, set-id bits or capabilities differ from the tuned file's; tune it again, as root".into()
             }
         };
         output::complain(&format!("passing over {}: {why}", path(original)));

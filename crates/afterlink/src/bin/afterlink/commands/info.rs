@@ -42,7 +42,11 @@ impl Report<'_> {
     }
 
     fn is_up_to_date(&self) -> bool {
-        let is_fit = |file: &Info| file.kind != FileKind::Altered && !file.state.is_outdated();
+        let is_fit = |file: &Info| {
+            file.kind != FileKind::Altered
+                && !file.state.is_outdated()
+                && file.allocator.iter().all(|it| it.exists())
+        };
         !self.files().is_empty() && self.files().iter().all(is_fit)
     }
 }
@@ -110,7 +114,9 @@ fn describe(out: &mut impl Write, info: &Info) -> io::Result<()> {
     if let Some(kept) = &info.kept {
         row(out, "Original kept", path(kept))?;
     }
-    info.allocator.iter().try_for_each(|library| row(out, "Allocator", path(library)))
+    let Some(library) = &info.allocator else { return Ok(()) };
+    let lack = if library.exists() { "" } else { ", which is missing, so the program cannot start" };
+    row(out, "Allocator", format!("{}{lack}", path(library)))
 }
 
 /// Why the tuned file for `original` is outdated.
