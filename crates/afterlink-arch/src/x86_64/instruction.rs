@@ -112,7 +112,10 @@ impl Decoded for Instruction {
 
     #[inline]
     fn branch_target(&self) -> Option<u64> {
-        Some(self.0.near_branch_target()).filter(|&target| target != 0)
+        // Zero is a target too: that of an undefined weak function in a file at a fixed address.
+        let is_near =
+            matches!(self.0.op0_kind(), OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64);
+        is_near.then(|| self.0.near_branch_target())
     }
 
     fn condition(&self) -> Option<Condition> {

@@ -188,6 +188,11 @@ fn may_follow(body: &Body, head: BlockId, tail: BlockId) -> bool {
     for operands in instructions.take_while(|_| garbage != 0).map(|it| rename.operands(it)) {
         (reads, writes) = (reads | operands.reads & !writes, writes | operands.writes);
     }
+    // A register that is dead at a call through a pointer need not be dead in the callee that a test finds.
+    let tests_callee = body.blocks[tail].nodes.iter().any(|node| matches!(node.op, Op::CompareCallee(..)));
+    if tests_callee && body.blocks[head].origin.difference.is_some() {
+        return false;
+    }
     tail != head && !body.blocks[tail].is_late_call() && reads & garbage == 0
 }
 

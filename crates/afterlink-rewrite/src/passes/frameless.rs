@@ -110,7 +110,9 @@ fn paths_to_returns(body: &Body, is_inside: &mut IdVec<BlockId, bool>) -> Option
             }
         }
     }
-    let region = Region::new(body, &[BlockId::ENTRY], |id| is_inside[id], true);
+    is_inside[BlockId::ENTRY].then_some(())?;
+    let region =
+        Region::new(body, &[BlockId::ENTRY], |id| is_inside[id], true, allocate::rare_arguments(body));
     let moves_stack = |op: &Op| {
         op.instruction().is_some_and(|it| {
             it.is_plain() && it.effect().writes & body.function.program.abi.stack_pointer.mask() != 0
@@ -118,7 +120,7 @@ fn paths_to_returns(body: &Body, is_inside: &mut IdVec<BlockId, bool>) -> Option
     };
     let has_frame =
         region.blocks.iter().flat_map(|&id| &body.blocks[id].nodes).any(|node| moves_stack(&node.op));
-    (is_inside[BlockId::ENTRY] && has_frame).then_some(region)
+    has_frame.then_some(region)
 }
 
 /// Makes `allocated` the function's fast path, if that pays.

@@ -4,6 +4,8 @@
 //! constants and copies are carried to their uses, branches on constants are decided, and dead code goes. What only a
 //! late call needs moves to a stub before that call.
 
+use afterlink_arch::Mask;
+
 use super::Plan;
 use super::allocate::{self, Allocated, Region};
 use crate::ids::IdVec;
@@ -36,9 +38,9 @@ pub(super) fn run(body: &mut Body, plan: &Plan) -> u64 {
     for &id in &live {
         is_inside[id] &= body.blocks[id].count > 0 && !body.blocks[id].is_late_call();
     }
-    let mut removed = 0;
+    let (mut removed, rare_arguments) = (0, allocate::rare_arguments(body));
     for blocks in groups(body, &live, &is_inside) {
-        removed += clean(body, plan, blocks);
+        removed += clean(body, plan, blocks, rare_arguments);
     }
     removed
 }
@@ -74,7 +76,7 @@ fn groups(body: &Body, live: &[BlockId], is_inside: &IdVec<BlockId, bool>) -> Ve
     groups
 }
 
-fn clean(body: &mut Body, plan: &Plan, mut group: Group) -> u64 {
+fn clean(body: &mut Body, plan: &Plan, mut group: Group, rare_arguments: Mask) -> u64 {
     for _ in 0..MAX_EXCLUSIONS {
         let position = |id| group.binary_search_by_key(&id, |member| member.0).ok();
         let mut outer_ways: Vec<u32> = group.iter().map(|member| member.1).collect();
@@ -86,7 +88,7 @@ fn clean(body: &mut Body, plan: &Plan, mut group: Group) -> u64 {
         if starts.is_empty() {
             break;
         }
-        let region = Region::new(body, &starts, |id| position(id).is_some(), false);
+        let region = Region::new(body, &starts, |id| position(id).is_some(), false, rare_arguments);
         match allocate::run(body, plan, &region) {
             Ok(allocated) => return adopt(body, plan, &region, allocated),
             Err(id) => group.retain(|member| member.0 != id),

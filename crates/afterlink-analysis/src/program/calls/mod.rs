@@ -30,7 +30,8 @@ pub(crate) enum Callee {
 impl Callee {
     pub fn of(binary: &Binary, branch: &Instruction) -> Self {
         if let Some(target) = branch.branch_target() {
-            return Self::Local(target);
+            // A call of an undefined weak function goes to zero, where there is no code to read.
+            return if target == 0 { Self::Unknown } else { Self::Local(target) };
         }
         let Some(slot) = branch.branch_slot() else { return Self::Unknown };
         match binary.relocations_in(slot..slot.saturating_add(1)) {

@@ -12,7 +12,7 @@ mod state;
 mod steps;
 mod transfers;
 
-use afterlink_arch::Rename;
+use afterlink_arch::{Mask, Rename};
 
 use self::needs::Liveness;
 use self::state::{Location, Set, State};
@@ -34,6 +34,18 @@ pub(super) struct Region {
     is_start: Vec<bool>,
     /// Whether it starts at the function's entry, and is to run with no frame.
     is_frameless: bool,
+    /// See [`rare_arguments`].
+    rare_arguments: Mask,
+}
+
+/// The registers that unseen callees are taken not to read, but that `body` may have set for one.
+pub(super) fn rare_arguments(body: &Body) -> Mask {
+    let rename = body.function.program.arch.renaming();
+    let named = body.blocks.iter().flat_map(|block| &block.nodes).map(|node| match &node.op {
+        Op::Original(instruction) => rename.named_registers(instruction),
+        _ => 0,
+    });
+    named.fold(0, |all, set| all | set) & rename.rare_arguments()
 }
 
 impl Region {
@@ -43,6 +55,7 @@ impl Region {
         starts: &[BlockId],
         is_inside: impl Fn(BlockId) -> bool,
         is_frameless: bool,
+        rare_arguments: Mask,
     ) -> Self {
         let mut is_start = body.blocks.side_table(false);
         starts.iter().for_each(|&id| is_start[id] = true);
@@ -50,7 +63,13 @@ impl Region {
             ir::reverse_postorder(&body.blocks, starts.iter().copied(), |id| is_inside(id) && !is_start[id]);
         let mut positions = body.blocks.side_table(None);
         blocks.iter().zip(0..).for_each(|(&id, position)| positions[id] = Some(position));
-        Self { is_start: blocks.iter().map(|&id| is_start[id]).collect(), blocks, positions, is_frameless }
+        Self {
+            is_start: blocks.iter().map(|&id| is_start[id]).collect(),
+            blocks,
+            positions,
+            is_frameless,
+            rare_arguments,
+        }
     }
 
     /// The position of the block that an edge to `target` leads to, unless it leaves the region.

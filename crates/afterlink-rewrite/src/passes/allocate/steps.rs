@@ -70,7 +70,13 @@ impl Steps {
         rename: &'static dyn Rename,
         is_debuggable: bool,
     ) -> Result<Self, BlockId> {
-        let steps = Self { blocks: Vec::new(), slots: Vec::new(), addressed: 0, written: 0, observed: 0 };
+        let steps = Self {
+            blocks: Vec::new(),
+            slots: Vec::new(),
+            addressed: 0,
+            written: 0,
+            observed: region.rare_arguments,
+        };
         let mut reader = Reader {
             body,
             rename,
@@ -98,12 +104,6 @@ impl Steps {
                 step.kills = below.fold(step.kills, |set, (_, location)| set | 1 << location);
             }
             *written |= step.writes;
-        }
-        // Unseen callees are taken not to read these, unless the function may have set them for a call.
-        for node in body.blocks.iter().flat_map(|block| &block.nodes) {
-            if let Op::Original(instruction) = &node.op {
-                reader.steps.observed |= rename.named_registers(instruction) & rename.rare_arguments();
-            }
         }
         if is_debuggable {
             // One that carries nothing into a call or out of it holds a variable only where the source sets it.
