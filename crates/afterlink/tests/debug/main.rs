@@ -341,7 +341,12 @@ fn a_core_dump_loads_and_names_the_build() {
         assert!(before.lines().count() >= 3, "{before}");
         assert_eq!(frames("fast"), before, "{compiler}");
         let id = sandbox.run("readelf -n fast | sed -n 's/.*Build ID: //p'");
-        assert!(sandbox.run("eu-unstrip -n --core core").contains(id.trim()), "{compiler}");
+        // A static glibc reads `__ehdr_start`, so the program headers leave the first page. Only the note stays in the dump.
+        let reader = match compiler.ends_with("-static") {
+            true => r"od -An -v -tx1 -N 65536 core | tr -d ' \n'",
+            false => "eu-unstrip -n --core core",
+        };
+        assert!(sandbox.run(reader).contains(id.trim()), "{compiler}");
     }
 }
 
