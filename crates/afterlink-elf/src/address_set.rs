@@ -30,9 +30,8 @@ impl AddressSet {
     /// Adds `address`, unless it lies outside the set's range.
     #[inline]
     pub fn insert(&self, address: u64) {
-        if let Some((word, bit)) = self.locate(address)
-            && word.load(Relaxed) & bit == 0
-        {
+        // To read first would map the page of zeros, and the kernel would then interrupt all threads to replace it.
+        if let Some((word, bit)) = self.locate(address) {
             word.fetch_or(bit, Relaxed);
         }
     }

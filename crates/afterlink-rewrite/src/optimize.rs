@@ -80,7 +80,7 @@ pub(crate) fn run(
         |id, function| optimize_one(&plan, id, function, lists_pieces),
     );
     let (emitted, (prospects, (callers, remarks))): (Vec<_>, (Vec<_>, (_, Vec<Remarks>))) =
-        results.into_iter().flatten().unzip();
+        results.flatten().unzip();
     plan.drop_templates();
     let ir = remarks.iter().map(|remarks| remarks.listing.as_str()).collect();
     let gains = select::gains(&plan, &emitted, &prospects, &remarks);

@@ -47,11 +47,11 @@ impl Blob {
 }
 
 /// The runtime for one live file, not yet placed.
-pub(crate) struct Runtime {
+pub(crate) struct Runtime<'a> {
     blob: Blob,
-    /// The live file's description, then its path.
-    constants: Vec<u8>,
-    description_size: u64,
+    description: &'a [u8],
+    /// The live file's path, which ends in a zero byte.
+    path: Vec<u8>,
     geometry: live::Geometry,
     image_base: u64,
     shards: u64,
@@ -80,22 +80,22 @@ pub(crate) struct Linked {
     pub record: u64,
 }
 
-impl Runtime {
+impl<'a> Runtime<'a> {
     /// A runtime that counts into the file at `profile`. Unless it is `sharded`, threads have
     /// no offset, and counters must be addressed without one.
     pub(crate) fn new(
         blob: Blob,
-        layout: &live::Layout,
+        layout: &'a live::Layout,
         profile: &Path,
         access: live::Access,
         sharded: bool,
-    ) -> Runtime {
+    ) -> Self {
         // The program may start in any directory, or change it.
         let path = std::path::absolute(profile).unwrap_or_else(|_| profile.to_owned());
         Runtime {
             blob,
-            constants: [layout.description(), path.as_os_str().as_bytes(), &[0]].concat(),
-            description_size: layout.description().len() as u64,
+            description: layout.description(),
+            path: [path.as_os_str().as_bytes(), &[0]].concat(),
             geometry: layout.geometry(),
             image_base: layout.image_base(),
             shards: if sharded { live::SHARDS } else { 1 },
@@ -107,9 +107,15 @@ impl Runtime {
         self.blob.code.len()
     }
 
-    /// The bytes that belong at [`Addresses::constants`].
-    pub(crate) fn constants(&self) -> &[u8] {
-        &self.constants
+    /// The size of what belongs at [`Addresses::constants`].
+    pub(crate) fn constants_size(&self) -> usize {
+        self.description.len() + self.path.len()
+    }
+
+    pub(crate) fn write_constants(&self, bytes: &mut [u8]) {
+        let (description, path) = bytes.split_at_mut(self.description.len());
+        description.copy_from_slice(self.description);
+        path.copy_from_slice(&self.path);
     }
 
     /// The size of the counts, and of the private state that follows them.
@@ -142,9 +148,9 @@ impl Runtime {
             counts_size: self.state_offset(),
             counts_position: geometry.counts_position - self.lead(),
             description: place(at.constants),
-            description_size: self.description_size,
+            description_size: self.description.len() as u64,
             header_size: live::HEADER_SIZE as u64,
-            path: place(at.constants + self.description_size),
+            path: place(at.constants + self.description.len() as u64),
             file_mode: self.access.file_mode().into(),
         };
         // SAFETY: `Parameters` is `repr(C)` and holds nothing but `u64`s.

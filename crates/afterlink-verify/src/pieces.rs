@@ -1,6 +1,6 @@
 //! The address map and the claims, indexed for look-ups by output address.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::ops::Range;
 
 use afterlink_elf::Binary;
@@ -45,11 +45,54 @@ impl Piece {
     }
 }
 
+/// A [`Piece`] in half the memory. Its addresses count from one below the file's lowest, so that none is zero.
+#[derive(Clone, Copy)]
+struct Packed {
+    start: u32,
+    origin: u32,
+    inlined_at: Option<NonZeroU32>,
+}
+
+/// Pieces by rising start.
+pub struct PieceList {
+    base: u64,
+    packed: Vec<Packed>,
+}
+
+impl PieceList {
+    pub fn of(output: &Binary) -> Self {
+        Self { base: output.image().start.wrapping_sub(1), packed: Vec::new() }
+    }
+
+    /// Returns `None` if the piece names an address that the file cannot hold.
+    pub fn push(&mut self, piece: Piece) -> Option<()> {
+        let offset = |address: u64| NonZeroU32::new(address.wrapping_sub(self.base).try_into().ok()?);
+        let inlined_at = match piece.inlined_at {
+            Some(call) => Some(offset(call.get())?),
+            None => None,
+        };
+        let (start, origin) = (offset(piece.start)?.get(), offset(piece.origin)?.get());
+        self.packed.push(Packed { start, origin, inlined_at });
+        Some(())
+    }
+
+    #[inline]
+    fn unpack(&self, packed: &Packed) -> Piece {
+        let address = |offset: u32| self.base.wrapping_add(offset.into());
+        let inlined_at = packed.inlined_at.and_then(|call| NonZeroU64::new(address(call.get())));
+        Piece { start: address(packed.start), origin: address(packed.origin), inlined_at }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = Piece> {
+        self.packed.iter().map(|packed| self.unpack(packed))
+    }
+}
+
 /// All pieces of new code.
 pub struct Pieces {
     /// The addresses of the new code.
     pub code: Range<u64>,
-    list: Vec<Piece>,
+    list: PieceList,
     index: Vec<Bucket>,
     /// By the index of the piece.
     records: FxHashMap<usize, Record>,
@@ -58,10 +101,9 @@ pub struct Pieces {
 impl Pieces {
     pub fn read(output: &Binary) -> Result<Self, Fault> {
         let section = output.section(MAP_SECTION).ok_or(Problem::Map.in_file())?;
-        let (mut list, mut is_whole) = (Vec::new(), true);
-        let read = map::for_each(section.data, |piece| match Piece::new(piece) {
-            Some(piece) => list.push(piece),
-            None => is_whole = false,
+        let (mut list, mut is_whole) = (PieceList::of(output), true);
+        let read = map::for_each(section.data, |piece| {
+            is_whole &= Piece::new(piece).and_then(|piece| list.push(piece)).is_some();
         });
         require(read.is_ok() && is_whole, Problem::Map.in_file())?;
         let code = output.section(CODE_SECTION).filter(|it| it.is_code()).map_or(0..0, |it| it.range());
@@ -71,9 +113,8 @@ impl Pieces {
     }
 
     /// The starts in `list` must rise.
-    pub fn new(code: Range<u64>, list: Vec<Piece>, records: Vec<Record>) -> Result<Self, Fault> {
-        let inside = list.first().into_iter().chain(list.last()).all(|piece| code.contains(&piece.start));
-        require(inside, Problem::Map.in_file())?;
+    pub fn new(code: Range<u64>, list: PieceList, records: Vec<Record>) -> Result<Self, Fault> {
+        require(list.iter().all(|piece| code.contains(&piece.start)), Problem::Map.in_file())?;
         let mut index = vec![Bucket::default(); (code.end - code.start).div_ceil(BUCKET) as usize];
         for offset in list.iter().map(|piece| piece.start - code.start) {
             index[(offset / BUCKET) as usize].starts |= 1 << (offset % BUCKET);
@@ -107,16 +148,17 @@ impl Pieces {
     }
 
     pub fn len(&self) -> usize {
-        self.list.len()
+        self.list.packed.len()
     }
 
+    #[inline]
     pub fn get(&self, index: usize) -> Piece {
-        self.list[index]
+        self.list.unpack(&self.list.packed[index])
     }
 
     /// Where the piece with this index ends.
     pub fn end(&self, index: usize) -> u64 {
-        self.list.get(index + 1).map_or(self.code.end, |next| next.start)
+        self.list.packed.get(index + 1).map_or(self.code.end, |next| self.list.unpack(next).start)
     }
 
     /// The index of the piece that holds `address`.
@@ -129,6 +171,8 @@ impl Pieces {
 
     /// The index of the piece that starts at `address`.
     pub fn starting_at(&self, address: u64) -> Option<usize> {
-        self.containing(address).filter(|&index| self.list[index].start == address)
+        let offset = self.code.contains(&address).then(|| address - self.code.start)?;
+        let is_start = self.index[(offset / BUCKET) as usize].starts >> (offset % BUCKET) & 1 != 0;
+        self.containing(address).filter(|_| is_start)
     }
 }

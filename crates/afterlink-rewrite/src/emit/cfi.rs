@@ -15,7 +15,7 @@ pub(crate) struct Frame {
     pub code: Range<u32>,
     /// The index of the original's CIE, which the copy shares.
     pub cie: u32,
-    pub program: Vec<u8>,
+    pub program: Box<[u8]>,
     pub lsda: Option<Box<Lsda>>,
 }
 
@@ -37,7 +37,8 @@ pub(super) fn frames(body: &Body, spans: &[Span], size: u32) -> Result<Vec<Frame
     let key = |span: &Span| {
         (part(span).fde.map(|fde| fde.cie), part(span).exceptions.is_some().then_some(span.frame.part))
     };
-    let (mut frames, mut consumed) = (Vec::new(), 0);
+    // Most fragments have one frame, and a growing vector would make room for four.
+    let (mut frames, mut consumed) = (Vec::with_capacity(spans.len().min(1)), 0);
     for run in spans.chunk_by(|a, b| key(a) == key(b)) {
         consumed += run.len();
         let code = run[0].offset..spans.get(consumed).map_or(size, |next| next.offset);
@@ -65,7 +66,7 @@ pub(super) fn frames(body: &Body, spans: &[Span], size: u32) -> Result<Vec<Frame
         let sites =
             run.iter().zip(ends).map(|(span, end)| (span.offset - code.start..end - code.start, span.frame));
         let lsda = part(&run[0]).exceptions.as_ref().map(|table| Box::new(Lsda::new(body, table, sites)));
-        frames.push(Frame { code, cie, program: writer.finish(), lsda });
+        frames.push(Frame { code, cie, program: writer.finish().as_slice().into(), lsda });
     }
     Ok(frames)
 }

@@ -3,6 +3,7 @@
 mod cfi;
 mod entry;
 mod exit_stubs;
+mod fixups;
 mod landing_markers;
 mod landing_pads;
 mod lsda;
@@ -12,12 +13,12 @@ mod stale;
 mod writer;
 
 use afterlink_analysis::PinReason;
-use afterlink_arch::Encoding;
 use afterlink_elf::{InputAddress, claims, map};
 use smallvec::SmallVec;
 
 use self::cfi::Frame;
 pub(crate) use self::entry::set_entry_apart;
+use self::fixups::Fixups;
 pub(crate) use self::lsda::Lsda;
 use self::origins::OriginRange;
 use crate::ids::{IdVec, id};
@@ -35,19 +36,11 @@ pub(crate) struct FragmentId {
     pub fragment: u32,
 }
 
-/// A field of a fragment that the linker completes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Fixup {
-    pub offset: u32,
-    pub encoding: Encoding,
-    pub target: Target,
-}
-
 /// Code that moves as a whole. Offsets count from its start.
 pub(crate) struct Fragment {
     pub alignment: Alignment,
     pub bytes: Vec<u8>,
-    pub fixups: Vec<Fixup>,
+    pub fixups: Fixups,
     /// Its part of the address map: each block that has any bytes.
     pub pieces: map::PieceList,
     /// How the states differ at the starts of those pieces.
@@ -100,7 +93,7 @@ impl Emitted {
 
     /// The functions into whose copies it makes late calls. It cannot do without those.
     pub fn resumed_functions(&self) -> impl Iterator<Item = InputAddress> {
-        let fixups = self.fragments.iter().flat_map(|fragment| &fragment.fixups);
+        let fixups = self.fragments.iter().flat_map(|fragment| fragment.fixups.iter());
         fixups.filter_map(
             |fixup| if let Target::Resume(function, _) = fixup.target { Some(function) } else { None },
         )

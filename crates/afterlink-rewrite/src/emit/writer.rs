@@ -5,9 +5,10 @@ use afterlink_arch::{Code, Referent, Unencodable};
 use afterlink_elf::{InputAddress, OutputAddress, map};
 
 use super::cfi::{self, Span};
+use super::fixups::{Fixup, Fixups};
 use super::origins::Origins;
 use super::relax::{Jump, Jumps};
-use super::{Fixup, Fragment, Place};
+use super::{Fragment, Place};
 use crate::ids::IdVec;
 use crate::ir::{BlockId, Body, FrameState, Node, Op, Sequence, Target};
 
@@ -58,14 +59,13 @@ pub(super) fn write(
             claims.extend(body.claims_at(block.origin, places[id].offset.into()));
         }
     }
-    let Writer { code, mut fixups, spans, .. } = writer;
-    fixups.shrink_to_fit();
+    let Writer { code, fixups, spans, .. } = writer;
     let (frames, origins) =
         (cfi::frames(body, &spans, code.offset())?, origins.map_or(Vec::new(), Origins::finish));
     Ok(Fragment {
         alignment: sequence.alignment,
         bytes: code.bytes,
-        fixups,
+        fixups: Fixups::new(InputAddress(body.function.address()), &fixups),
         pieces: pieces.into(),
         claims,
         origins,

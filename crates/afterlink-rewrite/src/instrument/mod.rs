@@ -9,7 +9,7 @@ use afterlink_analysis::program::Behaviour;
 use afterlink_analysis::{Function, PinReason, Program};
 use afterlink_arch::{Control, Instruction};
 use afterlink_flow::Cfg;
-use afterlink_profile::live::{Layout, Record};
+use afterlink_profile::live::{Layout, Record, Records};
 use afterlink_profile::{EdgeCount, FunctionProfile};
 
 use self::placement::Placement;
@@ -26,19 +26,24 @@ use crate::{Error, Options, Output, Summary, recover};
 pub fn instrument(program: &Program, profile: &Path, options: &Options) -> Result<(Output, Layout), Error> {
     let blob = Blob::of(program.binary.machine.processor)?;
     let mut pins = options.pins(program, |_| true)?;
-    let (mut copies, mut records, mut indirect_sites) = (IdVec::default(), Vec::new(), 0);
     let phase = tracing::info_span!("instrument").entered();
-    let results =
-        recover::each(program, &mut pins, |_| true, |_, function| instrument_one(&function, options));
-    let reaches = link::within_reach(program, results.iter().map(|(copy, ..)| copy));
-    for ((copy, record, sites), reaches) in results.into_iter().zip(reaches) {
-        if let Some(id) = program.function_at(copy.address.0).filter(|_| !reaches) {
+    let (mut all, mut records) = (Vec::new(), Records::default());
+    for (copy, record, sites) in
+        recover::each(program, &mut pins, |_| true, |_, function| instrument_one(&function, options))
+    {
+        all.push((copy, sites));
+        records.push(&record);
+    }
+    let reaches = link::within_reach(program, all.iter().map(|(copy, _)| copy));
+    records.retain(&reaches);
+    let (mut copies, mut indirect_sites) = (IdVec::default(), 0);
+    for ((copy, sites), reaches) in all.into_iter().zip(reaches) {
+        if reaches {
+            copies.push(copy);
+            indirect_sites += sites;
+        } else if let Some(id) = program.function_at(copy.address.0) {
             pins[id] = Some(PinReason::OutOfReach);
-            continue;
         }
-        copies.push(copy);
-        records.push(record);
-        indirect_sites += sites;
     }
     let summary = Summary::new(program, &copies, &pins, |_| 0)?;
     let layout = Layout::new(

@@ -1,5 +1,6 @@
 //! The only changes to original code: jumps at entries and labels, and new targets for direct branches.
 
+use afterlink_analysis::program::DirectBranch;
 use afterlink_arch::Code;
 use afterlink_elf::{AddressSet, InputAddress};
 use rayon::prelude::*;
@@ -8,6 +9,9 @@ use super::Link;
 use super::addresses::Addresses;
 use crate::Error;
 use crate::elf::Image;
+
+/// How many branches have their new targets in memory at a time.
+const BATCH: usize = 1 << 16;
 
 pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Result<(), Error> {
     let (arch, patched) = (link.program.arch, AddressSet::new(link.program.binary.contents()));
@@ -29,7 +33,7 @@ pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Re
     let mut pinned: Vec<_> =
         pinned.flat_map(|it| &it.0.regions).map(|&it| &link.program.regions[it as usize].range).collect();
     pinned.sort_unstable_by_key(|range| range.start);
-    let retargeted = link.program.branches.par_iter().filter_map(|branch| {
+    let retargeted = |branch: &DirectBranch| {
         let target = addresses.diverted(InputAddress(branch.target))?;
         let (offset, encoding) = link.far_field(branch)?;
         let (field, end) =
@@ -40,9 +44,11 @@ pub(super) fn write(link: &Link, addresses: &Addresses, image: &mut Image) -> Re
             patched.first_in(branch.site.saturating_sub(link.program.abi.patch_size - 1)..end).is_none();
         let reaches = encoding.reach().contains(&field.distance_to(target));
         (may_change && is_intact && reaches).then_some((field, branch.length - offset, encoding, target))
-    });
-    for (field, size, encoding, target) in retargeted.collect::<Vec<_>>() {
-        encoding.write(field.distance_to(target), image.bytes_at(field.0, size.into()))?;
+    };
+    for batch in link.program.branches.chunks(BATCH) {
+        for (field, size, encoding, target) in batch.par_iter().filter_map(retargeted).collect::<Vec<_>>() {
+            encoding.write(field.distance_to(target), image.bytes_at(field.0, size.into()))?;
+        }
     }
     Ok(())
 }

@@ -45,7 +45,7 @@ pub(crate) struct Link<'a> {
     pub order: &'a [FragmentId],
     /// The functions whose pointers are to lead to their copies.
     pub redirected: &'a [InputAddress],
-    pub runtime: Option<&'a Runtime>,
+    pub runtime: Option<&'a Runtime<'a>>,
     pub form: Form,
     /// The absolute path of a library that the output loads first.
     pub allocator: Option<&'a Path>,
@@ -111,7 +111,8 @@ impl Link<'_> {
         }
 
         if let Some((runtime, code)) = self.runtime.zip(runtime_code) {
-            let constants = image.add(".afterlink.shapes", 8, runtime.constants());
+            let constants = image.reserve(".afterlink.shapes", 8, runtime.constants_size() as u64);
+            runtime.write_constants(image.bytes_at(constants, runtime.constants_size()));
             image.start_segment(elf::PF_R.0 | elf::PF_W.0);
             let zeroed =
                 image.add_zeroed(map::COUNTER_SECTION, binary.machine.page_size, runtime.zeroed_size());
@@ -202,7 +203,7 @@ impl Link<'_> {
         }
         tasks.into_par_iter().try_for_each(|(copy, fragment, address, bytes)| {
             bytes.copy_from_slice(&fragment.bytes);
-            for fixup in &fragment.fixups {
+            for fixup in fragment.fixups.iter() {
                 let from = match (fixup.encoding, fixup.target) {
                     (Encoding::Shift, Target::Table(table)) => {
                         self.copies[copy].tables[table].original.in_output()

@@ -43,7 +43,7 @@ pub(crate) fn within_reach<'e>(
 
 /// The lowest address that a `jump` must span. A callee may lose its copy, so its original counts.
 fn lowest_address(copy: &Emitted, jump: Encoding) -> u64 {
-    let fixups = copy.fragments.iter().flat_map(|fragment| &fragment.fixups);
+    let fixups = copy.fragments.iter().flat_map(|fragment| fragment.fixups.iter());
     let targets = fixups.filter(|fixup| fixup.encoding == jump).filter_map(|fixup| match fixup.target {
         Target::Entry(address) | Target::Original(address) => Some(address),
         _ => None,

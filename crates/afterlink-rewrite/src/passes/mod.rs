@@ -60,8 +60,8 @@ pub(crate) fn make_templates(plan: &mut Plan, pins: &mut [Option<PinReason>]) {
                 Ok(Template::of(&mut body, plan, level))
             },
         );
-        plan.templates
-            .extend(templates.into_iter().flatten().map(|template| (template.function.0, template)));
+        let templates: Vec<_> = templates.flatten().map(|template| (template.function.0, template)).collect();
+        plan.templates.extend(templates);
     }
 }
 

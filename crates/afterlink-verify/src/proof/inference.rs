@@ -23,14 +23,13 @@ pub fn retry<'a, P: Processor<'a>>(prover: &mut Prover<'a, P>, findings: &mut Fi
         return Vec::new();
     }
     let mut inference = Inference {
-        predecessors: Predecessors { latest: vec![NONE; prover.context.pieces.len()], links: Vec::new() },
+        predecessors: Predecessors::new(prover.context.pieces.len(), std::mem::take(&mut findings.edges)),
         failures: findings.failures.drain(..).map(|failure| (failure.piece, failure)).collect(),
         causes: FxHashMap::default(),
         redone: BTreeMap::new(),
         exits: FxHashMap::default(),
         prover,
     };
-    inference.predecessors.add(&std::mem::take(&mut findings.edges));
     while inference.round() {}
     let faults = inference.conclude();
 
@@ -56,11 +55,22 @@ struct Predecessors {
 }
 
 impl Predecessors {
+    fn new(pieces: usize, edges: Vec<Edge>) -> Self {
+        let mut latest = vec![NONE; pieces];
+        // A link is as large as an edge, so this reuses their memory.
+        let links =
+            edges.into_iter().enumerate().map(|(index, edge)| Self::link(&mut latest, edge, index as u32));
+        Self { links: links.collect(), latest }
+    }
+
     fn add(&mut self, edges: &[Edge]) {
-        for edge in edges {
-            let next = std::mem::replace(&mut self.latest[edge.to as usize], self.links.len() as u32);
-            self.links.push((edge.from, next));
+        for &edge in edges {
+            self.links.push(Self::link(&mut self.latest, edge, self.links.len() as u32));
         }
+    }
+
+    fn link(latest: &mut [u32], edge: Edge, index: u32) -> (u32, u32) {
+        (edge.from, std::mem::replace(&mut latest[edge.to as usize], index))
     }
 
     fn of(&self, piece: usize) -> impl Iterator<Item = usize> {

@@ -19,6 +19,8 @@ use crate::processor::Processor;
 
 /// How many pieces one task proves.
 const TASK_PIECES: usize = 4096;
+/// How many tasks run before their findings are gathered, so that later ones reuse their memory.
+const BATCH_TASKS: usize = 256;
 
 /// The result of the proof.
 pub struct Proof {
@@ -35,16 +37,17 @@ pub fn run<'a, P: Processor<'a>>(
 ) -> Proof {
     let phase = tracing::info_span!("verify new code").entered();
     let count = context.pieces.len();
-    let tasks = (0..count.div_ceil(TASK_PIECES)).into_par_iter().map(|task| {
+    let run_task = |task: usize| {
         let mut prover = Prover::<P>::new(context, callers, constants);
         for piece in task * TASK_PIECES..count.min((task + 1) * TASK_PIECES) {
             prover.prove(piece);
         }
         prover.findings
-    });
+    };
     let mut findings = Findings::default();
-    for part in tasks.collect::<Vec<_>>() {
-        findings.append(part);
+    for batch in Vec::from_iter(0..count.div_ceil(TASK_PIECES)).chunks(BATCH_TASKS) {
+        let parts: Vec<_> = batch.par_iter().map(|&task| run_task(task)).collect();
+        parts.into_iter().for_each(|part| findings.append(part));
     }
     drop(phase);
 

@@ -62,6 +62,8 @@ pub struct Machine<'a> {
     pub facts: Facts<'a>,
     /// By [`Side`].
     pub registers: [Registers; 2],
+    /// By [`Side`]: a bit for each register that an instruction has written.
+    pub written: [u64; 2],
     pub stack: Stack,
     /// Whose instruction runs.
     pub side: Side,
@@ -83,6 +85,7 @@ impl<'a> Machine<'a> {
             terms: Terms::new(),
             facts: Facts::new(image),
             registers: [[Term::ZERO; MAX_REGISTERS]; 2],
+            written: [0; 2],
             stack: Stack::default(),
             side: Side::Original,
             entries: [None; 2],
@@ -98,6 +101,7 @@ impl<'a> Machine<'a> {
         self.terms.truncate(Terms::PERMANENT);
         self.facts.clear();
         self.registers = [std::array::from_fn(Term::initial); 2];
+        self.written = [0; 2];
         self.stack.slots.clear();
         (self.stack.base, self.stack.floors) = (Term::initial(stack_pointer), [-red_zone; 2]);
         self.offered.clear();
@@ -111,6 +115,7 @@ impl<'a> Machine<'a> {
 
     pub fn set(&mut self, register: usize, value: Term) {
         self.registers[self.side as usize][register] = value;
+        self.written[self.side as usize] |= 1 << register;
     }
 
     /// Where an address of the file is in memory.

@@ -10,8 +10,9 @@ use crate::Binary;
 
 /// The personality routines of LDC, DMD and GDC.
 const D_PERSONALITIES: [&[u8]; 3] = [b"_d_eh_personality", b"__dmd_personality_v0", b"__gdc_personality_v0"];
-/// The exception classes by which those know their own exceptions. A stripped runtime still holds its own.
-const D_CLASSES: [&[u8; 8]; 2] = [b"DMD\0D\0\0\0", b"GNUCD\0\0\0"];
+/// The exception classes by which those know their own exceptions, reversed as in an operand. A stripped runtime still
+/// holds its own.
+const D_CLASSES: [&[u8]; 2] = [b"\0\0\0D\0DMD", b"\0\0\0DCUNG"];
 /// Parts of the names of the functions that tell where the function around an address starts.
 const START_FINDERS: [&[u8]; 4] =
     [b"_Unwind_FindEnclosingFunction", b"_Unwind_GetRegionStart", b"_get_proc_info", b"dladdr"];
@@ -63,10 +64,7 @@ impl Binary<'_> {
     }
 
     fn has_d_runtime(&self) -> bool {
-        let holds = |class: &[u8; 8]| {
-            let immediate = u64::from_be_bytes(*class).to_le_bytes();
-            self.code_sections().iter().any(|section| memmem::find(section.data, &immediate).is_some())
-        };
+        let holds = |class| self.code_sections().iter().any(|it| memmem::find(it.data, class).is_some());
         D_PERSONALITIES.iter().any(|name| self.mentions(".dynstr", name)) || D_CLASSES.into_iter().any(holds)
     }
 }

@@ -45,6 +45,44 @@ impl Record {
     }
 }
 
+/// The records of many functions, in one block of memory.
+#[derive(Default)]
+pub struct Records {
+    index: Vec<IndexEntry>,
+    bytes: Vec<u8>,
+}
+
+impl Records {
+    /// Adds one at the end.
+    pub fn push(&mut self, record: &Record) {
+        self.index.push(record.entry);
+        self.bytes.extend_from_slice(&record.bytes);
+    }
+
+    /// Drops those that `keep` does not mark.
+    pub fn retain(&mut self, keep: &[bool]) {
+        let (mut keep, mut read, mut written) = (keep.iter(), 0, 0);
+        self.index.retain(|entry| {
+            let (size, is_kept) = (entry.size as usize, keep.next() == Some(&true));
+            if is_kept {
+                self.bytes.copy_within(read..read + size, written);
+                written += size;
+            }
+            read += size;
+            is_kept
+        });
+        self.bytes.truncate(written);
+    }
+}
+
+impl FromIterator<Record> for Records {
+    fn from_iter<I: IntoIterator<Item = Record>>(records: I) -> Self {
+        let mut all = Self::default();
+        records.into_iter().for_each(|record| all.push(&record));
+        all
+    }
+}
+
 /// Everything about a live file but its counts.
 #[derive(Clone)]
 pub struct Layout {
@@ -58,7 +96,7 @@ impl Layout {
         processor: Processor,
         binary: u128,
         image_base: u64,
-        records: Vec<Record>,
+        records: Records,
         indirect_sites: usize,
     ) -> Layout {
         let wanted_entries = indirect_sites.saturating_mul(TABLE_ENTRIES_PER_SITE);
@@ -66,21 +104,17 @@ impl Layout {
             processor,
             binary,
             image_base,
-            records_size: records.iter().map(|record| record.bytes.len() as u64).sum(),
-            functions: records.len() as u32,
-            counters: records.iter().map(Record::counters).fold(0, u32::saturating_add),
+            records_size: records.bytes.len() as u64,
+            functions: records.index.len() as u32,
+            counters: records.index.iter().map(|entry| entry.counters).fold(0, u32::saturating_add),
             table_entries: wanted_entries.clamp(MIN_TABLE_ENTRIES, MAX_TABLE_ENTRIES as usize) as u32,
             checksum: 0,
         };
-        let index: Vec<u8> = records.iter().flat_map(|record| record.entry.to_bytes()).collect();
+        let index: Vec<u8> = records.index.iter().flat_map(|entry| entry.to_bytes()).collect();
         header.checksum = header.checksum_with(&index);
 
-        let mut description = header.to_bytes();
-        description.reserve_exact(index.len() + header.records_size as usize);
-        description.extend_from_slice(&index);
-        for record in records {
-            description.extend_from_slice(&record.bytes);
-        }
+        let mut description = records.bytes;
+        description.splice(..0, [header.to_bytes(), index].concat());
         Layout { header, description }
     }
 

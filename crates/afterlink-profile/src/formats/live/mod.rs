@@ -25,7 +25,7 @@ use std::path::Path;
 pub use access::{Access, FILE_MODE, is_planted};
 pub(crate) use format::MAGIC;
 pub use format::{FOREIGN_TARGET, Geometry, HEADER_SIZE, SHARDS, STRIPE_SIZE, TABLE_ENTRY_SIZE};
-pub use layout::{Layout, Record};
+pub use layout::{Layout, Record, Records};
 pub(crate) use read::read;
 pub(crate) use source::Source;
 

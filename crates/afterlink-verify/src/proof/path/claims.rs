@@ -312,15 +312,29 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         let calls: SmallVec<[Pending; 2]> =
             old.calls[..old.departure.map_or(old.calls.len(), |it| it.depth)].into();
         let returns: SmallVec<[u64; 2]> = calls.iter().map(|call| call.return_address).collect();
-        let owner = self.context.pieces.get(self.path.root).frame();
-        let sites: SmallVec<[u64; 2]> = calls.iter().map(|call| call.address).collect();
-        let unused = self.original.unused_registers(old.address, &sites, owner, differing);
+        let unused = self.unused_registers(old.address, &calls, differing);
         for register in members(differing & P::GENERAL & !unused) {
             let is_dead = self.is_left_by_dispatch(register)
-                || self.liveness.is_dead(&mut self.original, self.path.old.address, &returns, 1 << register);
+                || self.liveness.is_dead(&mut self.original, self.path.old.address, &returns, 1 << register)
+                || self.was_unused_at_start(register);
             require(is_dead, Problem::StaleRegister)?;
         }
         self.check_dead_flags(differing & P::FLAGS, &calls)
+    }
+
+    fn unused_registers(&mut self, address: u64, calls: &[Pending], among: RegisterSet) -> RegisterSet {
+        let owner = self.context.pieces.get(self.path.root).frame();
+        let sites: SmallVec<[u64; 2]> = calls.iter().map(|call| call.address).collect();
+        self.original.unused_registers(address, &sites, owner, among)
+    }
+
+    /// Whether the original still has a value in `register` that was of no use when the path began. The code there may
+    /// show that better than the code here, as before a call that a test has since resolved.
+    fn was_unused_at_start(&mut self, register: Register) -> bool {
+        let start = self.start.clone();
+        self.machine.registers[ORIGINAL][register] == Term::initial(register)
+            && self.machine.written[ORIGINAL] >> register & 1 == 0
+            && self.unused_registers(start.address, &start.calls, 1 << register) != 0
     }
 
     pub(super) fn differing_registers(&mut self, among: RegisterSet) -> RegisterSet {

@@ -133,6 +133,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         if takes_peeked {
             self.machine.offered.extend(self.path.peeked);
         }
+        self.choose_garbage(&instruction);
         let had_frame = self.points_to_private(P::FRAME_POINTER);
         let result = self.execute(Side::Original, &instruction)?.ok_or(Problem::Instruction);
         self.note_usage(&instruction, had_frame);

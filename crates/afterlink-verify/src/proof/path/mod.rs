@@ -137,6 +137,8 @@ pub struct Prover<'a, P> {
     counted: u64,
     /// What the copy's registers held when the path began.
     first_registers: Registers,
+    /// Where the original was when its registers had their initial terms.
+    start: Position,
     /// The ways out of the piece, if they were asked for.
     exits: Option<Vec<Exit>>,
 }
@@ -162,6 +164,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
             unmatched_views: Vec::new(),
             counted: 0,
             first_registers: std::array::from_fn(Term::initial),
+            start: Position::default(),
             exits: None,
         }
     }
@@ -236,6 +239,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         if is_symbolic {
             self.begin_symbolic();
             self.assume_claims()?;
+            self.start.clone_from(&self.path.old);
             self.first_registers = self.machine.registers[COPY];
         }
         loop {
@@ -281,6 +285,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         self.machine.reset(P::STACK_POINTER, P::RED_ZONE);
         self.unmatched_views.clear();
         (self.path.peeked, self.path.old.private_below, self.path.old.garbage) = (None, None, 0);
+        self.start.clone_from(&self.path.old);
     }
 
     fn check_padding(&mut self, end: u64) -> Result<(), Problem> {

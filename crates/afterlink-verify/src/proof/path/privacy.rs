@@ -3,7 +3,7 @@
 //! A function's frame is private from its entry until an instruction lets an address in it out of the stack pointer
 //! and the frame pointer. So a path that never does that needs no frame, even if other paths do.
 
-use super::{ORIGINAL, Prover};
+use super::{COPY, ORIGINAL, Prover};
 use crate::processor::{Processor, Register, members};
 
 impl<'a, P: Processor<'a>> Prover<'a, P> {
@@ -33,6 +33,17 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
     pub(super) fn points_to_private(&self, register: Register) -> bool {
         let value = self.machine.registers[ORIGINAL][register];
         self.machine.stack.offset_of(&self.machine.terms, value).is_some_and(|it| self.is_unreached(it))
+    }
+
+    /// Takes the original's `instruction`, which is about to run. If it writes only a part of a register that holds
+    /// garbage, the rest may as well be the copy's.
+    pub(super) fn choose_garbage(&mut self, instruction: &P::Instruction) {
+        if self.path.old.garbage != 0 {
+            let usage = self.original.code.usage(instruction);
+            for register in members(self.path.old.garbage & usage.may_write & !usage.reads) {
+                self.machine.registers[ORIGINAL][register] = self.machine.registers[COPY][register];
+            }
+        }
     }
 
     /// Takes the original's `instruction`, which has just run. `had_frame` says whether the frame pointer held a

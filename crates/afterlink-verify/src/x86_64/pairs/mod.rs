@@ -24,7 +24,7 @@ use super::processor::Interpreter;
 use crate::analysis::{CallSites, Callers};
 use crate::context::Context;
 use crate::original_code::Scan;
-use crate::pieces::{Piece, Pieces};
+use crate::pieces::{Piece, PieceList, Pieces};
 use crate::proof::{self, Constants};
 
 const PRELUDE: &str = r#"
@@ -112,7 +112,7 @@ fn value(binary: &Binary, text: &str) -> Value {
 
 /// The pieces, and the starts of those that are entries.
 fn read_pieces(binary: &Binary, lines: &[&str]) -> (Pieces, Vec<u64>) {
-    let (mut list, mut records, mut entries) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut list, mut records, mut entries) = (PieceList::of(binary), Vec::new(), Vec::new());
     for line in lines {
         let words: Vec<&str> = line.split_whitespace().collect();
         let ["piece", name, origin, rest @ ..] = &words[..] else { continue };
@@ -141,7 +141,7 @@ fn read_pieces(binary: &Binary, lines: &[&str]) -> (Pieces, Vec<u64>) {
                 }),
             }
         }
-        list.push(piece);
+        list.push(piece).unwrap();
         if !(record.calls.is_empty() && record.claims.is_empty()) {
             records.push(record);
         }
@@ -214,11 +214,13 @@ pairs!(
     lagging_cfi,
     memory,
     null_pointer,
+    partly_garbage,
     probes,
     private_frame,
     promotion,
     returned_garbage,
     repeated_call,
+    resolved_call,
     shrink_wrap,
     tables,
     termination

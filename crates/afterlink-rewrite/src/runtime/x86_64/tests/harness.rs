@@ -57,15 +57,18 @@ impl Scene {
     }
 
     pub fn load(&self, sharded: bool) -> Loaded {
+        let layout = layout(1);
         let runtime = Runtime::new(
             crate::runtime::Blob::of(afterlink_elf::Processor::X86_64).unwrap(),
-            &layout(1),
+            &layout,
             &self.path,
             live::Access::Private,
             sharded,
         );
         let constants = IMAGE_BASE + 8;
-        let code = (constants + runtime.constants().len() as u64).next_multiple_of(64);
+        let mut constant_bytes = vec![0; runtime.constants_size()];
+        runtime.write_constants(&mut constant_bytes);
+        let code = (constants + constant_bytes.len() as u64).next_multiple_of(64);
         let zeroed = (code + runtime.code_size() as u64).next_multiple_of(live::STRIPE_SIZE);
         let image = IMAGE_BASE..zeroed + runtime.zeroed_size();
         let size = image.end - image.start;
@@ -80,7 +83,7 @@ impl Scene {
         let loaded = |address: u64| base as u64 + address - IMAGE_BASE;
         // SAFETY: everything lies within the new mapping.
         unsafe {
-            for (address, bytes) in [(constants, runtime.constants()), (code, &linked.code)] {
+            for (address, bytes) in [(constants, &constant_bytes), (code, &linked.code)] {
                 ptr::copy_nonoverlapping(bytes.as_ptr(), loaded(address) as *mut u8, bytes.len());
             }
             assert_eq!(
