@@ -154,14 +154,10 @@ impl Encode for X86_64 {
     ) -> Result<(), Unencodable> {
         let mut push = operand_of(raw(branch));
         push.set_code(Opcode::Push_rm64);
-        if push.memory_base() == Named::RSP {
-            push.set_memory_displacement64(push.memory_displacement64().wrapping_add(RED_ZONE.into()));
-            push.set_memory_displ_size(8);
-        }
-        let may_throw = has_pad
-            && branch.control().is_call()
-            && push.op0_kind() == OpKind::Memory
-            && !matches!(push.memory_base(), Named::RSP | Named::RIP);
+        let is_on_stack = push.memory_base() == Named::RSP;
+        let is_fixed = push.memory_base() == Named::RIP || is_on_stack && push.memory_index() == Named::None;
+        let may_throw =
+            has_pad && branch.control().is_call() && push.op0_kind() == OpKind::Memory && !is_fixed;
         if may_throw {
             // This word is free: the call is about to put its return address there.
             put(&push, code)?;
@@ -170,6 +166,10 @@ impl Encode for X86_64 {
             note_depth(RED_ZONE, code);
         } else {
             step_over_red_zone(code);
+        }
+        if is_on_stack {
+            push.set_memory_displacement64(push.memory_displacement64().wrapping_add(RED_ZONE.into()));
+            push.set_memory_displ_size(8);
         }
         put(&push, code)?;
         note_depth(RED_ZONE + 8, code);

@@ -32,7 +32,7 @@ pub fn layout(binary: u128) -> live::Layout {
         Default::default(),
         binary,
         IMAGE_BASE,
-        vec![function(FUNCTION + 0x1_0000, COUNTER), function(FUNCTION, 1)],
+        [function(FUNCTION + 0x1_0000, COUNTER), function(FUNCTION, 1)].into_iter().collect(),
         1,
     )
 }
