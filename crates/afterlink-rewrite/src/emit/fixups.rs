@@ -92,7 +92,7 @@ mod tests {
             Target::EnterHook,
         ];
         let fixups = targets.map(|target| Fixup { offset: 3, encoding: Encoding::Shift, target });
-        assert!(Fixups::new(InputAddress(0x1000), &fixups).iter().map(|it| it.target).eq(targets));
+        assert!(Fixups::new(InputAddress(0x1230), &fixups).iter().map(|it| it.target).eq(targets));
         assert_eq!(2 * size_of::<Packed>(), size_of::<Fixup>());
     }
 }

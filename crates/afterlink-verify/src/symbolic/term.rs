@@ -235,8 +235,10 @@ impl Terms {
             (Op::Xor | Op::Below, _) if a == b => Term::ZERO,
             (Op::Xor, Some(_)) if self.node(a).0 == Op::Xor && self.node(a).1[1] == b => self.node(a).1[0],
             (Op::Equal, Some(value)) if self.max(a) < value => Term::ZERO,
-            // No address in the file is null, wherever the file is loaded.
-            (Op::Equal, Some(0)) if matches!(self.split(a), (Term::LOAD_ADDRESS, 1..=0xffff_ffff)) => {
+            // Wherever the file is loaded, no address in it is null, or in the kernel's half as the vsyscall page is.
+            (Op::Equal, Some(0 | 0x8000_0000_0000_0000..))
+                if matches!(self.split(a), (Term::LOAD_ADDRESS, 1..=0xffff_ffff)) =>
+            {
                 Term::ZERO
             }
             (Op::Below, Some(0)) => Term::ZERO,
@@ -292,9 +294,26 @@ impl Terms {
             (Op::Insert(part), [rest, ..]) if field.end() <= part.shift || part.end() <= field.shift => {
                 self.extract(rest, field)
             }
+            (Op::Insert(_), _) if let Some(value) = self.inserted_constant(term, field) => {
+                self.constant(value)
+            }
             (Op::SignExtend(bits), [narrow, ..]) if field.end() <= bits => self.extract(narrow, field),
             _ => self.intern(Op::Extract(field), [term, Term::ZERO, Term::ZERO]),
         }
+    }
+
+    /// The value of `field`, if constants that overlap were inserted over all of it.
+    fn inserted_constant(&self, mut term: Term, field: Field) -> Option<u64> {
+        let (mut unknown, mut bits) = (field.ones() << field.shift, 0);
+        while unknown != 0 {
+            let (Op::Insert(part), [rest, value, _]) = self.node(term) else { return None };
+            let covered = unknown & part.ones() << part.shift;
+            if covered != 0 {
+                bits |= self.as_constant(value)? << part.shift & covered;
+            }
+            (unknown, term) = (unknown & !covered, rest);
+        }
+        Some(bits >> field.shift)
     }
 
     pub fn insert(&mut self, rest: Term, value: Term, field: Field) -> Term {

@@ -313,6 +313,19 @@ fn perf_annotates_copies_with_their_source() {
 }
 
 #[test]
+#[needs("valgrind")]
+fn valgrind_has_the_source_of_copies_once_their_section_is_named_text() {
+    let sandbox = built("gcc -O2 -g");
+    tune(&sandbox, "app");
+    sandbox.run(
+        "objcopy --rename-section .text=.text.original --rename-section .afterlink.text=.text fast renamed",
+    );
+    sandbox.run("valgrind --tool=callgrind --callgrind-out-file=counts ./renamed");
+    let costs = sandbox.run("callgrind_annotate --auto=no counts");
+    assert!(costs.contains("subject.c:work") && !costs.contains("???:work "), "{costs}");
+}
+
+#[test]
 #[needs(sampling)]
 fn perf_names_functions_by_a_debug_file_that_was_made_afterwards() {
     let sandbox = built("gcc -O2 -g");

@@ -99,7 +99,7 @@ impl Reader<'_> {
         assert_eq!(self.browser.text(".node .listing div:last-child"), "ret");
 
         self.activate("svg.cells", "");
-        self.browser.wait(&format!("texts('#function h2:focus')[0] !== {}", json!(focused)));
+        self.browser.wait(&format!("texts('#function h2:focus').some((it) => it !== {})", json!(focused)));
     }
 
     fn sees_markup_as_text(&mut self) {

@@ -18,7 +18,8 @@ mod template;
 
 use std::cell::OnceCell;
 
-use afterlink_arch::Mask;
+use afterlink_analysis::function::Terminator;
+use afterlink_arch::{Mask, Operand, Operation};
 
 pub(super) use self::template::Template;
 use super::{Plan, calls};
@@ -64,8 +65,29 @@ pub(super) fn run(body: &mut Body, plan: &Plan, level: u8, inlined: &mut Vec<(u6
     (inlined.len() - before) as u64
 }
 
-/// The registers into which the function puts the addresses of its jump tables.
+/// The registers into which the function puts the addresses of its jump tables, and those in which one may wait.
 fn table_bases(body: &Body) -> Mask {
-    let bases = body.function.instructions.iter().filter_map(|it| body.table_base_set_by(it));
-    bases.fold(0, |set, register| set | register.mask())
+    let function = body.function;
+    let (mut bases, mut hoisted) = (0, 0);
+    for instruction in function.instructions.iter() {
+        let Some(base) = body.table_base_set_by(instruction) else { continue };
+        let block = function.block_containing(instruction.address()).map(|it| function.block(it));
+        bases |= base.mask();
+        if !block.is_some_and(|it| matches!(it.terminator, Terminator::Dispatch(_))) {
+            hoisted |= base.mask();
+        }
+    }
+    // A base that a call would destroy is copied to another register, and back.
+    let (mut copied_to, mut copied_from) = (0, 0);
+    for instruction in
+        function.instructions.iter().filter(|_| hoisted & !function.program.abi.callee_saved != 0)
+    {
+        if let Operation::Move(to @ Operand::Register(_, 8), from @ Operand::Register(_, 8)) =
+            instruction.operation()
+        {
+            copied_to |= if from.mask() & hoisted != 0 { to.mask() } else { 0 };
+            copied_from |= if to.mask() & hoisted != 0 { from.mask() } else { 0 };
+        }
+    }
+    bases | copied_to & copied_from
 }
