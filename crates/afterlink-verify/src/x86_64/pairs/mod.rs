@@ -223,5 +223,6 @@ pairs!(
     resolved_call,
     shrink_wrap,
     tables,
-    termination
+    termination,
+    vsyscall
 );

@@ -2,7 +2,7 @@
 f:          .cfi_startproc
             save rbx
             mov rax, 0xffffffffff600800
-            call rax
+indirect:   call rax
 done:       restore rbx
             ret
             .cfi_endproc
@@ -17,9 +17,7 @@ piece c_f f entry
             mov rax, 0xffffffffff600800
             lea r11, [rip + g]
             cmp rax, r11
-            jne other                   #! je other => target
+            jne indirect                #! je indirect => target
             call g
-            jmp done
-other:      call rax
             jmp done
             .cfi_endproc
