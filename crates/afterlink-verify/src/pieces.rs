@@ -45,7 +45,8 @@ impl Piece {
     }
 }
 
-/// A [`Piece`] in half the memory. Its addresses count from one below the file's lowest, so that none is zero.
+/// A [`Piece`] in half the memory. Its addresses count from 2 GiB below the middle of the file, since a branch may
+/// lead out of the file, as to the address zero of a missing weak function.
 #[derive(Clone, Copy)]
 struct Packed {
     start: u32,
@@ -61,10 +62,11 @@ pub struct PieceList {
 
 impl PieceList {
     pub fn of(output: &Binary) -> Self {
-        Self { base: output.image().start.wrapping_sub(1), packed: Vec::new() }
+        let image = output.image();
+        Self { base: image.start.midpoint(image.end).wrapping_sub(1 << 31), packed: Vec::new() }
     }
 
-    /// Returns `None` if the piece names an address that the file cannot hold.
+    /// Returns `None` if the piece names an address that is out of the file's reach.
     pub fn push(&mut self, piece: Piece) -> Option<()> {
         let offset = |address: u64| NonZeroU32::new(address.wrapping_sub(self.base).try_into().ok()?);
         let inlined_at = match piece.inlined_at {
