@@ -62,13 +62,18 @@ impl<'a> Facts<'a> {
     }
 
     /// Takes a simplified `condition` to have this outcome from now on.
-    pub fn assume(&mut self, terms: &Terms, condition: Term, holds: bool) {
+    pub fn assume(&mut self, terms: &mut Terms, condition: Term, holds: bool) {
         match terms.node(condition) {
             (Op::Xor, [opposite, Term::ONE, _]) => return self.assume(terms, opposite, !holds),
             (Op::Equal, [left, right, _])
                 if holds && [Term::ZERO, self.origin].contains(&terms.split(right).0) =>
             {
                 self.known.push((left, right));
+                // In a larger sum, the constant has parted from the variable.
+                let (variable, addend) = terms.split(left);
+                if addend != 0 && ![Term::ZERO, self.origin].contains(&variable) {
+                    self.known.push((variable, terms.offset(right, addend.wrapping_neg())));
+                }
             }
             _ => {}
         }

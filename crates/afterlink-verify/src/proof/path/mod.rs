@@ -224,7 +224,7 @@ impl<'a, P: Processor<'a>> Prover<'a, P> {
         }
         let holds = self.choices[self.path.choices_made];
         self.path.choices_made += 1;
-        self.machine.facts.assume(&self.machine.terms, condition, holds);
+        self.machine.facts.assume(&mut self.machine.terms, condition, holds);
         Ok(holds)
     }
 

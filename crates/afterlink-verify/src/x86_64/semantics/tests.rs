@@ -179,7 +179,7 @@ fn run_both(machine: &mut Machine, instructions: &[Instruction], state: &State) 
     let results = parts(machine);
     for (symbol, value) in symbols.into_iter().zip(state.registers.into_iter().chain(state.stack)) {
         let condition = machine.terms.with_constant(Op::Equal, symbol, value);
-        machine.facts.assume(&machine.terms, condition, true);
+        machine.facts.assume(&mut machine.terms, condition, true);
     }
     let native = run_natively(instructions, state);
     let values = native.registers.into_iter().chain(native.stack);
