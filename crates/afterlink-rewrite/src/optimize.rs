@@ -255,7 +255,7 @@ fn optimize_one<'a>(
     let placed = lists_pieces.then(|| PlacedOrder::new(&body, &layout));
     let mut estimate = Estimate::of(plan, &weighted, &body, &layout);
     let mut copy = emit::emit(body, &layout, plan.options.is_debuggable)?;
-    estimate.locate(&copy);
+    estimate.locate(&copy.places, copy.fragments[0].bytes.len());
     align::choose_offset(plan, &estimate, &mut copy);
     let prospect =
         Prospect::new(estimate.gain(plan, &weighted, &copy, &remarks.promoted), &weighted, &remarks);

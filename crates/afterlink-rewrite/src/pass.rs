@@ -31,7 +31,7 @@ passes! {
     Split "split",
     /// Orders functions so that callers lie near their callees.
     FunctionOrder "function-order",
-    /// Aligns hot functions.
+    /// Aligns hot functions, and their short loops.
     Align "align",
     /// Turns calls through constant pointers into direct calls, and calls to linker stubs into calls
     /// through their slots.

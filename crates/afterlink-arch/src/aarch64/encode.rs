@@ -52,8 +52,8 @@ impl Encode for AArch64 {
         Ok(())
     }
 
-    fn nop(&self, code: &mut Code) {
-        put(Word::NOP.0, code);
+    fn pad(&self, size: usize, code: &mut Code) {
+        (0..size / size_of::<u32>()).for_each(|_| put(Word::NOP.0, code));
     }
 
     fn jump_forms(&self, is_conditional: bool) -> &'static [JumpForm] {

@@ -16,8 +16,8 @@ pub trait Encode {
     /// Encodes an instruction that a pass has changed.
     fn encode(&self, instruction: &Instruction, code: &mut Code) -> Result<(), Unencodable>;
 
-    /// The shortest instruction that does nothing.
-    fn nop(&self, code: &mut Code);
+    /// Fills `size` bytes with instructions that do nothing.
+    fn pad(&self, size: usize, code: &mut Code);
 
     /// The encodings of a jump, from the shortest to the one with the longest reach.
     fn jump_forms(&self, is_conditional: bool) -> &'static [JumpForm];

@@ -35,8 +35,22 @@ impl Encode for X86_64 {
         put(raw(instruction), code)
     }
 
-    fn nop(&self, code: &mut Code) {
-        code.bytes.push(0x90);
+    fn pad(&self, size: usize, code: &mut Code) {
+        // The forms that Intel's and AMD's manuals recommend, by length.
+        const NOPS: [&[u8]; 9] = [
+            &[0x90],
+            &[0x66, 0x90],
+            &[0x0f, 0x1f, 0x00],
+            &[0x0f, 0x1f, 0x40, 0],
+            &[0x0f, 0x1f, 0x44, 0, 0],
+            &[0x66, 0x0f, 0x1f, 0x44, 0, 0],
+            &[0x0f, 0x1f, 0x80, 0, 0, 0, 0],
+            &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+            &[0x66, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
+        ];
+        for start in (0..size).step_by(NOPS.len()) {
+            code.bytes.extend_from_slice(NOPS[(size - start).min(NOPS.len()) - 1]);
+        }
     }
 
     fn jump_forms(&self, is_conditional: bool) -> &'static [JumpForm] {

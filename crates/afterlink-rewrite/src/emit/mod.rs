@@ -108,14 +108,30 @@ pub(crate) fn complete_layout(body: &mut Body, sequences: &mut [Sequence]) {
     entry::keep_entries_plain(body, sequences);
 }
 
-/// Encodes the blocks that `sequences` list. These must include every block that anything refers to.
-pub(crate) fn emit(body: Body, sequences: &[Sequence], lists_origins: bool) -> Result<Emitted, PinReason> {
+/// Places that say only which of `sequences` a block is in.
+fn unplaced(body: &Body, sequences: &[Sequence]) -> IdVec<BlockId, Place> {
     let mut places = body.blocks.side_table(Place { fragment: u32::MAX, offset: 0 });
     for (sequence, fragment) in sequences.iter().zip(0..) {
         for &block in &sequence.blocks {
             places[block].fragment = fragment;
         }
     }
+    places
+}
+
+/// Where the blocks of `sequence` would lie in their fragment, and its size.
+pub(crate) fn measure(body: &Body, sequence: &Sequence) -> (IdVec<BlockId, Place>, usize) {
+    let mut places = unplaced(body, std::slice::from_ref(sequence));
+    let jumps = relax::choose_jumps(body, sequence, &mut places);
+    let size = sequence.blocks.last().zip(jumps.last()).map_or(0, |(&id, jumps)| {
+        places[id].offset + body.blocks[id].size() + jumps.iter().map(relax::Jump::size).sum::<u32>()
+    });
+    (places, size as usize)
+}
+
+/// Encodes the blocks that `sequences` list. These must include every block that anything refers to.
+pub(crate) fn emit(body: Body, sequences: &[Sequence], lists_origins: bool) -> Result<Emitted, PinReason> {
+    let mut places = unplaced(&body, sequences);
     let (mut fragments, mut taken_branches) = (Vec::with_capacity(sequences.len()), 0u64);
     for sequence in sequences {
         let jumps = relax::choose_jumps(&body, sequence, &mut places);

@@ -21,7 +21,7 @@ pub(super) struct Jump {
 }
 
 impl Jump {
-    fn size(&self) -> u32 {
+    pub fn size(&self) -> u32 {
         self.forms[self.form].size
     }
 

@@ -98,6 +98,8 @@ pub(crate) enum Op {
     Removed,
     /// Nothing, at an address of its own.
     Nop,
+    /// Nothing, in this many bytes.
+    Padding(u8),
     /// Nothing, where an inlined call begins or ends. What lies below the stack pointer is dead, and these registers
     /// hold garbage.
     Discard(Mask),
@@ -143,6 +145,7 @@ impl Op {
                 | Changed(_)
                 | Removed
                 | Nop
+                | Padding(_)
                 | Discard(_)
                 | Call(_)
                 | LateCall(..)
@@ -171,7 +174,13 @@ impl Node {
     /// What its code names, other than by the operands of an instruction.
     pub fn target(&self) -> Option<Target> {
         Some(match self.op {
-            Op::Original(_) | Op::Changed(_) | Op::Removed | Op::Nop | Op::Discard(_) | Op::Compare(..) => {
+            Op::Original(_)
+            | Op::Changed(_)
+            | Op::Removed
+            | Op::Nop
+            | Op::Padding(_)
+            | Op::Discard(_)
+            | Op::Compare(..) => {
                 return None;
             }
             Op::Call(target) | Op::LateCall(target, _) | Op::LoadAddress(_, target) => target,
@@ -213,7 +222,8 @@ impl Body<'_, '_> {
             }
             Op::Changed(instruction) => arch.encode(instruction, code)?,
             Op::Removed | Op::Discard(_) => {}
-            Op::Nop => arch.nop(code),
+            Op::Nop => arch.pad(program.abi.instruction_alignment as usize, code),
+            &Op::Padding(size) => arch.pad(size.into(), code),
             Op::Call(_) | Op::LateCall(..) => arch.call(code),
             Op::CallThrough(_) => arch.call_through(code),
             Op::JumpThrough(_) => arch.jump_through(code),

@@ -68,6 +68,7 @@ impl Body<'_, '_> {
             Op::Changed(instruction) => format!("{} (changed)", &*instruction),
             Op::Removed => "(removed)".into(),
             Op::Nop => "nop".into(),
+            Op::Padding(size) => format!("{size} bytes of nop"),
             Op::Discard(_) => "(discard)".into(),
             Op::Call(target) | Op::LateCall(target, _) => format!("call {}", self.target_name(target)),
             Op::CallThrough(slot) => format!("call through {}", self.slot(slot)),

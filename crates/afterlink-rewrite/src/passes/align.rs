@@ -27,19 +27,24 @@ pub(super) fn run(body: &Body, plan: &Plan, hot: &mut Sequence) -> u64 {
     is_worthwhile.into()
 }
 
-/// Gives a prominent copy the offset within a cache line that costs least. Its entry is aligned as compilers align one,
-/// or else its hottest block lies as the compiler had it.
+/// Gives a prominent copy the offset within a cache line that costs least.
 pub(crate) fn choose_offset(plan: &Plan, estimate: &Estimate, copy: &mut Emitted) {
-    if !plan.runs(Pass::Align) || !estimate.is_prominent {
-        return;
+    if plan.runs(Pass::Align) && estimate.is_prominent {
+        let (line, alignment) = (plan.program.abi.cache_line as u8, &mut copy.fragments[0].alignment);
+        let offset = best_offset(plan, estimate, *alignment) as u8;
+        (alignment.boundary, alignment.offset, alignment.max_skip) = (line, offset, line - 1);
     }
-    let (line, alignment) = (plan.program.abi.cache_line, &mut copy.fragments[0].alignment);
+}
+
+/// The cheapest offset at which the entry is aligned as compilers align one, or the hottest block lies as the compiler
+/// had it.
+pub(super) fn best_offset(plan: &Plan, estimate: &Estimate, alignment: Alignment) -> u64 {
+    let line = plan.program.abi.cache_line;
     let heat = |block: &Placed| block.count * (block.bytes.end - block.bytes.start) as f64;
     let hottest = estimate.blocks.iter().max_by(|a, b| heat(a).total_cmp(&heat(b)));
     let as_compiled = hottest.and_then(|block| Some(block.original?.wrapping_sub(block.bytes.start) % line));
     let aligned = (0..line).step_by(plan.program.abi.function_alignment as usize);
     let offsets = aligned.chain(as_compiled).filter(|offset| offset % u64::from(alignment.minimum) == 0);
     let cost = |offset| estimate.blocks.iter().map(|block| block.cost_at(offset, line)).sum::<f64>();
-    let best = offsets.min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(0);
-    (alignment.boundary, alignment.offset, alignment.max_skip) = (line as u8, best as u8, line as u8 - 1);
+    offsets.min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(0)
 }

@@ -10,7 +10,8 @@ use afterlink_arch::{Control, Instruction};
 
 use super::Plan;
 use crate::counts::Weighted;
-use crate::emit::Emitted;
+use crate::emit::{Emitted, Place};
+use crate::ids::IdVec;
 use crate::ir::{BlockId, Body, Node, Op, Sequence, Target, Terminator};
 
 /// What a branch costs more when it is taken, which ends a fetch.
@@ -96,16 +97,20 @@ impl Estimate {
         }
         Self {
             blocks,
-            is_prominent: plan.is_hot(weighted.executed(), PROMINENT),
+            is_prominent: Self::is_prominent(plan, weighted),
             cold_cost: cold.blocks.iter().map(|&id| copy_cost(body, id, None)).sum(),
         }
     }
 
-    /// Learns where the emitter has put the blocks.
-    pub fn locate(&mut self, copy: &Emitted) {
-        let mut end = copy.fragments[0].bytes.len() as u64;
+    pub(super) fn is_prominent(plan: &Plan, weighted: &Weighted) -> bool {
+        plan.is_hot(weighted.executed(), PROMINENT)
+    }
+
+    /// Learns where the blocks lie in a hot fragment of `size` bytes.
+    pub fn locate(&mut self, places: &IdVec<BlockId, Place>, size: usize) {
+        let mut end = size as u64;
         for block in self.blocks.iter_mut().rev() {
-            block.bytes = copy.places[block.id].offset.into()..end;
+            block.bytes = places[block.id].offset.into()..end;
             end = block.bytes.start;
         }
     }

@@ -21,6 +21,7 @@ mod inline;
 mod known_branches;
 mod library_calls;
 mod listing;
+mod pad_loops;
 mod plan;
 mod promote_calls;
 mod promote_cases;
@@ -118,6 +119,8 @@ pub(crate) fn run<'f, 'a>(
     layout[0].alignment = align::required(&body);
     if plan.runs(Pass::Align) {
         listing.changes[Pass::Align] = align::run(&body, plan, &mut layout[0]);
+        let changes = pad_loops::run(&mut body, plan, weighted, &layout);
+        listing.after(Pass::Align, changes, &mut body);
     }
 
     (remarks.changes, remarks.listing) = listing.finish(&body, &layout);

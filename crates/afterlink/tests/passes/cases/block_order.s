@@ -27,4 +27,5 @@ drive subject, 1125
 #=     mov eax, 1                                  ; subject+0xc, cfa r7+8
 #=     ret                                         ; subject+0x11
 #=     return                                      ; subject+0x11
+#= == after align: no change
 #= == hot layout, aligned to 64: b0 b2 b1
