@@ -1,7 +1,7 @@
 """Measure afterlink's defaults beside BOLT's best flags, and beside a rebuild from source, as Markdown.
 
 The rebuilds use GCC's profile-guided and link-time optimization, with the same training. They are made once and kept,
-which takes about 15 minutes. BOLT's three-way split takes about five on clang. Run nothing else meanwhile.
+which takes about 15 minutes. BOLT's three-way split takes about ten on clang. Run nothing else meanwhile.
 """
 
 import argparse
@@ -11,10 +11,18 @@ import sys
 from pathlib import Path
 
 from harness.bench.race import Result, race
-from harness.bench.tools import BENCH, bolt_outputs, build_workloads, parse_arguments, print_method, tune, workload
+from harness.bench.tools import (
+    BENCH,
+    WORKLOADS,
+    bolt_outputs,
+    build_workloads,
+    parse_arguments,
+    print_method,
+    tune,
+    workload,
+)
 from harness.markdown import figures, print_head, print_row
 
-BESIDE_BOLT = ["clang", "python", "sqlite", "lua", "cc1plus"]
 # For each name, the label of its row and its workload.
 FROM_SOURCE = {
     "sqlite-source": ("SQLite", "sqlite"),
@@ -63,8 +71,8 @@ def beside_rebuilds(args: argparse.Namespace, names: list[str]) -> None:
 
 
 def main() -> None:
-    args = parse_arguments(__doc__, [*BESIDE_BOLT, *FROM_SOURCE])
-    linked = [name for name in args.workloads if name in BESIDE_BOLT]
+    args = parse_arguments(__doc__, [*WORKLOADS, *FROM_SOURCE])
+    linked = [name for name in args.workloads if name in WORKLOADS]
     compiled = [name for name in args.workloads if name in FROM_SOURCE]
     build_workloads(args.directory, *linked)
     sources = [FROM_SOURCE[name][1] for name in compiled]
@@ -72,5 +80,5 @@ def main() -> None:
     print_method(args.rounds)
     for table, measure, names in (("bolt", beside_bolt, linked), ("rebuilds", beside_rebuilds, compiled)):
         if names:
-            with figures("docs/benchmarks.md", f"bench/rivals {table}", args.write):
+            with figures("README.md", f"bench/rivals {table}", args.write):
                 measure(args, names)

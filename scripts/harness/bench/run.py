@@ -1,7 +1,7 @@
-"""Measure afterlink beside BOLT 22 on real programs, and print the results as Markdown.
+"""Measure what afterlink and BOLT 22 cost on real programs, and print the results as Markdown.
 
 afterlink gets NAME.bare, which has no symbols and no relocations. BOLT gets NAME, the same code with
-both. Each trains on the `train` input and is timed on `eval`. Run nothing else meanwhile.
+both. Each trains on the `train` input and is checked on `eval`. Run nothing else meanwhile.
 
 This needs Debian 12, and installs missing packages with apt. BOLT needs 16 GB to instrument clang.
 """
@@ -23,15 +23,13 @@ from harness.bench.tools import (
 )
 from harness.markdown import figures, print_head, print_row
 
-SLOWDOWN_ROUNDS = 3
-
 
 @dataclass(frozen=True)
 class Row:
     """One tool's results on one workload."""
 
     product: Product
-    speed: Result
+    same_output: bool
     slowdown: float
     growth: float
 
@@ -41,10 +39,11 @@ def compare(name: str, bare: Path, products: dict[str, Product], rounds: int) ->
         entries = {"input": bare} | binaries
         return race({tool: workload(name, data, binary) for tool, binary in entries.items()}, rounds)
 
-    speed = against_input("eval", {tool: made.optimized for tool, made in products.items()}, rounds)
-    training = against_input("train", {tool: made.instrumented for tool, made in products.items()}, SLOWDOWN_ROUNDS)
+    checked = against_input("eval", {tool: made.optimized for tool, made in products.items()}, 1)
+    training = against_input("train", {tool: made.instrumented for tool, made in products.items()}, rounds)
+    size = bare.stat().st_size
     return {
-        tool: Row(made, speed[tool], 1 / training[tool].speedup, made.stripped_size / bare.stat().st_size)
+        tool: Row(made, checked[tool].same_output, 1 / training[tool].speedup, made.stripped_size / size)
         for tool, made in products.items()
     }
 
@@ -52,12 +51,12 @@ def compare(name: str, bare: Path, products: dict[str, Product], rounds: int) ->
 def print_workload(name: str, rows: dict[str, Row]) -> None:
     for tool, row in rows.items():
         made = row.product
-        output = "same" if row.speed.same_output else "**differs**"
+        output = "same" if row.same_output else "**differs**"
         coverage = "" if made.coverage is None else f"{made.coverage:.2%}"
         costs = made.optimize, made.instrument, f"{row.slowdown:.2f}x", f"{row.growth:.2f}x"
-        print_row(name, tool, output, coverage, row.speed, *costs)
+        print_row(name, tool, output, coverage, *costs)
     if "BOLT" not in rows:
-        print_row(name, "BOLT", "refuses the file", *[""] * 6)
+        print_row(name, "BOLT", "refuses the file", *[""] * 5)
 
 
 def main() -> None:
@@ -67,8 +66,8 @@ def main() -> None:
 
     print_method(args.rounds)
     costs = "Optimize", "Instrument", "Training slowdown", "Stripped size"
-    with figures("README.md", "bench/run", args.write):
-        print_head("Workload", "Tool", "Output", "Coverage", "Speed-up", *costs)
+    with figures("docs/benchmarks.md", "bench/run", args.write):
+        print_head("Workload", "Tool", "Output", "Coverage", *costs)
         all_same = True
         for name in names:
             products = {"afterlink": run_afterlink(afterlink, directory, name)}
@@ -76,6 +75,6 @@ def main() -> None:
                 products["BOLT"] = peer
             rows = compare(name, directory / f"{name}.bare", products, args.rounds)
             print_workload(name, rows)
-            all_same &= rows["afterlink"].speed.same_output
+            all_same &= rows["afterlink"].same_output
         if not all_same:
             sys.exit("an optimized program printed something else than its input did")

@@ -21,7 +21,7 @@ WORKLOADS = ["clang", "python", "sqlite", "lua", "cc1plus", "libllvm"]
 # How often each tool's optimizing step is timed. A first run is slower where a virtual machine must fetch its memory.
 COST_RUNS = 3
 # In seconds. With all its passes, BOLT may never finish on clang.
-BOLT_TIME_LIMIT = 420
+BOLT_TIME_LIMIT = 1200
 # The flags with which Clang's own build runs BOLT.
 BOLT_FLAGS = [
     "-reorder-blocks=ext-tsp",
