@@ -5,6 +5,8 @@ use rayon::prelude::*;
 
 /// How many functions are worked on before their results are handed over.
 const BATCH: usize = 1 << 14;
+/// How many one thread takes at a time. Their sizes vary so much that a longer run can leave the other threads idle.
+const TASK: usize = 16;
 
 /// Recovers each unpinned function that is `wanted` and passes it to `work`, in parallel. One that is not
 /// understood, or that `work` gives up, is pinned. Results come in the order of the functions.
@@ -20,7 +22,7 @@ pub(crate) fn each<'a, T: Send>(
         program.function_ids().zip(pins).filter(move |(id, pin)| pin.is_none() && wanted(*id));
     let batches = std::iter::from_fn(move || {
         let batch: Vec<_> = candidates.by_ref().take(BATCH).collect();
-        let results = batch.into_par_iter().map(|(id, pin)| {
+        let results = batch.into_par_iter().with_max_len(TASK).map(|(id, pin)| {
             let result =
                 Function::recover(program, &program.functions[id]).and_then(|function| work(id, function));
             result.map_err(|reason| *pin = Some(reason)).ok()

@@ -40,6 +40,7 @@ impl<'a> Plan<'a> {
         let (folding, templates, levels, redirected, printed) = Default::default();
         let mut plan =
             Self { program, options, counts, moves, folding, templates, levels, redirected, printed };
+        program.survey_registers();
         if plan.runs(Pass::Fold) {
             plan.folding = Folding::find(program, &plan.moves);
         }

@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::findings::{Edge, Failure, Findings};
-use super::path::{Exit, Prover, Source};
+use super::path::{Exit, Hypotheses, Prover, Source};
 use crate::fault::{Fault, Problem};
 use crate::processor::{Processor, Register};
 
@@ -16,24 +17,32 @@ use crate::processor::{Processor, Register};
 const MAX_DEPTH: usize = 4;
 /// The most hypotheses of one piece.
 const MAX_BASES: usize = 4;
+/// Into how many tasks the proof of the hypotheses is divided, at most. Each needs a copy of them all.
+const TASKS: usize = 16;
 
 /// Retries the failures among `findings`, and brings the rest of them up to date. Returns the faults that remain.
-pub fn retry<'a, P: Processor<'a>>(prover: &mut Prover<'a, P>, findings: &mut Findings) -> Vec<Fault> {
+pub fn retry<'a, P: Processor<'a>>(
+    new_prover: impl Fn() -> Prover<'a, P> + Sync,
+    findings: &mut Findings,
+) -> Vec<Fault> {
     if findings.failures.is_empty() {
         return Vec::new();
     }
+    let prover = new_prover();
     let mut inference = Inference {
-        predecessors: Predecessors::new(prover.context.pieces.len(), std::mem::take(&mut findings.edges)),
-        failures: findings.failures.drain(..).map(|failure| (failure.piece, failure)).collect(),
+        ways: Ways {
+            predecessors: Predecessors::new(prover.context.pieces.len(), std::mem::take(&mut findings.edges)),
+            failures: findings.failures.drain(..).map(|failure| (failure.piece, failure)).collect(),
+        },
         causes: FxHashMap::default(),
         redone: BTreeMap::new(),
-        exits: FxHashMap::default(),
-        prover,
+        tracer: Tracer::new(prover),
     };
     while inference.round() {}
-    let faults = inference.conclude();
+    let mut faults = inference.remaining_faults();
 
-    let Inference { redone, prover, .. } = inference;
+    let Inference { ways, redone, tracer: Tracer { prover, .. }, .. } = inference;
+    faults.extend(prove_bases(&ways, &prover.hypotheses, new_prover));
     let is_current = |piece| !redone.contains_key(&piece) && !prover.hypotheses.transparent.contains(&piece);
     findings.idle_edges.retain(|edge| is_current(edge.piece));
     findings.clobbers.retain(|clobber| is_current(clobber.piece));
@@ -82,24 +91,60 @@ impl Predecessors {
 /// A register at the start of a piece, and what is added to it later, as the second half of an address is.
 type Point = (usize, Register, u64);
 
-struct Inference<'p, 'a, P> {
-    prover: &'p mut Prover<'a, P>,
+/// Returns a fault for each base that its register may not hold on every way to its piece.
+fn prove_bases<'a, P: Processor<'a>>(
+    ways: &Ways,
+    hypotheses: &Hypotheses,
+    new_prover: impl Fn() -> Prover<'a, P> + Sync,
+) -> Vec<Fault> {
+    let each =
+        hypotheses.bases.iter().flat_map(|(&piece, bases)| bases.iter().map(move |it| (it.1, piece, it.0)));
+    let mut each: Vec<(u64, usize, Register)> = each.collect();
+    each.sort_unstable();
+    let by_base: Vec<_> = each.chunk_by(|a, b| a.0 == b.0).collect();
+    let run_task = |task: &[&[(u64, usize, Register)]]| {
+        let (mut tracer, mut faults) = (Tracer::new(new_prover()), Vec::new());
+        tracer.prover.hypotheses = hypotheses.clone();
+        let pieces = &tracer.prover.context.pieces;
+        for &sharers in task {
+            let mut proved = FxHashSet::default();
+            for &(base, piece, register) in sharers {
+                if tracer
+                    .search(ways, (piece, register, 0), &mut proved, |it| it != Source::Address(base))
+                    .is_some()
+                {
+                    proved = FxHashSet::default();
+                    faults.push(Problem::TableBase.between(pieces.get(piece).start, pieces.culprit(piece)));
+                }
+            }
+        }
+        faults
+    };
+    by_base.par_chunks(by_base.len().div_ceil(TASKS).max(1)).flat_map_iter(run_task).collect()
+}
+
+/// The ways between the pieces.
+struct Ways {
     predecessors: Predecessors,
     failures: BTreeMap<usize, Failure>,
+}
+
+struct Inference<'a, P> {
+    ways: Ways,
+    tracer: Tracer<'a, P>,
     /// For each piece that runs through transparent ones: how many in a row, and the fault that began it.
     causes: FxHashMap<usize, (usize, Fault)>,
     /// The findings of the latest proof of each piece that had more than one.
     redone: BTreeMap<usize, Findings>,
-    /// What each piece leaves in the registers; `None` if that is not known.
-    exits: FxHashMap<usize, Option<Vec<Exit>>>,
 }
 
-impl<'a, P: Processor<'a>> Inference<'_, 'a, P> {
+impl<'a, P: Processor<'a>> Inference<'a, P> {
     /// Tries one more thing for each failure. Returns whether there was any to try.
     fn round(&mut self) -> bool {
         let mut again = BTreeSet::new();
         // A piece that fails on its way into the next may be right once that is transparent, so the next comes first.
-        let failed: Vec<_> = self.failures.values().rev().map(|it| (it.piece, it.unknown_base)).collect();
+        let failed: Vec<_> =
+            self.ways.failures.values().rev().map(|it| (it.piece, it.unknown_base)).collect();
         for (piece, unknown_base) in failed {
             if again.contains(&piece) {
                 continue;
@@ -108,41 +153,29 @@ impl<'a, P: Processor<'a>> Inference<'_, 'a, P> {
                 // Nothing is known to lead here yet.
                 Some((_, None)) => {}
                 Some((register, Some(Source::Address(base)))) if self.bases_of(piece) < MAX_BASES => {
-                    self.prover.hypotheses.bases.entry(piece).or_default().push((register, base));
+                    self.tracer.prover.hypotheses.bases.entry(piece).or_default().push((register, base));
                     again.insert(piece);
                 }
                 _ => again.extend(self.make_transparent(piece)),
             }
         }
-        again.retain(|piece| !self.prover.hypotheses.transparent.contains(piece));
+        again.retain(|piece| !self.tracer.prover.hypotheses.transparent.contains(piece));
         for &piece in &again {
-            self.prover.prove_again(piece);
-            let mut findings = std::mem::take(&mut self.prover.findings);
-            self.predecessors.add(&std::mem::take(&mut findings.edges));
+            self.tracer.prover.prove_again(piece);
+            let mut findings = std::mem::take(&mut self.tracer.prover.findings);
+            self.ways.predecessors.add(&std::mem::take(&mut findings.edges));
             match findings.failures.pop() {
-                Some(failure) => self.failures.insert(piece, failure),
-                None => self.failures.remove(&piece),
+                Some(failure) => self.ways.failures.insert(piece, failure),
+                None => self.ways.failures.remove(&piece),
             };
-            self.exits.remove(&piece);
+            self.tracer.exits.remove(&piece);
             self.redone.insert(piece, findings);
         }
         !again.is_empty()
     }
 
     fn bases_of(&self, piece: usize) -> usize {
-        self.prover.hypotheses.bases.get(&piece).map_or(0, Vec::len)
-    }
-
-    fn is_entry(&self, piece: usize) -> bool {
-        let context = self.prover.context;
-        context.entries.contains(context.pieces.get(piece).start)
-    }
-
-    fn opaque_predecessors(&self, piece: usize) -> BTreeSet<usize> {
-        self.predecessors
-            .of(piece)
-            .filter(|from| !self.prover.hypotheses.transparent.contains(from))
-            .collect()
+        self.tracer.prover.hypotheses.bases.get(&piece).map_or(0, Vec::len)
     }
 
     /// The number of transparent pieces behind a failed one, and the fault to report for it.
@@ -162,43 +195,31 @@ impl<'a, P: Processor<'a>> Inference<'_, 'a, P> {
     /// Returns the pieces that must then be proved again; none if the piece cannot be transparent.
     fn make_transparent(&mut self, piece: usize) -> BTreeSet<usize> {
         let (predecessors, (depth, fault)) =
-            (self.opaque_predecessors(piece), self.cause(&self.failures[&piece]));
+            (self.tracer.opaque_predecessors(&self.ways, piece), self.cause(&self.ways.failures[&piece]));
         if depth >= MAX_DEPTH
-            || self.is_entry(piece)
+            || self.tracer.is_entry(piece)
             || predecessors.is_empty()
             || predecessors.contains(&piece)
         {
             return BTreeSet::new();
         }
-        self.prover.hypotheses.transparent.insert(piece);
-        self.prover.hypotheses.bases.remove(&piece);
-        self.failures.remove(&piece);
+        self.tracer.prover.hypotheses.transparent.insert(piece);
+        self.tracer.prover.hypotheses.bases.remove(&piece);
+        self.ways.failures.remove(&piece);
         for &from in &predecessors {
             self.causes.insert(from, (depth + 1, fault.clone()));
         }
         predecessors
     }
 
-    /// Proves the hypotheses, and returns the faults of all pieces that can run.
-    fn conclude(&mut self) -> Vec<Fault> {
+    /// The faults of all pieces that can run.
+    fn remaining_faults(&mut self) -> Vec<Fault> {
         let mut faults = Vec::new();
         let failed: Vec<_> =
-            self.failures.values().map(|it| (it.piece, it.unknown_base, self.cause(it).1)).collect();
+            self.ways.failures.values().map(|it| (it.piece, it.unknown_base, self.cause(it).1)).collect();
         for (piece, unknown_base, fault) in failed {
             if unknown_base.is_none_or(|register| self.guess((piece, register, 0)).is_some()) {
                 faults.push(fault);
-            }
-        }
-        let mut proved: FxHashMap<u64, FxHashSet<Point>> = FxHashMap::default();
-        let pieces = &self.prover.context.pieces;
-        for (piece, bases) in self.prover.hypotheses.bases.clone() {
-            for (register, base) in bases {
-                let mut seen = proved.remove(&base).unwrap_or_default();
-                if self.search((piece, register, 0), &mut seen, |it| it != Source::Address(base)).is_none() {
-                    proved.insert(base, seen);
-                } else {
-                    faults.push(Problem::TableBase.between(pieces.get(piece).start, pieces.culprit(piece)));
-                }
             }
         }
         faults
@@ -206,12 +227,38 @@ impl<'a, P: Processor<'a>> Inference<'_, 'a, P> {
 
     /// What the register holds on some way to `point`; `None` if no way is known to lead there.
     fn guess(&mut self, point: Point) -> Option<Source> {
-        self.search(point, &mut FxHashSet::default(), |_| true)
+        self.tracer.search(&self.ways, point, &mut FxHashSet::default(), |_| true)
+    }
+}
+
+/// Traces the values of registers back through the pieces.
+struct Tracer<'a, P> {
+    prover: Prover<'a, P>,
+    /// What each piece leaves in the registers; `None` if that is not known.
+    exits: FxHashMap<usize, Option<Vec<Exit>>>,
+}
+
+impl<'a, P: Processor<'a>> Tracer<'a, P> {
+    fn new(prover: Prover<'a, P>) -> Self {
+        Self { prover, exits: FxHashMap::default() }
+    }
+
+    fn is_entry(&self, piece: usize) -> bool {
+        let context = self.prover.context;
+        context.entries.contains(context.pieces.get(piece).start)
+    }
+
+    fn opaque_predecessors(&self, ways: &Ways, piece: usize) -> BTreeSet<usize> {
+        ways.predecessors
+            .of(piece)
+            .filter(|from| !self.prover.hypotheses.transparent.contains(from))
+            .collect()
     }
 
     /// Goes backwards from `start` to the first source of its value that is `wanted`, not passing those `seen`.
     fn search(
         &mut self,
+        ways: &Ways,
         start: Point,
         seen: &mut FxHashSet<Point>,
         wanted: impl Fn(Source) -> bool,
@@ -224,9 +271,9 @@ impl<'a, P: Processor<'a>> Inference<'_, 'a, P> {
             if self.is_entry(piece) {
                 return Some(Source::Unknown);
             }
-            for from in self.opaque_predecessors(piece) {
+            for from in self.opaque_predecessors(ways, piece) {
                 // A failed piece has a fault of its own, or never runs.
-                if self.failures.contains_key(&from) {
+                if ways.failures.contains_key(&from) {
                     continue;
                 }
                 let Some(exits) = self.exits.entry(from).or_insert_with(|| self.prover.exits_of(from)) else {

@@ -46,15 +46,19 @@ pub fn run<'a, P: Processor<'a>>(
     };
     let mut findings = Findings::default();
     for batch in Vec::from_iter(0..count.div_ceil(TASK_PIECES)).chunks(BATCH_TASKS) {
-        let parts: Vec<_> = batch.par_iter().map(|&task| run_task(task)).collect();
+        // Hot code comes first and takes the longest to prove, so each task must be free to go to another thread.
+        let parts: Vec<_> = batch.par_iter().with_max_len(1).map(|&task| run_task(task)).collect();
         parts.into_iter().for_each(|part| findings.append(part));
     }
     drop(phase);
 
     let _phase = tracing::info_span!("verify across pieces").entered();
-    let mut faults = inference::retry(&mut Prover::<P>::new(context, callers, constants), &mut findings);
-    faults.extend(termination::check::<P>(context, &findings.idle_edges));
-    faults.extend(check_flags_behind_tables::<P>(context, callers, &findings));
+    let mut faults = inference::retry(|| Prover::<P>::new(context, callers, constants), &mut findings);
+    let (endless, clobbering) = rayon::join(
+        || termination::check::<P>(context, &findings.idle_edges),
+        || check_flags_behind_tables::<P>(context, callers, &findings),
+    );
+    faults.extend(endless.into_iter().chain(clobbering));
     let mut jumps: Vec<u64> = findings.dispatches.iter().map(|dispatch| dispatch.jump).collect();
     jumps.sort_unstable();
     jumps.dedup();

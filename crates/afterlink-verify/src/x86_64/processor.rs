@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use afterlink_elf::Binary;
 use afterlink_elf::claims::Place;
-use iced_x86::{Code, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use iced_x86::{
+    Code, FlowControl, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register,
+};
 
 use super::X86_64;
 use super::decode::{InstructionExt, ends_client_request, flags_read, flags_written, is_wide};
@@ -66,7 +68,9 @@ impl<'a> Processor<'a> for Interpreter<'a> {
             instruction.mnemonic(),
             Mnemonic::Rdsspd | Mnemonic::Rdsspq | Mnemonic::Tzcnt | Mnemonic::Lzcnt
         );
-        for used in self.factory.info(instruction).used_registers() {
+        for used in
+            self.factory.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers()
+        {
             let (register, access) = (used.register(), used.access());
             let set = set_of(register);
             if registers::is_read(access) && !instruction.ignores_value_of(register.full_register()) {

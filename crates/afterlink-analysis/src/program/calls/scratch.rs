@@ -4,17 +4,20 @@
 //! a call. So a register is free at a return only if the function is seen to return *garbage* in it on some path:
 //! whatever a function of another file, or behind a pointer, has left there.
 
+use std::ops::BitOr;
 use std::sync::{Mutex, OnceLock};
 
 use afterlink_arch::{
     Control, Instruction, Mask, Operand, Operation, Register, Rename, StackChange, instructions_at,
     instructions_in,
 };
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Subject, sequel};
 use crate::program::Behaviour::NeverReturns;
+use crate::program::FunctionExtent;
 use crate::{PinReason, Program};
 
 /// How deep callees are followed for what they read, and for their garbage. The checker goes exactly as deep.
@@ -26,6 +29,8 @@ const CALL_LOOK_AHEAD: usize = 1024;
 const RETURN_LOOK_AHEAD: usize = 48;
 /// How many are read at the start of each function, in search of a global register variable.
 const ENTRY_LOOK_AHEAD: usize = 32;
+/// How many functions one such search covers.
+const SURVEY_TASK: usize = 4096;
 /// Marks the registers of a path that has called another file. Few such callees keep them, so from there on only an
 /// instruction that reads one counts as a use.
 const PAST_FOREIGN: Mask = 1 << Register::LIMIT;
@@ -76,6 +81,17 @@ impl Program<'_> {
     /// The registers in which the function that holds `address` may return garbage. No caller can use them.
     pub fn returned_garbage(&self, address: u64) -> Mask {
         Search::new(self).garbage(address, 0)
+    }
+
+    /// Does on all threads what the first question about live registers would do on one, while the others wait.
+    pub fn survey_registers(&self) {
+        let search = Search::new(self);
+        let found = self
+            .functions
+            .par_chunks(SURVEY_TASK)
+            .map(|it| search.read_as_found(it))
+            .reduce(|| 0, BitOr::bitor);
+        self.scratch_registers.global.get_or_init(|| found);
     }
 
     /// Whether an FDE starts at `address`, with the stack as a call leaves it.
@@ -233,19 +249,23 @@ impl<'p> Search<'p> {
     fn global_registers(self) -> Mask {
         let program = self.program;
         *program.scratch_registers.global.get_or_init(|| {
-            let mut search = super::Search::new(program, Subject::Registers, ENTRY_LOOK_AHEAD);
-            let (candidates, mut found) = (self.rename.disposable() & !program.abi.all_arguments(), 0);
-            for function in &program.functions {
-                let own = program.regions[function.regions[0] as usize].range.clone();
-                let first = instructions_in(program.binary, own).take(ENTRY_LOOK_AHEAD);
-                let named =
-                    first.fold(0, |set, it| set | self.rename.named_registers(&it)) & candidates & !found;
-                if named != 0 && program.starts_frame(function.address) {
-                    found |= search.at(function.address, named).read;
-                }
-            }
-            found
+            program.functions.chunks(SURVEY_TASK).map(|it| self.read_as_found(it)).fold(0, BitOr::bitor)
         })
+    }
+
+    fn read_as_found(self, functions: &[FunctionExtent]) -> Mask {
+        let program = self.program;
+        let mut search = super::Search::new(program, Subject::Registers, ENTRY_LOOK_AHEAD);
+        let (candidates, mut found) = (self.rename.disposable() & !program.abi.all_arguments(), 0);
+        for function in functions {
+            let own = program.regions[function.regions[0] as usize].range.clone();
+            let first = instructions_in(program.binary, own).take(ENTRY_LOOK_AHEAD);
+            let named = first.fold(0, |set, it| set | self.rename.named_registers(&it)) & candidates & !found;
+            if named != 0 && program.starts_frame(function.address) {
+                found |= search.at(function.address, named).read;
+            }
+        }
+        found
     }
 
     fn find_garbage(self, function: std::ops::Range<u64>, depth: u8) -> Mask {

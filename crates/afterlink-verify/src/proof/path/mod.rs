@@ -35,7 +35,7 @@ const ORIGINAL: usize = Side::Original as usize;
 const COPY: usize = Side::Copy as usize;
 
 /// What is taken for granted besides the map's claims. See [`super::inference`].
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Hypotheses {
     /// The addresses that registers hold at the starts of pieces.
     pub bases: FxHashMap<usize, Vec<(Register, u64)>>,
