@@ -252,6 +252,10 @@ fn registers_of(it: &iced_x86::Instruction, info: &InstructionInfo) -> Operands 
         operands.reads |= if is_read { register } else { 0 };
         operands.wide_reads |= if is_wide { register } else { 0 };
     }
+    // `shlx` and `bzhi` use only the low bits of their count, but the checker takes the operand whole.
+    if it.op2_register().is_gpr64() {
+        operands.wide_reads |= general(it.op2_register()).map_or(0, Register::mask);
+    }
     let first = it.op0_register();
     if info.op0_access() != OpAccess::Write || first.size() < 4 || may_keep {
         operands.updates = operands.writes & general(first).map_or(0, Register::mask);
