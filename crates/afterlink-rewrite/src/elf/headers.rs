@@ -5,7 +5,10 @@ use std::ops::Range;
 use afterlink_elf::file::ProgramHeader;
 use object::{LittleEndian as LE, elf, pod};
 
-use super::room::{MAX_DISPLACED_ALIGNMENT, PROGRAM_HEADER_SIZE, Place, Room, address_entries};
+use super::room::{
+    FILE_HEADER_SIZE, MAX_DISPLACED_ALIGNMENT, PROGRAM_HEADER_SIZE, Place, Room, address_entries,
+    is_static_program,
+};
 use super::{Image, PADDING_SECTION, encoder};
 use crate::Error;
 
@@ -148,6 +151,11 @@ impl Image<'_> {
         header.e_phoff.set(LE, offset);
         header.e_phnum.set(LE, count as u16);
         self.bytes[..size_of_val(&header)].copy_from_slice(pod::bytes_of(&header));
+        if self.room.place == Place::Apart && is_static_program(self.binary) {
+            header.e_phoff.set(LE, FILE_HEADER_SIZE);
+            self.bytes[(offset - FILE_HEADER_SIZE) as usize..offset as usize]
+                .copy_from_slice(pod::bytes_of(&header));
+        }
 
         let mut bytes = Vec::new();
         let (front, back) = self.others.split_at(self.others_in_front);

@@ -15,7 +15,7 @@ use afterlink_elf::Binary;
 use afterlink_elf::file::{ProgramHeader, Section};
 use object::{LittleEndian as LE, elf, pod};
 
-use super::{Image, interpreter};
+use super::{Image, huge_pages, interpreter};
 
 /// Fewer pages are not worth one more mapping.
 const MIN_PAGES: u64 = 4;
@@ -49,7 +49,7 @@ impl Hole {
         let start = segment.p_offset + (addresses.start - segment.p_vaddr);
         // What moves keeps its offset modulo its alignment.
         let moving = binary.loads()[load..].iter().skip(usize::from(addresses.end == end_of(segment)));
-        let alignment = moving.map(|it| it.p_align).fold(page, u64::max);
+        let alignment = moving.map(|it| it.p_align.max(huge_pages::stride(binary, it))).fold(page, u64::max);
         let size = (addresses.end - addresses.start) / alignment * alignment;
 
         let is_plain = size >= MIN_PAGES * page

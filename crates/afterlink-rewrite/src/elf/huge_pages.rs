@@ -2,6 +2,7 @@
 //!
 //! Kernels seldom give huge pages to a mapping of a file, so the hot copies are moved to anonymous memory.
 
+use afterlink_elf::file::ProgramHeader;
 use afterlink_elf::map::HUGE_PAGE_SECTION;
 use afterlink_elf::{Binary, HugePages};
 use object::{LittleEndian as LE, elf};
@@ -13,8 +14,18 @@ pub(super) fn of(binary: &Binary) -> Result<HugePages, Error> {
     binary.machine.huge_pages.ok_or(Error::NoHugePages("they are not supported on this processor"))
 }
 
+/// How far `load` may move within the file: by any multiple of this. Linux maps a file with huge pages only where the
+/// offset and the address agree modulo their size, and a segment that could have one must not lose it.
+pub(super) fn stride(binary: &Binary, load: &ProgramHeader) -> u64 {
+    let holds_one = |&size: &u64| {
+        load.p_offset % size == load.p_vaddr % size
+            && load.p_offset.next_multiple_of(size) + size <= load.p_offset + load.p_filesz
+    };
+    binary.machine.huge_pages.map(|huge| huge.size).filter(holds_one).unwrap_or(binary.machine.page_size)
+}
+
 /// Whether the file is entered by its initializer, and not at its entry point.
-fn is_library(binary: &Binary) -> bool {
+pub(super) fn is_library(binary: &Binary) -> bool {
     let is_executable = binary.fixed_address
         || binary.dynamic_value(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0)
         || binary.dynamic_value(elf::DT_SONAME).is_none()

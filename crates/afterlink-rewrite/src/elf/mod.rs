@@ -30,7 +30,7 @@ use object::elf;
 pub use self::allocator::check_takes_allocator;
 use self::hole::Hole;
 pub(crate) use self::hole::repeated_unwind_size;
-use self::room::{Place, Room};
+use self::room::{FILE_HEADER_SIZE, Place, Room};
 pub(crate) use self::symbols::Body;
 
 use crate::Error;
@@ -205,9 +205,10 @@ impl<'a> Image<'a> {
         }
     }
 
-    /// Pads the current segment to the end of its page.
+    /// Pads the current segment to the end of a page, with room for a file header.
     fn end_on_page(&mut self) {
-        let size = self.next_address(self.page) - self.next_address(1);
+        let start = self.next_address(1);
+        let size = (start + FILE_HEADER_SIZE).next_multiple_of(self.page) - start;
         let (address, _) = self.grow(1, size, true);
         self.cover(PADDING_SECTION, elf::SHT_PROGBITS, address..address + size);
     }

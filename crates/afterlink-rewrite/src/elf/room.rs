@@ -12,7 +12,7 @@ use afterlink_elf::file::{ProgramHeader, Section, Stored};
 use object::{LittleEndian as LE, elf, pod};
 use rustc_hash::FxHashSet;
 
-use super::{MAX_GAP, MAX_NEEDED_GAP, first_new_address};
+use super::{MAX_GAP, MAX_NEEDED_GAP, first_new_address, huge_pages};
 
 pub(super) const FILE_HEADER_SIZE: u64 = size_of::<elf::FileHeader64<LE>>() as u64;
 pub(super) const PROGRAM_HEADER_SIZE: u64 = size_of::<elf::ProgramHeader64<LE>>() as u64;
@@ -51,7 +51,8 @@ pub(super) enum Place {
     /// At the start of a page of the first segment, which is split in two there. Linux 4.17 to 5.3 lets no two
     /// segments share a page.
     Split,
-    /// At the start of the new read-only segment. The file is padded as if it held the zero-filled data.
+    /// At the start of the new read-only segment. The file is padded as if it held the zero-filled data. In a static
+    /// program, the segment before it ends with a second file header.
     Apart,
 }
 
@@ -72,17 +73,19 @@ impl Room {
     /// Finds space for `count` program headers, and for one more if a segment is split.
     /// The first `kept` bytes of the input stay in the output.
     pub fn find(program: &Program, count: usize, kept: u64) -> Option<Self> {
-        let first = &program.binary.loads()[0];
+        let (binary, first) = (program.binary, &program.binary.loads()[0]);
         if first.p_offset != 0 || first.p_filesz < FILE_HEADER_SIZE {
             return None;
         }
         let search = Search::new(program, PROGRAM_HEADER_SIZE * count as u64);
         let notes = search.leading_notes();
         // A page in front takes the first page's place in core dumps, so notes that stay behind are lost to them.
-        let is_id_left_behind = notes.is_empty() && program.binary.build_id().is_some();
+        let is_id_left_behind = notes.is_empty() && binary.build_id().is_some();
+        let loses_huge_pages =
+            binary.loads().iter().any(|load| huge_pages::stride(binary, load) > search.page);
         (search.front(&notes))
-            .or_else(|| search.prepended(&notes).filter(|_| !is_id_left_behind))
-            .or_else(|| search.split())
+            .or_else(|| search.prepended(&notes).filter(|_| !is_id_left_behind && !loses_huge_pages))
+            .or_else(|| search.split().filter(|_| !is_static_program(binary)))
             .or_else(|| search.apart(kept, MAX_GAP))
             .or_else(|| search.prepended(&notes))
             .or_else(|| search.apart(kept, MAX_NEEDED_GAP))
@@ -98,6 +101,12 @@ impl Room {
     pub fn shift(&self) -> u64 {
         if let Place::Prepended(shift) = self.place { shift } else { 0 }
     }
+}
+
+/// Whether no loader comes before the program. It may then look for its file header just before the table that the kernel
+/// names, as Zig's do.
+pub(super) fn is_static_program(binary: &Binary) -> bool {
+    !huge_pages::is_library(binary) && binary.segments.iter().all(|it| it.p_type != elf::PT_INTERP)
 }
 
 /// The position and value of each dynamic entry that holds the address of a displaceable section.
