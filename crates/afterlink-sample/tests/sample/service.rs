@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use afterlink_needs::needs;
-use afterlink_sample::{Error, Method, RecordOptions, Sampler, Survey, Target};
+use afterlink_sample::{Error, Method, RecordOptions, SampledFile, Sampler, Survey, Target};
 
 use crate::recorder::{assert_true_paths, options};
 use crate::subject::{ROUNDS, Subject, output};
@@ -34,9 +34,14 @@ fn start_server(subject: &Subject) -> Child {
 #[needs(sampling)]
 fn a_survey_ranks_programs_libraries_and_the_kernel() {
     let (program, library) = (Subject::build(&[]), Subject::build(&["-shared", "-fPIC"]));
-    let script = "$1 direct 4000; $2 child 16000; dd if=/dev/urandom of=/dev/null bs=1M count=40";
+    let script = "$1 direct 8000; $2 child 64000; dd if=/dev/urandom of=/dev/null bs=1M count=80";
     let survey = survey(&RecordOptions::survey(), script, &[&program, &library]);
-    let [first, second, ..] = &survey.files[..] else { panic!("{survey:?}") };
+    // A virtual machine can stall in any file, so others may rank anywhere.
+    let is_ours = |file: &&SampledFile| file.is_at(&program.path) || file.is_at(&library.path);
+    let [first, second] = survey.files.iter().filter(is_ours).collect::<Vec<_>>()[..] else {
+        panic!("{survey:?}")
+    };
+    assert!(survey.files.is_sorted_by(|left, right| left.samples >= right.samples));
     assert_eq!(first.path, library.path.canonicalize().unwrap());
     assert!(second.is_at(&program.path) && !second.is_at(&library.path));
     assert!(survey.share(survey.kernel_samples) > 0.02 && survey.share(first.samples) > 0.1, "{survey:?}");
