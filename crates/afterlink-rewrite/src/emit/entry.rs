@@ -40,6 +40,10 @@ pub(super) fn keep_entries_plain(body: &mut Body, sequences: &[Sequence]) {
     for pad in body.landing_pads.values() {
         if let &Target::Block(id) = pad {
             is_entry[id] = true;
+            // This may be only the jump that brings the pad within reach.
+            for next in body.blocks[id].successors() {
+                is_entry[next] |= body.blocks[next].origin == body.blocks[id].origin;
+            }
         }
     }
     for next in sequences.iter().flat_map(|it| &it.blocks).flat_map(|&id| body.blocks[id].successors()) {
