@@ -18,7 +18,7 @@ pub(super) fn counts(sketch: &Sketch, outline: &Outline, pairing: &Pairing, obse
     for (index, junction) in outline.stretches.iter().enumerate().skip(outline.len()) {
         cases.extend(junction.exits.iter().map(|exit| ((index, exit.to), exit)));
     }
-    let router = Router { outline, pairing, cases };
+    let router = Router { sketch, outline, pairing, cases };
     let mut add = |exit: &Exit, count: u64| {
         for &edge in &exit.edges {
             let weight = &mut observed.edges[edge as usize];
@@ -59,6 +59,7 @@ pub(super) fn counts(sketch: &Sketch, outline: &Outline, pairing: &Pairing, obse
 }
 
 struct Router<'a> {
+    sketch: &'a Sketch,
     outline: &'a Outline,
     pairing: &'a Pairing,
     /// The exit of each junction to each target.
@@ -72,10 +73,13 @@ impl<'a> Router<'a> {
             |to| (0..=MAX_DETOUR).find_map(|detour| self.route(place, self.pairing.stretch_of(to)?, detour));
         let mut routes: Vec<_> = node.exits.iter().map(|exit| route(exit.to).unwrap_or_default()).collect();
         let sides = &self.outline.stretches[place].exits;
-        if !self.pairing.is_recognised(index)
-            || self.outline.junction_after(place).is_some()
-            || routes.len() > 2
-        {
+        if self.outline.junction_after(place).is_some() || routes.len() > 2 {
+            return routes;
+        }
+        if self.guards_new_call(node, sides) {
+            return vec![Vec::new(); routes.len()];
+        }
+        if !self.pairing.is_recognised(index) {
             return routes;
         }
         // A block that is still there has most likely kept the sides of its branch, wherever they lead now.
@@ -89,6 +93,18 @@ impl<'a> Router<'a> {
             }
         }
         routes
+    }
+
+    /// Whether one of two `sides` leads to a call that has no partner, and that nothing after `node` made.
+    ///
+    /// Such a branch is new, as for an added check or trace, so the node's counts say nothing about it.
+    fn guards_new_call(&self, node: &Node, sides: &[Exit]) -> bool {
+        let is_new_call =
+            |to: usize| !self.pairing.is_paired(to) && !self.outline.stretches[to].calls.is_empty();
+        sides.len() == 2
+            && node.fanout.unwrap_or(2) == node.exits.len()
+            && node.exits.iter().all(|exit| self.sketch.nodes[exit.to].calls.is_empty())
+            && sides.iter().filter_map(|side| side.to).any(is_new_call)
     }
 
     /// A way from one stretch to another through at most `detour` stretches that have no partner.
@@ -151,4 +167,64 @@ pub(super) fn indirect_calls(sketch: &Sketch, outline: &Outline, pairing: &Pairi
         calls.iter().map(move |call| IndirectCount { site, target: call.callee, count: call.count })
     });
     counts.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::outline::Stretch;
+    use super::*;
+
+    /// A block of the old build, with the target and the count of its taken side and then of its other one.
+    fn node(instructions: u64, exits: &[(usize, u64)]) -> Node {
+        let exit =
+            |(side, &(to, count))| super::super::Exit { to, count, falls: Some(side + 1 == exits.len()) };
+        Node {
+            instructions: Some(instructions),
+            fanout: Some(exits.len()),
+            exits: exits.iter().enumerate().map(exit).collect(),
+            ..Node::default()
+        }
+    }
+
+    /// The new build, from the length and the targets of each block. Side `s` of block `b` is edge `2 * b + s`.
+    fn outline(blocks: &[(u64, &[usize])]) -> Outline {
+        let stretch = |(&(instructions, targets), block): (&(u64, &[usize]), u32)| Stretch {
+            first: block,
+            last: block,
+            size: instructions,
+            instructions,
+            exits: (targets.iter().zip(2 * block..))
+                .map(|(&to, edge)| Exit {
+                    to: Some(to),
+                    edges: [edge].into_iter().collect(),
+                    falls: to == block as usize + 1,
+                })
+                .collect(),
+            ..Stretch::default()
+        };
+        Outline { stretches: blocks.iter().zip(0..).map(stretch).collect() }
+    }
+
+    #[test]
+    fn the_guard_of_a_new_call_takes_no_counts_from_an_old_branch() {
+        // The edit puts `if (hook) hook();` first. The old first branch is then block 2, which looks like the cold node 2.
+        let nodes = vec![
+            node(6, &[(2, 10), (1, 990)]),
+            node(20, &[]),
+            node(3, &[(3, 4), (4, 6)]),
+            node(2, &[]),
+            node(2, &[]),
+        ];
+        let sketch = Sketch { start: 0, entries: 1000, nodes, has_padding: false };
+        let mut outline = outline(&[(6, &[2, 1]), (2, &[2]), (3, &[4, 3]), (2, &[]), (2, &[])]);
+        outline.stretches[1].calls.push((1, 0, None));
+        let pairing = Pairing::new(&sketch, &outline);
+        assert_eq!([pairing.stretch_of(0), pairing.stretch_of(2)], [Some(0), Some(2)]);
+
+        let unknown = |count| vec![Weight::Unknown; count];
+        let mut observed = Observed { blocks: unknown(5), edges: unknown(10), entries: unknown(1) };
+        counts(&sketch, &outline, &pairing, &mut observed);
+        assert_eq!(observed.edges[..2], unknown(2));
+        assert_eq!(observed.edges[4..6], [Weight::Known(4), Weight::Known(6)]);
+    }
 }
