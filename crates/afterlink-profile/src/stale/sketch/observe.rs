@@ -76,7 +76,7 @@ impl<'a> Router<'a> {
         if self.outline.junction_after(place).is_some() || routes.len() > 2 {
             return routes;
         }
-        if self.guards_new_call(node, sides) {
+        if routes.iter().any(Vec::is_empty) && self.guards_new_call(node, sides) {
             return vec![Vec::new(); routes.len()];
         }
         if !self.pairing.is_recognised(index) {

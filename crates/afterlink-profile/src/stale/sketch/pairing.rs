@@ -328,8 +328,7 @@ fn calls_alike(old: &Node, new: &Stretch) -> Score {
     /// Only the first calls are compared, which keeps long blocks cheap.
     const COMPARED: usize = 4;
     let new_calls = &new.calls[..new.calls.len().min(2 * COMPARED)];
-    // Each call that ran has a record, so a call outweighs lying in the right place.
-    let mut score = if old.calls.is_empty() && !new.calls.is_empty() { -BESIDE } else { 0 };
+    let mut score = if old.calls.is_empty() && !new.calls.is_empty() { -6 } else { 0 };
     for site in old.calls.chunk_by(|a, b| a.offset == b.offset).take(COMPARED) {
         let has = |callee: Option<u64>| new_calls.iter().any(|call| call.2 == callee);
         score += match site[0].callee {
